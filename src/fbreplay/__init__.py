@@ -1,0 +1,59 @@
+"""Diagnose and repair stuck Firebird 4 and 5 replicas.
+
+The names in `__all__` are the public library; every module path below this package is private. They are imported on
+first use, so that the command starts quickly and loads no database client until it needs one.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fbreplay.applier.api import apply, skip
+    from fbreplay.applier.options import ApplyOptions
+    from fbreplay.applier.results import ApplyResult, Failure, Operation
+    from fbreplay.decisions import Decision
+    from fbreplay.diagnosis.diagnose import diagnose
+    from fbreplay.diagnosis.report import Diagnosis, Remedy
+    from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
+    from fbreplay.replica import Replica, find_replica, read_decisions
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ApplyOptions",
+    "ApplyResult",
+    "Decision",
+    "Diagnosis",
+    "Failure",
+    "FbreplayError",
+    "FormatError",
+    "InputError",
+    "Operation",
+    "RefusedError",
+    "Remedy",
+    "Replica",
+    "UnavailableError",
+    "apply",
+    "diagnose",
+    "find_replica",
+    "read_decisions",
+    "skip",
+]
+
+_HOMES = {
+    "applier.api": ("apply", "skip"),
+    "applier.options": ("ApplyOptions",),
+    "applier.results": ("ApplyResult", "Failure", "Operation"),
+    "decisions": ("Decision",),
+    "diagnosis.diagnose": ("diagnose",),
+    "diagnosis.report": ("Diagnosis", "Remedy"),
+    "errors": ("FbreplayError", "FormatError", "InputError", "RefusedError", "UnavailableError"),
+    "replica": ("Replica", "find_replica", "read_decisions"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"fbreplay.{module}"), name)
+    raise AttributeError(f"module 'fbreplay' has no attribute {name!r}")

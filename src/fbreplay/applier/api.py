@@ -1,0 +1,95 @@
+"""The applier's entry points."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
+
+from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.replay import Replay
+from fbreplay.applier.results import ApplyResult, Plan
+from fbreplay.applier.scope import describe_plan
+from fbreplay.applier.takeover import Takeover
+from fbreplay.decisions import Decision
+from fbreplay.engine.failures import ConnectionLostError
+from fbreplay.errors import FbreplayError, RefusedError
+from fbreplay.replica import Replica
+from fbreplay.state.decision_log import DecisionLog
+
+_DEFAULTS = ApplyOptions()
+
+
+def plan(replica: Replica, options: ApplyOptions = _DEFAULTS) -> Plan:
+    """What `apply` would take on. It refuses what `apply` would refuse, and changes nothing in the replica."""
+    try:
+        with Takeover(replica, write=False, wait=options.wait) as takeover:
+            return describe_plan(takeover, options)
+    except RefusedError as error:
+        log_refusal(replica, options, error)
+        raise
+
+
+def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progress | None = None) -> ApplyResult:
+    """Replay the backlog, and hand the replica back to the server. It asks nobody."""
+    run = _Run(replica, options, progress)
+    retrying = Retrying(
+        retry=retry_if_exception(lambda error: isinstance(error, ConnectionLostError) and run.connected),
+        stop=lambda state: state.idle_for >= options.wait,
+        wait=wait_exponential(0.2, max=3),
+        before_sleep=run.note_retry,
+        reraise=True,
+    )
+    try:
+        retrying(run.attempt)
+    except RefusedError as error:
+        log_refusal(replica, options, error)
+        raise
+    if options.dry_run:
+        result = run.result
+        reason = f"Dry run of `{' '.join(options.arguments())}`: {result.outcome}, {len(result.failures)} failure(s)."
+        _log_if_possible(replica, Decision("rehearse", reason, None, *(result.position or (None, None))))
+    return run.result
+
+
+def skip(
+    replica: Replica, transactions: Iterable[int], options: ApplyOptions = _DEFAULTS, progress: Progress | None = None
+) -> ApplyResult:
+    """Replay just far enough to get past these transactions, leaving them out."""
+    return apply(replica, replace(options, skip=tuple(transactions), only_past_skips=True), progress)
+
+
+class _Run:
+    """Each attempt takes over afresh, and so recovers from the one before as it would from a crash."""
+
+    def __init__(self, replica: Replica, options: ApplyOptions, progress: Progress | None) -> None:
+        self._replica, self._options, self._progress = replica, options, progress
+        self.result = ApplyResult(dry_run=options.dry_run)
+        self.connected = False
+
+    def attempt(self) -> None:
+        if self._options.dry_run:
+            self.result = ApplyResult(dry_run=True)
+        self.result.failures, self.result.notes, self.result.waiting_for = [], [], []
+        with Takeover(self._replica, write=not self._options.dry_run, wait=self._options.wait) as takeover:
+            self.connected = True
+            Replay(takeover, self._options, self.result, self._progress).run()
+
+    def note_retry(self, state: RetryCallState) -> None:
+        if not self._options.dry_run:
+            decision = Decision("retry", f"The connection was lost; try {state.attempt_number + 1} follows.")
+            _log_if_possible(self._replica, decision)
+            self.result.count([decision])
+
+
+def log_refusal(replica: Replica, options: ApplyOptions, error: FbreplayError) -> None:
+    if not options.dry_run:
+        transaction = options.skip[0] if len(options.skip) == 1 else None
+        details = {"command": options.arguments(), "cause": error.cause}
+        _log_if_possible(replica, Decision("refuse", error.message, transaction, details=details))
+
+
+def _log_if_possible(replica: Replica, decision: Decision) -> None:
+    """For decisions that change nothing: failing to log one must not hide what it is about."""
+    with suppress(FbreplayError):
+        DecisionLog(replica.need_state_dir()).append([decision])

@@ -1,0 +1,82 @@
+"""One replica transaction at a time, sent through the engine's replicator."""
+
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fbreplay.engine.connection import Database
+from fbreplay.engine.failures import EngineError
+from fbreplay.engine.replicator import Replicator
+from fbreplay.journal import operations as op
+from fbreplay.journal.encoder import ReadBlob, encode, frame
+from fbreplay.journal.operations import Operation, Statement
+
+NUMBER = 1
+"""The replicator maps this to a transaction of its own; any number but 0 serves."""
+SMALLEST_VALUE = -(1 << 63)
+"""A sequence only ever rises, so this value checks its name and changes nothing."""
+_ANSWER = "FBREPLAY_ANSWER"
+
+
+def statement(text: str) -> Statement:
+    # REPLICATE_INTO_DATABASE lets a block name any user; the journal's own DDL relies on that too.
+    return Statement(op.SQL, NUMBER, 0, "SYSDBA", op.UTF8_CHARSET, text.encode())
+
+
+def marker_name(source: uuid.UUID) -> str:
+    return f"FBREPLAY${source.hex.upper()}"
+
+
+def read_marker(database: Database, source: uuid.UUID) -> str | None:
+    sql = "SELECT RDB$MESSAGE FROM RDB$EXCEPTIONS WHERE RDB$EXCEPTION_NAME = ?"
+    token = database.value(sql, [marker_name(source)])
+    return None if token is None else str(token)
+
+
+class Channel:
+    def __init__(self, database: Database, read_blob: ReadBlob) -> None:
+        self.database = database
+        self.read_blob = read_blob
+        self._replicator = Replicator(database)
+        self.active = False
+        self._rehearsal = False
+
+    def close(self) -> None:
+        self._replicator.close()
+
+    def control(self, *tags: int, number: int = NUMBER) -> None:
+        self._replicator.process(frame(number, bytes(tags)))
+
+    def send(self, operations: Iterable[Operation], *, isolate: bool = True, number: int = NUMBER) -> None:
+        """After an error the failing operation's savepoint is still open."""
+        for block in encode(number, operations, self.read_blob, isolate=isolate):
+            self._replicator.process(block)
+
+    def begin(self, *, rehearsal: bool = False) -> None:
+        self.control(op.START, *[op.SAVE] * rehearsal)
+        self.active, self._rehearsal = True, rehearsal
+
+    def commit(self) -> None:
+        assert not self._rehearsal
+        self.control(op.COMMIT)
+        self.active = False
+
+    def abandon(self) -> None:
+        """Roll back all that is open. A rehearsal is undone first, so that it leaves no dead rows to sweep."""
+        if self.active and self._rehearsal:
+            with suppress(EngineError):  # the engine says when no savepoint is left
+                while True:
+                    self.control(op.UNDO)
+        self.active = False
+        self.control(op.CLEANUP, number=0)
+
+    def evaluate(self, expression: str, *, number: int = NUMBER) -> str | None:
+        """The value of a read-only SQL expression, as the open replica transaction sees the database."""
+        text = f"EXECUTE BLOCK AS BEGIN RDB$SET_CONTEXT('USER_SESSION', '{_ANSWER}', {expression}); END"
+        self.send([statement(text)], number=number)
+        answer = self.database.value(f"SELECT RDB$GET_CONTEXT('USER_SESSION', '{_ANSWER}') FROM RDB$DATABASE")
+        return None if answer is None else str(answer)
+
+    def exists(self, table: str, condition: str, *, number: int = NUMBER) -> bool:
+        """`table` is a quoted name."""
+        return self.evaluate(f"IIF(EXISTS(SELECT 1 FROM {table} WHERE {condition}), 1, 0)", number=number) == "1"

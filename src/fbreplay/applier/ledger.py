@@ -1,0 +1,188 @@
+"""Keeps the database, the control file and the state directory in step, across a crash at any moment.
+
+A commit and the control file cannot change together, so each commit goes:
+
+1. stage the quarantine entries, and write the intent, with a new random token;
+2. fence the control file, so that the server stays out whatever happens;
+3. commit, with the token in a marker in the same transaction;
+4. confirm the entries, log the decisions, and write the new position.
+
+After a crash, the marker tells whether step 3 happened. The fence stays up between the commits of one run.
+"""
+
+import os
+import secrets
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fbreplay.applier.channel import Channel, marker_name, read_marker, statement
+from fbreplay.applier.lock import ControlLock, try_lock
+from fbreplay.decisions import Decision, now
+from fbreplay.engine.connection import Database
+from fbreplay.errors import BusyError, FormatError, RefusedError
+from fbreplay.journal.control import ControlState
+from fbreplay.journal.position import Checkpoint, describe, split
+from fbreplay.replica import Replica, same_path
+from fbreplay.state import files
+from fbreplay.state.decision_log import DecisionLog
+from fbreplay.state.quarantine import Quarantine, QuarantineEntry
+from fbreplay.state.run_record import Intent, RunRecord, RunRecordFile
+
+Staged = tuple[QuarantineEntry, Iterable[bytes]]
+
+
+class Ledger:
+    """Making one writes nothing: `checkpoint` is then where the replica truly stands, even after a crash."""
+
+    def __init__(self, replica: Replica, guid: uuid.UUID, lock: ControlLock, database: Database) -> None:
+        self._state_dir, self._source_dir = replica.need_state_dir(), str(replica.need_source_dir())
+        self._guid, self._lock = guid, lock
+        self._state_lock: int | None = None
+        self.log, self.quarantine = DecisionLog(self._state_dir), Quarantine(self._state_dir)
+        self._file = RunRecordFile(self._state_dir)
+        self.record, self.control = self._read()
+        intent = self.record.intent if self.record and self.record.active else None
+        self._committed = intent if intent and read_marker(database, guid) == intent.token else None
+        if self.record and self._committed:
+            self.record = replace(self.record, checkpoint=self._committed.after)
+        self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
+        self.arguments: list[str] = []
+        self.moved = False
+
+    def _read(self) -> tuple[RunRecord | None, ControlState]:
+        try:
+            control, record = self._lock.read(), self._file.load()
+        except FormatError as error:
+            raise RefusedError(error.message, error.hint, cause="control_file") from None
+        ours = record and (record.source, record.database_sequence) == (self._guid, control.database_sequence)
+        if control.fenced:
+            if not (record and ours and record.active and _agree(record, control)):
+                raise RefusedError(
+                    f"An interrupted run fenced {self._lock.path}, and its record is not in {self._state_dir}. "
+                    "Without it, whether the run's last commit happened cannot be told.",
+                    "Give the --state-dir that the run used. Do not delete or edit the control file.",
+                    cause="control_file",
+                )
+            return record, control
+        if record and not (ours and same_path(record.source_dir, self._source_dir)):
+            if record.active:
+                message = f"{self._state_dir} holds an unfinished run for {record.source_dir}."
+                raise RefusedError(message, "Finish that run, or give this replica a --state-dir of its own.")
+            return None, control
+        return record, control
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self.record and self.record.active and not self.record.waiting_for)
+
+    @property
+    def unconfirmed(self) -> list[Decision]:
+        """The decisions of a commit that happened, but whose run died before it could say so."""
+        return [Decision.from_json(record) for record in self._committed.decisions] if self._committed else []
+
+    def close(self) -> None:
+        if self._state_lock is not None:
+            os.close(self._state_lock)
+
+    def open_for_writing(self, arguments: list[str]) -> None:
+        self.arguments = arguments
+        with files.writing(self._state_dir):
+            files.make_directory(self._state_dir)
+            self._state_lock = os.open(self._state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        if not try_lock(self._state_lock):
+            raise BusyError(f"Another fbreplay is using {self._state_dir}.", "Give each replica its own --state-dir.")
+
+    def recover(self) -> list[Decision]:
+        """Finish or forget the commit that an interrupted run was in the middle of."""
+        decisions = self.unconfirmed
+        if self._committed:
+            self._confirm(self._committed, self.log.count(self._committed.token, self._committed.log_size))
+        self.quarantine.discard_pending()
+        if self.record and self.interrupted:
+            fate = "had happened, and is confirmed" if self._committed else "is discarded, if it had begun one"
+            reason = (
+                f"A run was interrupted. Its last commit {fate}; the replica stands at {describe(self.checkpoint.at)}."
+            )
+            decisions.append(Decision("recover", reason, None, *split(self.checkpoint.at)))
+            self.log.append(decisions[-1:])
+            self._save(self.checkpoint if self.control.fenced else self.record.checkpoint, active=self.control.fenced)
+        self._committed = None
+        return decisions
+
+    def commit(self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged]) -> None:
+        if after.at < self.checkpoint.at:
+            raise RefusedError(f"The position would move back to {describe(after.at)}.", "Please report this.")
+        for entry, blocks in staged:
+            self.quarantine.stage(entry, blocks)
+        records, ids = [decision.to_json() for decision in decisions], [entry.id for entry, _ in staged]
+        intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size())
+        self._fence(intent)
+        channel.send([statement(f"CREATE OR ALTER EXCEPTION {marker_name(self._guid)} '{intent.token}'")])
+        channel.commit()
+        self._confirm(intent, 0)
+        self.checkpoint, self.moved = after, True
+        self._write_control(fenced=True)
+
+    def commit_failed(self, database: Database) -> None:
+        """The engine refused the commit. Make sure of that before forgetting the intent."""
+        intent = self.record and self.record.intent
+        if intent and read_marker(database, self._guid) == intent.token:
+            hint = "Run the same command again: it confirms that commit, and goes on."
+            raise RefusedError("The engine reported an error for a commit that it made.", hint)
+        self.quarantine.discard_pending()
+        self._save(self.checkpoint, active=True)
+
+    def move(self, checkpoint: Checkpoint, decision: Decision) -> None:
+        """Change the position where the database stays as it is."""
+        self._fence(None)
+        self.checkpoint, self.moved = checkpoint, True
+        self._save(checkpoint, active=True)
+        self.log.append([decision])
+
+    def finish(self, channel: Channel, checkpoint: Checkpoint, waiting_for: str | None = None) -> None:
+        """Hand back to the server at this spelling of the position; or, with a reason, leave the fence up."""
+        self.checkpoint = checkpoint
+        if waiting_for:
+            self._fence(None, waiting_for)
+        elif self.control.fenced:
+            self._save(checkpoint, active=True)
+            self._write_control(fenced=True)
+        if read_marker(channel.database, self._guid) is not None:  # no intent needs it any more
+            channel.begin()
+            channel.send([statement(f"DROP EXCEPTION {marker_name(self._guid)}")])
+            channel.commit()
+        if self.control.fenced and not waiting_for:
+            self._write_control(fenced=False)
+            self._save(checkpoint, active=False)
+
+    def _fence(self, intent: Intent | None, waiting_for: str | None = None) -> None:
+        if not self.control.fenced:
+            name = f"{now().replace(':', '')}-{secrets.token_hex(3)}.ctl"
+            files.replace(self._state_dir / "control" / name, self._lock.raw())
+        self._save(self.checkpoint, active=True, intent=intent, waiting_for=waiting_for)
+        self._write_control(fenced=True)
+
+    def _confirm(self, intent: Intent, logged: int) -> None:
+        self.quarantine.confirm(intent.entries)
+        self.log.append_records(intent.decisions[logged:], intent.token)
+
+    def _save(
+        self, checkpoint: Checkpoint, *, active: bool, intent: Intent | None = None, waiting_for: str | None = None
+    ) -> None:
+        sequence = self.control.database_sequence
+        record = RunRecord(
+            self._guid, self._source_dir, checkpoint, sequence, active, self.arguments, waiting_for, intent
+        )
+        self._file.save(record)
+        self.record = record
+
+    def _write_control(self, *, fenced: bool) -> None:
+        self.control = ControlState(self.checkpoint, self.control.database_sequence, fenced)
+        self._lock.write(self.control)
+
+
+def _agree(record: RunRecord, control: ControlState) -> bool:
+    """A fenced control file is never ahead of its record; if it is, the record is an older run's."""
+    furthest = record.intent.after if record.intent else record.checkpoint
+    return control.checkpoint.at <= furthest.at

@@ -1,0 +1,119 @@
+"""Tries blocks raw, as the server would, an operation at a time. Nothing here commits."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from fbreplay.applier.channel import NUMBER, SMALLEST_VALUE
+from fbreplay.applier.faults import Fault
+from fbreplay.applier.guard import colliding_key
+from fbreplay.applier.takeover import Takeover
+from fbreplay.engine.failures import ConnectionLostError, EngineError
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Operation, Row, SequenceValue
+from fbreplay.journal.position import Checkpoint, position
+from fbreplay.journal.segment import Block
+from fbreplay.planner.plan import Planner
+from fbreplay.planner.transactions import Transaction, changes, rebuild
+
+
+@dataclass(frozen=True, slots=True)
+class Probed:
+    """The first operation that fails, or else the one that a probe must not send."""
+
+    block: Block
+    operation: Operation
+    error: EngineError | None
+
+
+def probe(takeover: Takeover, start: Checkpoint) -> Probed | None:
+    """Replay the open transactions, then go on from the position up to the first prepare, commit or SQL."""
+    try:
+        for block in _server_order(takeover, start):
+            for operation in takeover.journal.operations(block, savepoints=True):
+                if operation.tag == op.SQL and block.at < start.at:
+                    continue  # the server has run it before, and no row of an open transaction can depend on it
+                if operation.tag in (op.PREPARE, op.COMMIT, op.SQL):
+                    return Probed(block, operation, None)
+                if error := _send(takeover, operation, block.transaction):
+                    return Probed(block, operation, error)
+        return None
+    finally:
+        takeover.channel.abandon()
+
+
+def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:
+    if start.open:
+        history = takeover.journal.blocks(position(min(start.open.values()), 0), start.at)
+        yield from (block for block in history if block.transaction in start.open)
+    yield from takeover.journal.blocks(start.at)
+
+
+def _send(takeover: Takeover, operation: Operation, number: int) -> EngineError | None:
+    if isinstance(operation, SequenceValue):
+        operation = replace(operation, value=SMALLEST_VALUE)
+    try:
+        takeover.channel.send([operation], isolate=False, number=number)
+    except ConnectionLostError:
+        raise
+    except EngineError as error:
+        return error
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """Why the server cannot be left to replay an open transaction."""
+
+    transaction: int
+    reason: str
+    silent: bool
+    """The server would not stop at it, but do harm."""
+    fault: Fault | None = None
+
+
+def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transaction]) -> list[Obstacle]:
+    """Try each open transaction inside the rehearsal that is open, and undo it."""
+    obstacles = []
+    for transaction in transactions:
+        number, journal = transaction.number, takeover.journal
+        known = rebuild(journal, number, transaction.start) or transaction
+        if number in planner.exclusions.transactions or any(
+            map(planner.exclusions.covers, changes(transaction, journal))
+        ):
+            obstacles.append(Obstacle(number, "it holds something that is to be left out", silent=True))
+        elif not transaction.whole:
+            obstacles.append(Obstacle(number, "its start is gone, so the server will stop at it", silent=False))
+        elif found := _try(takeover, transaction, planner.plan(known).passing_inserts):
+            obstacles.append(found)
+    return obstacles
+
+
+def _try(takeover: Takeover, transaction: Transaction, passing_inserts: set[int]) -> Obstacle | None:
+    channel, depth = takeover.channel, 1
+    channel.control(op.SAVE)
+    try:
+        for block in transaction.blocks:
+            for operation in takeover.journal.operations(block, savepoints=True):
+                if (
+                    operation.tag < op.SAVE
+                    or operation.tag == op.SQL
+                    or (depth == 1 and operation.tag in (op.RELEASE, op.UNDO))
+                ):
+                    continue
+                if (
+                    isinstance(operation, Row)
+                    and operation.at in passing_inserts
+                    and colliding_key(takeover, operation)
+                ):
+                    reason = (
+                        f"replaying it would overwrite a row of {operation.table} whose key it held only in passing"
+                    )
+                    return Obstacle(transaction.number, reason, silent=True)
+                if error := _send(takeover, operation, NUMBER):
+                    return Obstacle(
+                        transaction.number, "the server's replay of it will fail", False, Fault(operation, error)
+                    )
+                depth += {op.SAVE: 1, op.RELEASE: -1, op.UNDO: -1}.get(operation.tag, 0)
+        return None
+    finally:
+        channel.control(*[op.UNDO] * depth)

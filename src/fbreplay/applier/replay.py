@@ -1,0 +1,226 @@
+"""One replay of the backlog, batch by batch. A dry run is this same code, in one batch that is never committed."""
+
+import re
+from contextlib import closing
+
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
+
+from fbreplay.applier.batch import Batch
+from fbreplay.applier.faults import Explainer, Fault
+from fbreplay.applier.handback import HandBack
+from fbreplay.applier.lookahead import Lookahead
+from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.applier.scope import damage_gap, find_scope
+from fbreplay.applier.sender import Lessons, StartAgainError
+from fbreplay.applier.takeover import Takeover
+from fbreplay.decisions import Decision
+from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.journal.operations import Statement
+from fbreplay.journal.position import Checkpoint, describe, position, split
+from fbreplay.journal.segment import DamagedSegmentError
+from fbreplay.planner.plan import Planner
+from fbreplay.planner.survey import last_end_before
+from fbreplay.planner.windows import EntangledError, Limits, Scanner
+from fbreplay.records import charsets
+
+_MOST_FALLBACKS = 4
+_MOST_ODD_ERRORS = 50
+
+
+class _StopError(Exception):
+    """A real run cannot get past this fault."""
+
+    def __init__(self, fault: Fault, limit: int) -> None:
+        self.fault, self.limit = fault, limit
+
+
+class _EnoughError(Exception):
+    """A dry run cannot try any more."""
+
+
+def _is_lock(error: BaseException) -> bool:
+    return isinstance(error, _StopError) and isinstance(error.fault.error, LockConflictError)
+
+
+class Replay:
+    def __init__(
+        self, takeover: Takeover, options: ApplyOptions, result: ApplyResult, progress: Progress | None
+    ) -> None:
+        self._takeover, self._options, self._result, self._progress = takeover, options, result, progress
+        self._ledger = takeover.ledger
+        self._lessons = Lessons()
+        self._batch: Batch | None = None
+        self._untried = False
+
+    def run(self) -> None:
+        result, options = self._result, self._options
+        if not options.dry_run:
+            self._ledger.open_for_writing(options.arguments())
+            result.count(self._ledger.recover())
+        self._scope = scope = find_scope(self._takeover, options)
+        result.notes += scope.notes
+        if scope.rewind:
+            decision = Decision("correct", scope.rewind.reason, None, *split(self._ledger.checkpoint.at))
+            result.count([decision])
+            if not options.dry_run:
+                self._ledger.move(scope.start, decision)
+        self._reached = scope.start
+        self._planner = Planner(self._takeover.journal, self._takeover.keys, scope.exclusions)
+        with closing(Lookahead(self._takeover, scope.start)) as self._lookahead:
+            hand_back = HandBack(self._takeover, options, result)
+            self._go_as_far_as_possible(hand_back)
+            hand_back.finish(self._reached, self._planner, self._explainer(), scope.gap, untried=self._untried)
+
+    def _explainer(self) -> Explainer:
+        return Explainer(self._takeover.keys, self._lookahead, self._scope.exclusions)
+
+    def _go_as_far_as_possible(self, hand_back: HandBack) -> None:
+        """At something that cannot be passed, go again, and stop just short of it."""
+        stop, fallbacks = self._scope.stop, 0
+        retrying = Retrying(
+            retry=retry_if_exception(_is_lock),
+            stop=stop_after_delay(self._options.wait),
+            wait=wait_exponential(0.2, max=5),
+            before_sleep=self._note_retry,
+            reraise=True,
+        )
+        while fallbacks <= _MOST_FALLBACKS:
+            try:
+                return retrying(self._pass, stop)
+            except _StopError as error:
+                limit = error.limit
+                if not self._result.failures:
+                    self._result.failures.append(self._explainer().explain(error.fault))
+            except EntangledError as error:
+                limit = error.entanglement.dependent.end
+                if not fallbacks:
+                    hand_back.entangled(error.entanglement)
+            except DamagedSegmentError as damage:
+                limit, self._scope.gap = position(damage.sequence, 0), damage_gap(self._takeover, damage)
+            self._reached = self._start()
+            stop, fallbacks = last_end_before(self._takeover.journal, self._reached, limit), fallbacks + 1
+            if stop == self._reached.at:
+                break
+        return None
+
+    def _start(self) -> Checkpoint:
+        return self._scope.start if self._options.dry_run else self._ledger.checkpoint
+
+    def _note_retry(self, state: RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        assert isinstance(error, _StopError)
+        operation = error.fault.operation
+        reason = f"A transaction on the replica holds a lock; try {state.attempt_number + 1} follows."
+        decision = Decision("retry", reason, operation.transaction, *split(operation.at))
+        self._ledger.log.append([decision])
+        self._result.count([decision])
+
+    def _pass(self, stop: int) -> None:
+        """A dry run that gets through leaves its transaction open, for the open list to be tried in."""
+        while True:
+            self._rehearsed = rehearsed = ApplyResult()
+            try:
+                self._send_windows(stop)
+                break
+            except StartAgainError:
+                self._takeover.channel.abandon()
+            except _EnoughError as enough:
+                self._untried = True
+                self._takeover.channel.abandon()
+                self._result.notes.append(str(enough))
+                break
+            except (_StopError, EntangledError, DamagedSegmentError):
+                self._takeover.channel.abandon()
+                raise
+        self._result.failures += rehearsed.failures
+        self._result.decisions += rehearsed.decisions
+        self._result.skipped += rehearsed.skipped
+        self._result.transactions += rehearsed.transactions - len(
+            {failure.transaction for failure in rehearsed.failures}
+        )
+        self._result.transactions = max(self._result.transactions, 0)
+
+    def _send_windows(self, stop: int) -> None:
+        takeover, options = self._takeover, self._options
+        self._batch, self._reached = None, self._start()
+        scanner, total = (
+            Scanner(takeover.journal, self._reached, takeover.lost),
+            takeover.journal.size(self._scope.start.at, stop),
+        )
+        limits, after = Limits(transactions=options.batch_size), self._reached
+        for window in scanner.windows(limits, stop, self._planner.entanglement):
+            if self._batch is None:
+                self._batch = Batch(takeover, options, self._planner, self._explainer(), self._lessons, self._fail)
+            self._batch.add(window)
+            after = window.after
+            if not self._batch.waiting:
+                self._end_batch(self._batch, after)
+            elif options.dry_run and self._batch.statements:
+                self._stop_at_ddl(self._batch.statements[0])
+            if self._progress:
+                self._progress(takeover.journal.size(self._scope.start.at, after.at), total)
+        if self._batch and self._batch.waiting:
+            self._batch.give_up_waiting()
+            self._end_batch(self._batch, after)
+
+    def _end_batch(self, batch: Batch, after: Checkpoint) -> None:
+        if self._options.dry_run and batch.statements:
+            self._stop_at_ddl(batch.statements[0])
+        batch.send_the_rest()
+        ends = {statement.transaction: batch.transactions[statement.transaction].end for statement in batch.statements}
+        decisions, staged = batch.take_decisions()
+        if self._options.dry_run:
+            self._rehearsed.count(decisions)
+        else:
+            try:
+                self._ledger.commit(self._takeover.channel, after, decisions, staged)
+            except ConnectionLostError:
+                raise
+            except EngineError as error:
+                self._takeover.channel.abandon()
+                self._ledger.commit_failed(self._takeover.database)
+                if not batch.statements:
+                    raise
+                raise _StopError(Fault(_likely_culprit(batch.statements, error), error), min(ends.values())) from None
+            self._result.count(decisions)
+            self._batch = None
+            self._lessons.send_singly.clear()
+            if batch.statements:
+                self._after_ddl(batch.statements)
+        self._reached = after
+
+    def _after_ddl(self, statements: list[Statement]) -> None:
+        if any(re.search(rb"SEQUENCE|GENERATOR", statement.text, re.I) for statement in statements):
+            self._takeover.reconnect()
+        self._takeover.forget_metadata()
+        self._planner.keys = self._takeover.keys
+        self._lookahead.forget()
+
+    def _stop_at_ddl(self, statement: Statement) -> None:
+        raise _EnoughError(
+            f"The dry run stops at the DDL of transaction {statement.transaction}, at {describe(statement.at)}: "
+            "even undone, DDL changes a database. What follows was not tried."
+        )
+
+    def _fail(self, fault: Fault) -> None:
+        assert self._batch
+        if not self._options.dry_run:
+            owner = self._batch.transactions.get(fault.operation.transaction)
+            raise _StopError(fault, owner.end if owner else fault.operation.at)
+        failures: list[Failure] = self._rehearsed.failures
+        failures.append(self._explainer().explain(fault))
+        if isinstance(fault.error, LockConflictError):
+            raise _EnoughError("The dry run stops at a lock. What follows was not tried.")
+        if len(self._lessons.errors) >= _MOST_ODD_ERRORS and fault.operation.at not in self._lessons.errors:
+            raise _EnoughError(f"The dry run stops after {_MOST_ODD_ERRORS} errors that each made it start again.")
+
+
+def _likely_culprit(statements: list[Statement], error: EngineError) -> Statement:
+    """DDL is checked at commit, with no word of which statement failed. Take the one that shares most names."""
+
+    def shared(statement: Statement) -> int:
+        text = charsets.readable(statement.text, statement.charset).upper()
+        return sum(bool(re.search(rf"(?<![\w$]){re.escape(name.upper())}(?![\w$])", text)) for name in error.names)
+
+    return max(reversed(statements), key=shared)

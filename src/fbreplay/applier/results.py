@@ -1,0 +1,125 @@
+"""What a replay reports. The screen and the JSON are both drawn from these."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from fbreplay.decisions import Decision
+from fbreplay.records.values import JsonValue
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operation:
+    kind: str
+    table: str | None = None
+    segment: int
+    offset: int
+    row: dict[str, JsonValue] | None = None
+    """The new values; for a delete, the old ones. None when the replica has no format that fits."""
+    old: dict[str, JsonValue] | None = None
+    """An update's old values."""
+    sql: str | None = None
+    sequence: str | None = None
+    value: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parent:
+    """The row that a foreign key needs, and where the backlog supplies it, if it does."""
+
+    table: str
+    key: dict[str, JsonValue]
+    transaction: int | None = None
+    segment: int | None = None
+    offset: int | None = None
+    committed: bool | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure:
+    cause: str
+    transaction: int | None
+    operation: Operation | None
+    message: str | None
+    """The engine's own words."""
+    explanation: str
+    constraint: str | None = None
+    parent: Parent | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TransactionSummary:
+    number: int
+    fate: str
+    segment: int
+    offset: int
+    blocks: int
+    changes: dict[str, dict[str, int]]
+    """By table, then by kind of change."""
+    statements: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """What a replay would take on. Making one sends nothing."""
+
+    database: str
+    start: tuple[int, int]
+    stop: tuple[int, int]
+    """Segment and offset; an offset of 0 is the segment's end."""
+    transactions: int
+    size: int
+    skips: list[TransactionSummary]
+    notes: list[str]
+    has_work: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class ApplyResult:
+    outcome: str = "nothing_to_do"
+    dry_run: bool = False
+    transactions: int = 0
+    skipped: list[int] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    """All but the routine `apply` ones, which are only counted here."""
+    quarantined: list[int] = field(default_factory=list)
+    position: tuple[int, int] | None = None
+    handed_back: bool = True
+    waiting_for: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in ("applied", "would_apply", "nothing_to_do")
+
+    def count(self, decisions: list[Decision]) -> None:
+        for decision in decisions:
+            if decision.action == "apply":
+                self.transactions += 1
+                continue
+            self.decisions.append(decision)
+            if decision.action == "skip" and decision.transaction is not None:
+                self.skipped.append(decision.transaction)
+            if (entry := decision.details.get("quarantine")) is not None:
+                self.quarantined.append(entry)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "outcome": self.outcome,
+            "dry_run": self.dry_run,
+            "transactions": self.transactions,
+            "skipped": self.skipped,
+            "failures": [failure.to_json() for failure in self.failures],
+            "decisions": [decision.to_json() for decision in self.decisions],
+            "quarantined": self.quarantined,
+            "position": self.position and {"segment": self.position[0], "offset": self.position[1]},
+            "handed_back": self.handed_back,
+            "waiting_for": self.waiting_for,
+            "notes": self.notes,
+        }

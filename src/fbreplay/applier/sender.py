@@ -1,0 +1,167 @@
+"""Sends a batch's changes, finds the one that fails, and holds back children until their parents are in."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from fbreplay.applier.faults import Fault, cause_of_message
+from fbreplay.applier.guard import colliding_key
+from fbreplay.applier.takeover import Takeover
+from fbreplay.decisions import Decision
+from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Operation, Row
+from fbreplay.journal.position import describe, split
+from fbreplay.planner.netting import GuardedInsert
+from fbreplay.planner.waitlist import Waiting, Waitlist
+
+_CHUNK_BYTES, _CHUNK_ROWS = 1 << 19, 2_000
+_ALWAYS_FAILS = re.compile(r"Table .* has no unique key")
+
+
+class StartAgainError(Exception):
+    """Roll the batch back and send it again; `Lessons` has grown, so the next attempt gets further."""
+
+
+@dataclass(slots=True)
+class Lessons:
+    """What earlier attempts at a batch found out."""
+
+    send_singly: set[int] = field(default_factory=set)
+    errors: dict[int, EngineError] = field(default_factory=dict)
+    errors_by_shape: dict[tuple[str, int, int], EngineError] = field(default_factory=dict)
+
+    def error_for(self, row: Row) -> EngineError | None:
+        return self.errors.get(row.at) or self.errors_by_shape.get(_shape(row))
+
+    def learn(self, row: Row, error: EngineError) -> None:
+        self.errors[row.at] = error
+        if cause_of_message(error.message) in ("missing_table", "format_mismatch") or _ALWAYS_FAILS.match(
+            error.message
+        ):
+            self.errors_by_shape[_shape(row)] = error
+
+
+def _shape(row: Row) -> tuple[str, int, int]:
+    return row.table, len(row.old), len(row.new)
+
+
+class Sender:
+    """Rows go in chunks, each under a savepoint. A chunk that fails is undone, and its rows go one by one."""
+
+    def __init__(
+        self,
+        takeover: Takeover,
+        lessons: Lessons,
+        may_wait: Callable[[Row], bool],
+        fail: Callable[[Fault], None],
+    ) -> None:
+        """`fail` raises, unless this is a rehearsal."""
+        self._takeover, self._channel, self._lessons = takeover, takeover.channel, lessons
+        self._may_wait, self._fail = may_wait, fail
+        self._chunk: list[Row] = []
+        self._size = 0
+        self.waitlist = Waitlist()
+        self.errors: dict[int, EngineError] = {}
+        """Why each orphan on the waitlist failed, by its order."""
+        self.decisions: list[Decision] = []
+
+    def send(self, rows: Iterable[Row]) -> None:
+        lessons = self._lessons
+        wary = bool(lessons.send_singly or lessons.errors)
+        for row in rows:
+            if (
+                type(row) is not Row
+                or self.waitlist
+                or (wary and (row.at in lessons.send_singly or lessons.error_for(row)))
+            ):
+                self.flush()
+                self._place(row)
+                continue
+            self._chunk.append(row)
+            self._size += len(row.old) + len(row.new)
+            if self._size > _CHUNK_BYTES or len(self._chunk) >= _CHUNK_ROWS:
+                self.flush()
+
+    def flush(self) -> None:
+        chunk, self._chunk, self._size = self._chunk, [], 0
+        if len(chunk) > 1:
+            self._channel.control(op.SAVE)
+            error = attempt(self._takeover, chunk)
+            if error is None:
+                self._channel.control(op.RELEASE)
+                return
+            if not (error.is_foreign_key or error.is_unique_key):
+                self._lessons.send_singly.update(row.at for row in chunk)
+                raise StartAgainError
+            self._channel.control(op.UNDO)
+        for row in chunk:
+            self._place(row)
+
+    def _place(self, row: Row) -> None:
+        self._drain(self.waitlist.add(row, self._takeover.keys.footprint(row)))
+
+    def _drain(self, newest: Waiting | None) -> None:
+        while entry := self.waitlist.next_ready():
+            fault = self._try(entry.row)
+            if fault and fault.error and fault.error.is_foreign_key and self._may_wait(entry.row):
+                references = self._takeover.keys.references(entry.row.table, entry.row.new)
+                self.errors[entry.order] = fault.error
+                self.waitlist.orphaned(entry, references.get(fault.error.constraint or ""))
+                continue
+            if fault:
+                self._fail(fault)
+            elif entry is not newest:
+                self.decisions.append(self._reordered(entry, newest))
+            self.errors.pop(entry.order, None)
+            self.waitlist.finished(entry)
+
+    def _try(self, row: Row) -> Fault | None:
+        if known := self._lessons.error_for(row):
+            return Fault(row, known)
+        if isinstance(row, GuardedInsert) and (key := colliding_key(self._takeover, row)):
+            text = f"Another row of {row.table} on the replica has this value in {key}; the engine would overwrite it."
+            return Fault(row, None, "duplicate_key", text)
+        error = attempt(self._takeover, [row])
+        if error is None:
+            return None
+        if not (error.is_foreign_key or error.is_unique_key):
+            # Its blobs survive the undo, and could land in another row.
+            self._fail(Fault(row, error))
+            self._lessons.learn(row, error)
+            raise StartAgainError
+        return Fault(row, error)
+
+    def _reordered(self, entry: Waiting, newest: Waiting | None) -> Decision:
+        row, error = entry.row, self.errors.get(entry.order)
+        what = f"The {op.KINDS[row.tag]} on {row.table}"
+        until = f", until after {describe(newest.row.at)} in transaction {newest.row.transaction}" if newest else ""
+        why = f"waited for its parent in {error.constraint}" if error else "kept its place behind a row that waited"
+        details = {"table": row.table, "constraint": error and error.constraint}
+        return Decision("reorder", f"{what} {why}{until}.", row.transaction, *split(row.at), details)
+
+    def retry_orphans(self) -> None:
+        self.flush()
+        self.waitlist.wake_all()
+        self._drain(None)
+
+    def give_up(self, orphans: list[tuple[Waiting, str | None]]) -> None:
+        """Fail these rows, each with its explanation if it has a special one. Others on the list are left alone."""
+        for entry, explanation in orphans:
+            if not entry.done and entry.order in self.errors:
+                self._fail(Fault(entry.row, self.errors.pop(entry.order), None, explanation))
+                self.waitlist.give_up(entry)
+        self._drain(None)
+
+
+def attempt(takeover: Takeover, operations: Iterable[Operation]) -> EngineError | None:
+    """Send operations; at the first that fails, undo that one and return its error."""
+    try:
+        takeover.channel.send(operations)
+    except ConnectionLostError:
+        raise
+    except EngineError as error:
+        if error.is_foreign_key or error.is_unique_key or isinstance(error, LockConflictError):
+            takeover.channel.control(op.UNDO)
+        return error
+    return None

@@ -1,0 +1,64 @@
+"""The decision record: one shape for the screen, for JSON and for the decision log."""
+
+import getpass
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any, Self
+
+
+@cache
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError, ImportError):  # a container's user may have no name
+        return "unknown"
+
+
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+def now() -> str:
+    return _stamp(int(time.time()))
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """Something that fbreplay did, or declined to do, and why."""
+
+    action: str
+    reason: str
+    transaction: int | None = None
+    segment: int | None = None
+    offset: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    time: str = field(default_factory=now)
+    user: str = field(default_factory=_account)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "time": self.time,
+            "user": self.user,
+            "action": self.action,
+            "transaction": self.transaction,
+            "segment": self.segment,
+            "offset": self.offset,
+            "reason": self.reason,
+            "details": dict(self.details),
+        }
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        return cls(
+            action=str(record["action"]),
+            reason=str(record["reason"]),
+            transaction=record["transaction"],
+            segment=record["segment"],
+            offset=record["offset"],
+            details=dict(record["details"]),
+            time=str(record["time"]),
+            user=str(record["user"]),
+        )

@@ -1,0 +1,1 @@
+"""The Firebird client: connections, the catalog and the replicator. No other package touches the driver."""

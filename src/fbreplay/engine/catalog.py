@@ -1,0 +1,157 @@
+"""Tables, formats and keys, read from the system tables when first needed."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import groupby
+
+from fbreplay.engine.connection import Database, Snapshot
+from fbreplay.records.formats import Field, Format, Type, lay_out, parse_descriptor
+from fbreplay.records.tables import ForeignKey, Table, UniqueKey
+
+_COLUMNS = """
+    SELECT rf.RDB$FIELD_ID, TRIM(TRAILING FROM rf.RDB$FIELD_NAME), rf.RDB$FIELD_POSITION,
+           COALESCE(c.RDB$COLLATION_ATTRIBUTES, 0), f.RDB$FIELD_TYPE, COALESCE(f.RDB$FIELD_SCALE, 0),
+           f.RDB$FIELD_LENGTH, COALESCE(f.RDB$FIELD_SUB_TYPE, 0), COALESCE(f.RDB$CHARACTER_SET_ID, 0)
+    FROM RDB$RELATION_FIELDS rf
+    JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = rf.RDB$FIELD_SOURCE
+    LEFT JOIN RDB$COLLATIONS c ON c.RDB$CHARACTER_SET_ID = f.RDB$CHARACTER_SET_ID
+                              AND c.RDB$COLLATION_ID = COALESCE(rf.RDB$COLLATION_ID, f.RDB$COLLATION_ID, 0)
+    WHERE rf.RDB$RELATION_NAME = ?"""
+_INDEXES = """
+    SELECT TRIM(TRAILING FROM i.RDB$INDEX_NAME), TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME),
+           c.RDB$CONSTRAINT_TYPE = 'PRIMARY KEY', i.RDB$EXPRESSION_BLR IS NULL {and_unconditional},
+           TRIM(TRAILING FROM i.RDB$FOREIGN_KEY), TRIM(TRAILING FROM p.RDB$RELATION_NAME),
+           TRIM(TRAILING FROM s.RDB$FIELD_NAME)
+    FROM RDB$INDICES i
+    LEFT JOIN RDB$RELATION_CONSTRAINTS c ON c.RDB$INDEX_NAME = i.RDB$INDEX_NAME
+    LEFT JOIN RDB$INDICES p ON p.RDB$INDEX_NAME = i.RDB$FOREIGN_KEY
+    LEFT JOIN RDB$INDEX_SEGMENTS s ON s.RDB$INDEX_NAME = i.RDB$INDEX_NAME
+    WHERE i.RDB$RELATION_NAME = ? AND COALESCE(i.RDB$INDEX_INACTIVE, 0) = 0 AND {which}
+    ORDER BY i.RDB$INDEX_ID, s.RDB$FIELD_POSITION"""
+_INDEX_DEPENDENCIES = """
+    SELECT DISTINCT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$DEPENDENCIES
+    WHERE RDB$DEPENDENT_NAME = ? AND RDB$DEPENDED_ON_NAME = ? AND RDB$FIELD_NAME IS NOT NULL"""
+_TYPES_BY_BLR = {
+    7: Type.SMALLINT,
+    8: Type.INTEGER,
+    10: Type.FLOAT,
+    12: Type.DATE,
+    13: Type.TIME,
+    14: Type.CHAR,
+    16: Type.BIGINT,
+    23: Type.BOOLEAN,
+    26: Type.INT128,
+    27: Type.DOUBLE,
+    28: Type.TIME_TZ,
+    29: Type.TIMESTAMP_TZ,
+    35: Type.TIMESTAMP,
+    37: Type.VARCHAR,
+    261: Type.BLOB,
+}
+_MAX_NAME = 63
+
+
+class _Regions(Mapping[int, str]):
+    """Time zone names by id. Most tables never ask, and the engine needs ICU to answer."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return dict(self._database.query("SELECT RDB$TIME_ZONE_ID, TRIM(RDB$TIME_ZONE_NAME) FROM RDB$TIME_ZONES"))
+
+    def __getitem__(self, id: int) -> str:
+        return self._names[id]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Catalog:
+    """Committed metadata. After a commit with DDL, make a new one."""
+
+    def __init__(self, database: Database, none_codec: str = "utf-8") -> None:
+        self.database = database
+        self.regions = _Regions(database)
+        self._none_codec = none_codec
+        self._tables: dict[str, Table | None] = {}
+
+    def table(self, name: str) -> Table | None:
+        if name not in self._tables:
+            with self.database.transaction() as snapshot:
+                self._tables[name] = self._load(snapshot, name) if len(name) <= _MAX_NAME else None
+        return self._tables[name]
+
+    @cached_property
+    def sequences(self) -> set[str]:
+        return {
+            name for (name,) in self.database.query("SELECT TRIM(TRAILING FROM RDB$GENERATOR_NAME) FROM RDB$GENERATORS")
+        }
+
+    @cached_property
+    def dialect(self) -> int:
+        return int(self.database.value("SELECT MON$SQL_DIALECT FROM MON$DATABASE"))
+
+    @cached_property
+    def _has_partial_indexes(self) -> bool:
+        sql = "SELECT 1 FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = 'RDB$INDICES' AND RDB$FIELD_NAME = ?"
+        return bool(self.database.value(sql, ["RDB$CONDITION_BLR"]))
+
+    def _load(self, snapshot: Snapshot, name: str) -> Table | None:
+        sql = "SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
+        found = snapshot.query(sql, [name])
+        if not found:
+            return None
+        ((relation, system),) = found
+        columns = snapshot.query(_COLUMNS, [name])
+        if system == 1:
+            fields = lay_out(_system_field(*column) for column in columns)
+            return Table(name, (Format(0, fields, self.regions, self._none_codec),), system=True)
+        names = {id: (column, position or 0) for id, column, position, *_ in columns}
+        sql = "SELECT RDB$FORMAT, RDB$DESCRIPTOR FROM RDB$FORMATS WHERE RDB$RELATION_ID = ? ORDER BY 1 DESC"
+        formats = tuple(
+            Format(number, parse_descriptor(bytes(descriptor), names), self.regions, self._none_codec)
+            for number, descriptor in snapshot.query(sql, [relation])
+        )
+        foreign = []
+        for _, constraint, _, _, target, parent, ids, _ in self._indexes(
+            snapshot, name, "i.RDB$FOREIGN_KEY IS NOT NULL"
+        ):
+            (key,) = (key for key in self._unique_keys(snapshot, parent) if key.index == target)
+            foreign.append(ForeignKey(constraint, ids, parent, key))
+        return Table(name, formats, self._unique_keys(snapshot, name), tuple(foreign))
+
+    def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
+        return tuple(
+            UniqueKey(index, constraint, ids, collations, bool(primary), plain)
+            for index, constraint, primary, plain, _, _, ids, collations in self._indexes(
+                snapshot, table, "i.RDB$UNIQUE_FLAG = 1"
+            )
+        )
+
+    def _indexes(
+        self, snapshot: Snapshot, table: str, which: str
+    ) -> Iterator[tuple[str, str, bool, bool, str, str, tuple[int, ...], tuple[int, ...]]]:
+        """Name, constraint, primary, plain, the index and table referred to, field ids, and their collations."""
+        columns = {name: (id, collation) for id, name, _, collation, *_ in snapshot.query(_COLUMNS, [table])}
+        condition = "AND i.RDB$CONDITION_BLR IS NULL" if self._has_partial_indexes else ""
+        rows = snapshot.query(_INDEXES.format(which=which, and_unconditional=condition), [table])
+        for (index, constraint, primary, plain, target, parent), segments in groupby(rows, lambda row: row[:-1]):
+            names = [segment[-1] for segment in segments if segment[-1]]
+            if not plain:
+                names += [name for (name,) in snapshot.query(_INDEX_DEPENDENCIES, [index, table]) if name not in names]
+            ids, collations = (tuple(columns[name][part] for name in names) for part in (0, 1))
+            yield index, constraint, primary, plain, target, parent, ids, collations
+
+
+def _system_field(
+    id: int, name: str, position: int, _: int, blr: int, scale: int, length: int, sub_type: int, charset: int
+) -> Field:
+    type = _TYPES_BY_BLR[blr]
+    if type in (Type.CHAR, Type.VARCHAR):
+        return Field(id, name, position, type, 0, length + 2 * (type == Type.VARCHAR), charset, 0)
+    return Field(id, name, position, type, charset if type == Type.BLOB else scale, length, sub_type, 0)

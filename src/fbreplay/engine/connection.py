@@ -1,0 +1,133 @@
+"""One attachment to a database."""
+
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from firebird import driver
+from firebird.driver import core, fbapi
+
+from fbreplay.engine import client, failures
+from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_error
+from fbreplay.engine.login import Login
+from fbreplay.errors import UnavailableError
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", driver.FirebirdWarning)
+            yield
+    except driver.DatabaseError as error:
+        raise engine_error(str(error).replace("\n-", "\n"), error.gds_codes) from None
+
+
+class Database:
+    """Each call runs in a fresh transaction, since the monitoring tables keep one snapshot for a transaction's life."""
+
+    def __init__(self, login: Login, *, create: bool = False) -> None:
+        client.load(login.client_library, embedded=login.embedded)
+        self.login = login
+        try:
+            self.connection = _attach(login, create=create)
+        except EngineError as error:
+            raise _explain(error, login) from None
+        finally:
+            _take_back_signals()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with suppress(driver.Error):  # a lost connection cannot be closed any further
+            self.connection.close()
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator["Snapshot"]:
+        access = driver.TraAccessMode.WRITE if write else driver.TraAccessMode.READ
+        with translated():
+            manager = self.connection.transaction_manager(driver.tpb(driver.Isolation.SNAPSHOT, 10, access))
+            try:
+                manager.begin()
+                yield Snapshot(manager)
+                manager.commit()
+            finally:
+                with suppress(driver.Error):
+                    manager.default_action = driver.DefaultAction.ROLLBACK
+                    manager.close()
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with self.transaction() as snapshot:
+            return snapshot.query(sql, parameters)
+
+    def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        rows = self.query(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def execute(self, *statements: str) -> None:
+        """Run statements in one transaction, and commit it."""
+        with self.transaction(write=True) as snapshot:
+            for statement in statements:
+                snapshot.manager.execute_immediate(statement)
+
+
+class Snapshot:
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        cursor = self.manager.cursor()
+        cursor.stream_blob_threshold = -1
+        try:
+            return list(cursor.execute(sql, parameters))
+        finally:
+            with suppress(driver.Error):
+                cursor.close()
+
+
+def _attach(login: Login, *, create: bool) -> Any:
+    options = core.DPB(
+        user=login.username,
+        password=login.password,
+        role=login.role,
+        charset="UTF8",
+        no_db_triggers=not create,
+        utf8filename=True,
+        timeout=20,
+        db_charset="UTF8",
+        config="Providers=Engine13" if login.embedded else "Providers=Remote",
+    ).get_buffer(for_create=create)
+    with translated(), fbapi.get_api().master.get_dispatcher() as provider:
+        attachment = (provider.create_database if create else provider.attach_database)(login.dsn, options, "utf-8")
+    return core.Connection(attachment, login.dsn, options, 3, "UTF8")
+
+
+def _take_back_signals() -> None:
+    """The client library catches these on its first attach, and shuts down before a replicator can be closed."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if (handler := signal.getsignal(number)) is not None:
+                signal.signal(number, handler)
+
+
+def _explain(error: EngineError, login: Login) -> UnavailableError:
+    error.message = f"Cannot open {login.dsn}: {error.message}"
+    error.args = (error.message,)
+    if failures.LOGIN.intersection(error.codes):
+        error.hint = "Check --username, and give the password in ISC_PASSWORD, with --password-file or at the prompt."
+    elif failures.SHUT_DOWN in error.codes:
+        error.cause, error.hint = "database_unavailable", "Bring it back with gfix -online."
+    elif failures.NO_PRIVILEGE.intersection(error.codes):
+        error.cause = "no_privilege"
+    elif isinstance(error, ConnectionLostError):
+        error.hint = "Check that the server runs, and its host and port: --database HOST/PORT:PATH."
+    else:
+        error.hint = "Check the path in --database; the server must be able to open it."
+    return error

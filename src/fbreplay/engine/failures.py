@@ -1,0 +1,50 @@
+"""The engine's errors, sorted by what can be done about them. Importing this does not load the client library."""
+
+from collections.abc import Sequence
+
+from fbreplay.errors import UnavailableError
+
+FOREIGN_KEY = 335544466
+UNIQUE_KEY = {335544665, 335544349}
+NO_PRIVILEGE = {335544352, 335544788, 335545112}
+LOGIN = {335544472, 335545106}
+SHUT_DOWN = 335544528
+_LOCKS = {335544336, 335544345, 335544451, 335544453, 335544510, 335545096}
+_LOST = {335544324, 335544721, 335544726, 335544727, 335544741, 335544856, 335544794, 335544648, 335544375}
+
+
+class EngineError(UnavailableError):
+    """Firebird said no. `codes` are its GDS codes, and `names` the texts that it put into the message."""
+
+    def __init__(self, message: str, codes: Sequence[int], names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.codes = tuple(codes)
+        self.names = tuple(names)
+
+    @property
+    def is_foreign_key(self) -> bool:
+        return self.codes[:1] == (FOREIGN_KEY,)
+
+    @property
+    def is_unique_key(self) -> bool:
+        return bool(UNIQUE_KEY.intersection(self.codes[:1]))
+
+    @property
+    def constraint(self) -> str | None:
+        return self.names[0] if self.names and (self.is_foreign_key or self.is_unique_key) else None
+
+
+class LockConflictError(EngineError):
+    """Another transaction holds the row or table."""
+
+
+class ConnectionLostError(EngineError):
+    """The server is gone, or has ended the attachment."""
+
+
+def engine_error(message: str, codes: Sequence[int], names: Sequence[str] = ()) -> EngineError:
+    if _LOST.intersection(codes):
+        lost = ConnectionLostError(message, codes, names)
+        lost.hint = "Check that the Firebird server is running, then run the same command again."
+        return lost
+    return (LockConflictError if _LOCKS.intersection(codes) else EngineError)(message, codes, names)

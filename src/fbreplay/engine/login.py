@@ -1,0 +1,42 @@
+"""Which database to open, and as whom. Importing this does not load the client library."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_WITH_HOST = re.compile(r"\w+://|(\[[^\]]+\]|[^/\\:]{2,})(/[\w-]+)?:")
+
+
+def names_host(database: str) -> bool:
+    return bool(_WITH_HOST.match(database))
+
+
+def without_host(database: str) -> str:
+    """The path or alias in a connection string."""
+    if url := re.match(r"\w+://(?:[^/]+/(?=.))?(.*)", database, re.S):
+        return url[1]
+    found = _WITH_HOST.match(database)
+    return database[found.end() :] if found else database
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Login:
+    """A bare path or alias as `database` means the server on this machine, unless `embedded` is set."""
+
+    database: str
+    username: str = "SYSDBA"
+    password: str | None = field(default=None, repr=False)
+    role: str | None = None
+    embedded: bool = False
+    client_library: Path | None = None
+    port: int | None = None
+    """The local server's port, where it is not the default."""
+
+    @property
+    def dsn(self) -> str:
+        if names_host(self.database):
+            return self.database
+        exists = os.path.exists(self.database)  # noqa: PTH110 - it never raises
+        path = str(Path(self.database).absolute()) if exists else self.database
+        return path if self.embedded else f"localhost{f'/{self.port}' if self.port else ''}:{path}"

@@ -1,0 +1,64 @@
+"""What the monitoring tables say of a database and of who is attached to it."""
+
+import uuid
+from dataclasses import dataclass
+
+from fbreplay.engine.connection import Database
+
+PRIVILEGES = ("REPLICATE_INTO_DATABASE", "MONITOR_ANY_ATTACHMENT", "IGNORE_DB_TRIGGERS")
+_TAG = "FBREPLAY_SOURCE"
+
+
+@dataclass(frozen=True, slots=True)
+class DatabaseFacts:
+    path: str
+    guid: uuid.UUID
+    is_replica: bool
+    read_only: bool
+    shut_down: bool
+    sequence: int
+    user: str
+    missing_privileges: tuple[str, ...]
+
+
+def database_facts(database: Database) -> DatabaseFacts:
+    held = ", ".join(f"RDB$SYSTEM_PRIVILEGE({name})" for name in PRIVILEGES)
+    ((path, guid, replica_mode, read_only, shutdown, sequence, user, *privileges),) = database.query(
+        f"""SELECT MON$DATABASE_NAME, MON$GUID, MON$REPLICA_MODE, MON$READ_ONLY, MON$SHUTDOWN_MODE,
+                   RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE'), CURRENT_USER, {held}
+            FROM MON$DATABASE"""
+    )
+    missing = tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has)
+    return DatabaseFacts(
+        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), bool(shutdown), int(sequence), user, missing
+    )
+
+
+def server_appliers(database: Database) -> list[int]:
+    """Attachments that may be the server's apply loop: it is SYSDBA, in the server's own process."""
+    sql = """SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS
+             WHERE MON$SYSTEM_FLAG = 0 AND MON$USER = 'SYSDBA' AND MON$REMOTE_PROTOCOL IS NULL
+               AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+    return [id for (id,) in database.query(sql)]
+
+
+def tag_attachment(database: Database, source: uuid.UUID) -> None:
+    """Mark this attachment as one that applies this source, so that a later run can tell it if it is left over."""
+    database.query(f"SELECT RDB$SET_CONTEXT('USER_SESSION', '{_TAG}', '{source.hex}') FROM RDB$DATABASE")
+
+
+def left_overs(database: Database, source: uuid.UUID) -> list[int]:
+    """Other attachments with that mark. Only the holder of the control file's lock may take them for dead."""
+    sql = f"""SELECT MON$ATTACHMENT_ID FROM MON$CONTEXT_VARIABLES
+              WHERE MON$VARIABLE_NAME = '{_TAG}' AND MON$VARIABLE_VALUE = '{source.hex}'
+                AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+    return [id for (id,) in database.query(sql)]
+
+
+def end_attachment(database: Database, id: int) -> None:
+    database.execute(f"DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {id:d}")
+
+
+def attached(database: Database, ids: list[int]) -> list[int]:
+    present = {id for (id,) in database.query("SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS")}
+    return [id for id in ids if id in present]

@@ -1,0 +1,55 @@
+"""The error tree. Each error says what went wrong, what to do next, and how the command exits."""
+
+from os import PathLike
+
+
+class FbreplayError(Exception):
+    """The root of every error that fbreplay raises on purpose."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, hint: str = "", *, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.cause = cause
+
+
+class InputError(FbreplayError):
+    """Bad usage, or input that cannot be read."""
+
+    exit_code = 2
+
+
+class FormatError(InputError):
+    """A segment, control file, log, configuration or state file is not what it should be."""
+
+    def __init__(self, path: str | PathLike[str], offset: int, problem: str, hint: str = "") -> None:
+        super().__init__(f"{path}, offset {offset}: {problem}", hint)
+        self.path = str(path)
+        self.offset = offset
+        self.problem = problem
+
+
+class UnavailableError(FbreplayError):
+    """The environment stands in the way: no connection, no lock, no privilege, no disk space."""
+
+    exit_code = 3
+
+
+class BusyError(UnavailableError):
+    """The server's applier, or another fbreplay, did not let go of the replica in time."""
+
+
+class RefusedError(FbreplayError):
+    """Going on could lose or double rows."""
+
+    exit_code = 4
+
+
+def unreadable(path: str | PathLike[str], error: OSError) -> FbreplayError:
+    """Explain why a file or directory that the user named cannot be read."""
+    message = f"Cannot read {path}: {error.strerror or error}."
+    if isinstance(error, PermissionError):
+        return UnavailableError(message, "Run fbreplay as the account that runs Firebird, or as root.")
+    return InputError(message, "Check the path.")

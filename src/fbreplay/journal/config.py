@@ -1,0 +1,180 @@
+"""replication.conf, and the port in firebird.conf beside it.
+
+Errors never quote a line: `sync_replica` lines hold passwords.
+"""
+
+import glob
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fbreplay.errors import FormatError, unreadable
+from fbreplay.journal.text import decode_file
+
+MAX_SIZE = 16 << 20
+_MAX_FILES = 10_000
+_TOKEN = re.compile(r'"[^"]*"|\{\{|\}\}|[{}#"]|[^"{}#]+')
+_MACRO = re.compile(r"\$\((root|install|dir_conf|this)\)", re.I)
+_INCLUDE = re.compile(r"include[ \t]+(.+)", re.I)
+_USUAL_FOLDERS = (
+    "/opt/firebird",
+    "/etc/firebird/5.0",
+    "/etc/firebird/4.0",
+    "/etc/firebird",
+    "/usr/local/firebird",
+    "/usr/local/etc/firebird",
+    "/Library/Frameworks/Firebird.framework/Resources",
+    r"C:\Program Files\Firebird\Firebird_5_0",
+    r"C:\Program Files\Firebird\Firebird_4_0",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ConfiguredReplica:
+    database: str
+    source_dir: Path
+    source_guid: uuid.UUID | None
+    config: Path
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    """A setting, or a brace as its key."""
+
+    key: str
+    value: str
+    path: Path
+    line: int
+    offset: int
+
+    def error(self, problem: str) -> FormatError:
+        hint = "Correct the file, or name the replica with --database and --source-dir."
+        return FormatError(self.path, self.offset, f"line {self.line}: {problem}", hint)
+
+
+def usual_configs() -> list[Path]:
+    """The replication.conf under $FIREBIRD, or else those in the usual install folders."""
+    for folders in ([os.environ.get("FIREBIRD")], _USUAL_FOLDERS):
+        found = [Path(folder, "replication.conf") for folder in folders if folder]
+        if found := [path for path in found if os.path.isfile(path)]:  # noqa: PTH113 - it never raises
+            return found
+    return []
+
+
+def usual_log(config: Path) -> Path | None:
+    for path in (config.with_name("replication.log"), Path("/var/log/firebird/replication.log")):
+        if os.access(path, os.R_OK):
+            return path
+    return None
+
+
+def server_port(config: Path) -> int | None:
+    path = config.with_name("firebird.conf")
+    if not os.access(path, os.R_OK):
+        return None
+    ports = [item.value for item in _items(path, path.parent, []) if item.key == "remoteserviceport"]
+    return int(ports[-1]) if ports and re.fullmatch(r"[1-9][0-9]{0,4}", ports[-1]) else None
+
+
+def read_config(path: Path) -> list[ConfiguredReplica]:
+    """The replicas that this file feeds from a directory. A database with several sources comes once for each."""
+    defaults: dict[str, _Item] = {}
+    replicas = []
+    for section, settings in _sections(path):
+        if not section.value:
+            defaults = settings
+        elif source := (defaults | settings).get("journal_source_directory"):
+            guid = _guid(settings.get("source_guid"))
+            replicas.append(ConfiguredReplica(section.value, Path(source.value), guid, path))
+    return replicas
+
+
+def _guid(item: _Item | None) -> uuid.UUID | None:
+    try:
+        return uuid.UUID(item.value) if item else None
+    except ValueError:
+        assert item
+        raise item.error("source_guid is not a GUID") from None
+
+
+def _sections(path: Path) -> Iterator[tuple[_Item, dict[str, _Item]]]:
+    opened: list[_Item] = []
+    settings: dict[str, _Item] = {}
+    previous = None
+    for item in _items(path, path.absolute().parent, []):
+        if item.key == "{":
+            if previous is None or previous.key in "{}":
+                raise item.error("a { has no setting before it")
+            opened.append(previous)
+        elif item.key == "}":
+            if not opened:
+                raise item.error("a } closes nothing")
+            section = opened.pop()
+            if not opened:
+                if section.key == "database":
+                    yield section, settings
+                settings = {}
+        elif len(opened) == 1 and item.value:
+            settings[item.key] = item
+        previous = item
+    if opened:
+        raise opened[-1].error("the section's closing } is missing")
+
+
+def _items(path: Path, root: Path, read: list[Path], depth: int = 0) -> Iterator[_Item]:
+    read.append(path)
+    offset = 0
+    for number, line in enumerate(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", _text(path)), 1):
+        here = _Item("", "", path, number, offset)
+        offset += len(line)
+        for part in _parts(line, here):
+            part = _MACRO.sub(lambda m: str(path.absolute().parent if m[1].lower() == "this" else root), part)
+            if included := _INCLUDE.fullmatch(part):
+                if depth >= 64 or len(read) > _MAX_FILES:
+                    raise here.error("includes go round in a circle")
+                for file in _included(path.parent / included[1].strip('"'), here):
+                    yield from _items(file, root, read, depth + 1)
+            else:
+                key, _, value = part.partition("=")
+                yield _Item(key.strip().lower(), value.strip().strip('"'), path, number, here.offset)
+
+
+def _included(pattern: Path, item: _Item) -> list[Path]:
+    files = [Path(name) for name in sorted(glob.glob(str(pattern))) if Path(name).is_file()]  # noqa: PTH207
+    if not files and not set("*?") & set(str(pattern)):
+        raise item.error("the included file does not exist")
+    return files
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SIZE + 1)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if len(data) > MAX_SIZE:
+        raise FormatError(path, MAX_SIZE, "the file is over the 16 MiB limit", "Give --config a replication.conf.")
+    text = decode_file(data, "surrogateescape")  # a path keeps its bytes, whatever their code page
+    if "\0" in text:
+        raise FormatError(path, text.index("\0"), "this is not a text file", "Give --config a replication.conf.")
+    return text
+
+
+def _parts(line: str, item: _Item) -> Iterator[str]:
+    """A line's settings and braces, without its comment."""
+    text = ""
+    for token in _TOKEN.findall(line):
+        if token == "#":
+            break
+        if token == '"':
+            raise item.error("a quote is not closed")
+        if token in "{}":
+            yield from filter(None, (text.strip(), token))
+            text = ""
+        else:
+            text += token[0] if token in ("{{", "}}") else token
+    if text.strip():
+        yield text.strip()

@@ -1,0 +1,237 @@
+"""The operations inside a block, and their parser. No I/O."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Final
+
+from fbreplay.journal.segment import BEGINS, BLOCK_HEADER, ENDS, Block, DamagedSegmentError
+
+START: Final = 1
+PREPARE: Final = 2
+COMMIT: Final = 3
+ROLLBACK: Final = 4
+CLEANUP: Final = 5
+SAVE: Final = 6
+RELEASE: Final = 7
+UNDO: Final = 8
+INSERT: Final = 9
+UPDATE: Final = 10
+DELETE: Final = 11
+BLOB: Final = 12
+SQL: Final = 13
+SEQUENCE: Final = 14
+SQL_WITH_CHARSET: Final = 15
+ATOM: Final = 16
+
+KINDS = {
+    START: "start",
+    PREPARE: "prepare",
+    COMMIT: "commit",
+    ROLLBACK: "rollback",
+    CLEANUP: "cleanup",
+    SAVE: "save",
+    RELEASE: "release",
+    UNDO: "undo",
+    INSERT: "insert",
+    UPDATE: "update",
+    DELETE: "delete",
+    BLOB: "blob",
+    SQL: "sql",
+    SEQUENCE: "sequence",
+}
+UTF8_CHARSET = 4
+
+
+# These classes are not frozen because a frozen instance takes three times as long to build.
+@dataclass(slots=True)
+class Control:
+    """A transaction's or savepoint's start or end."""
+
+    tag: int
+    transaction: int
+    at: int
+
+
+@dataclass(slots=True)
+class BlobPart:
+    """The pieces of one blob that lie in one block. They stay on disk, in the `size` bytes from `start`."""
+
+    tag: int
+    transaction: int
+    at: int
+    high: int
+    low: int
+    start: int
+    size: int
+    closed: bool
+
+
+@dataclass(slots=True)
+class Row:
+    """An insert has `new`, a delete has `old`, an update has both; the other is empty."""
+
+    tag: int
+    transaction: int
+    at: int
+    table: str
+    old: bytes
+    new: bytes
+    blobs: tuple[BlobPart, ...] = ()
+    """The parser leaves this empty; the planner hands each row the blobs that came ahead of it."""
+
+
+@dataclass(slots=True)
+class Statement:
+    tag: int
+    transaction: int
+    at: int
+    user: str
+    charset: int
+    text: bytes
+
+
+@dataclass(slots=True)
+class SequenceValue:
+    tag: int
+    transaction: int
+    at: int
+    name: str
+    value: int
+
+
+Operation = Control | BlobPart | Row | Statement | SequenceValue
+Change = Row | Statement
+
+_U16 = struct.Struct("<H").unpack_from
+_U32 = struct.Struct("<I").unpack_from
+_TWO_U32 = struct.Struct("<II").unpack_from
+_I64 = struct.Struct("<q").unpack_from
+
+
+class DamagedBlockError(DamagedSegmentError):
+    """A block does not parse. `parsed` has the operations ahead of the damage, for display only."""
+
+    def __init__(self, path: str, at: int, problem: str, parsed: list[Operation]) -> None:
+        super().__init__(path, at, problem)
+        self.parsed = parsed
+
+
+def parse(block: Block, payload: bytes, path: str, *, savepoints: bool = True) -> list[Operation]:
+    """Parse a whole block. Without `savepoints`, their starts and releases are left out, but not an undo."""
+    found: list[Operation] = []
+    add, atoms = found.append, list[str]()
+    number, base, size, qualified = block.transaction, block.at + BLOCK_HEADER.size, len(payload), block.protocol == 2
+    i = start = 0
+    try:
+        while i < size:
+            tag, start = payload[i], i
+            if tag == SAVE or tag == RELEASE:  # noqa: SIM109 - the hottest line; `in` is slower
+                i += 1
+                if savepoints:
+                    add(Control(tag, number, base + start))
+                continue
+            if INSERT <= tag <= DELETE:
+                if qualified:
+                    table, i = _name(payload, i + 1, atoms, qualified)
+                    (length,) = _U32(payload, i)
+                    i += 4
+                else:
+                    atom, length = _TWO_U32(payload, i + 1)
+                    table = atoms[atom]
+                    i += 9
+                old, new = b"", payload[i : i + length]
+                i += length
+                if tag == UPDATE:
+                    old, (second,) = new, _U32(payload, i)
+                    new = payload[i + 4 : i + 4 + second]
+                    i += 4 + second
+                    length = min(length, second)
+                elif tag == DELETE:
+                    old, new = new, b""
+                if i > size or not length:
+                    raise ValueError("a record image is empty or runs past the end of its block")
+                add(Row(tag, number, base + start, table, old, new))
+            elif START <= tag <= UNDO:
+                i += 1
+                _check_place(tag, block, first=start == 0, last=i == size)
+                add(Control(tag, number, base + start))
+            elif tag == ATOM:
+                name, i = _take(payload, i + 2, payload[i + 1])
+                if not name or 0 in name:
+                    raise ValueError("a name is empty or holds zeros")
+                atoms.append(name.decode())
+            else:
+                operation, i = _parse_rare(block, payload, i, atoms)
+                add(operation)
+        if block.flags & BEGINS and payload[0] != START:
+            start = 0
+            raise ValueError("the block is marked as a transaction's first, but does not start one")
+    except (IndexError, struct.error, ValueError) as error:
+        raise DamagedBlockError(path, base + start, _problem(error), found) from None
+    return found
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "a name is not UTF-8"
+    if isinstance(error, ValueError):
+        return str(error)
+    return "an operation runs past the end of its block, or uses a name that the block has not defined"
+
+
+def _check_place(tag: int, block: Block, *, first: bool, last: bool) -> None:
+    if tag == START and not (first and block.flags & BEGINS):
+        raise ValueError("a transaction starts in the middle of its own blocks")
+    if COMMIT <= tag <= CLEANUP and not (last and block.flags & ENDS):
+        raise ValueError(f"a {KINDS[tag]} stands before the end of its transaction")
+
+
+def _take(payload: bytes, i: int, length: int) -> tuple[bytes, int]:
+    if i + length > len(payload):
+        raise IndexError
+    return payload[i : i + length], i + length
+
+
+def _name(payload: bytes, i: int, atoms: list[str], qualified: bool) -> tuple[str, int]:
+    if not qualified:
+        return atoms[_U32(payload, i)[0]], i + 4
+    schema, name = _TWO_U32(payload, i)
+    return f"{atoms[schema]}.{atoms[name]}", i + 8
+
+
+def _parse_rare(block: Block, payload: bytes, i: int, atoms: list[str]) -> tuple[Operation, int]:
+    tag, number, base = payload[i], block.transaction, block.at + BLOCK_HEADER.size
+    at = base + i
+    if tag == BLOB:
+        high, low = _TWO_U32(payload, i + 1)
+        first = end = i + 9
+        while True:
+            (length,) = _U16(payload, end)
+            end += 2 + length
+            if not length or end >= len(payload):
+                break
+        if end > len(payload):
+            raise IndexError
+        return BlobPart(tag, number, at, high, low, base + first, end - first, not length), end
+    if tag == SEQUENCE:
+        name, i = _name(payload, i + 1, atoms, block.protocol == 2)
+        return SequenceValue(tag, number, at, name, _I64(payload, i)[0]), i + 8
+    if tag in (SQL, SQL_WITH_CHARSET):
+        user, i = _name(payload, i + 1, atoms, qualified=False)
+        charset = UTF8_CHARSET
+        if tag == SQL_WITH_CHARSET:
+            i += 4 if block.protocol == 2 else 0  # the schema search path
+            charset, i = payload[i], i + 1
+        text, i = _take(payload, i + 4, _U32(payload, i)[0])
+        return Statement(SQL, number, at, user, charset, text), i
+    raise ValueError(f"operation {tag} is unknown" if tag else "zeros stand where an operation should begin")
+
+
+def pieces(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Split a blob part's bytes into (offset of the length, piece). The piece that closes a blob is empty."""
+    i = 0
+    while i < len(data):
+        (length,) = _U16(data, i)
+        yield i, data[i + 2 : i + 2 + length]
+        i += 2 + length

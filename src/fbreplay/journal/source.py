@@ -1,0 +1,130 @@
+"""The source directory, seen as the server sees it: segments are known by their headers, never by their names."""
+
+import re
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fbreplay.errors import FormatError, InputError, unreadable
+from fbreplay.journal.position import FINISHED, Checkpoint, offset_of, segment_of
+from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
+
+_CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Why the run of usable segments stops short of the files that are there."""
+
+    cause: str
+    sequence: int
+    explanation: str
+    files: tuple[Path, ...] = ()
+    whole: bool = False
+    """The file has its full size, so the server will take it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """The segments that a replica can use now: those of its open transactions, then an unbroken run of new ones."""
+
+    segments: list[Segment]
+    gap: Gap | None
+
+
+@dataclass(slots=True)
+class SourceDirectory:
+    path: Path
+    segments: list[Segment] = field(default_factory=list)
+    controls: list[uuid.UUID] = field(default_factory=list)
+    unusable: list[FormatError] = field(default_factory=list)
+
+    @classmethod
+    def scan(cls, path: Path) -> "SourceDirectory":
+        found = cls(path)
+        try:
+            files = sorted(file for file in path.iterdir() if file.is_file())
+        except OSError as error:
+            raise unreadable(path, error) from error
+        for file in files:
+            if _CONTROL_NAME.fullmatch(file.name):
+                found.controls.append(uuid.UUID(file.name))
+            elif not set("{}-") <= set(file.name):
+                found._add(file)
+        return found
+
+    def _add(self, file: Path) -> None:
+        try:
+            segment = Segment.read(file)
+        except NotASegmentError:
+            return
+        except FormatError as error:
+            self.unusable.append(error)
+        except InputError:
+            if file.exists():  # otherwise the server has just deleted it
+                raise
+        else:
+            if segment.state != "free":
+                self.segments.append(segment)
+
+    def control_path(self, guid: uuid.UUID) -> Path:
+        return self.path / format_guid(guid)
+
+    def choose_guid(self, wanted: uuid.UUID | None) -> uuid.UUID | None:
+        """The primary that feeds this directory, or None when nothing has ever arrived."""
+        if wanted:
+            return wanted
+        with_segments = {segment.guid for segment in self.segments}
+        choices = set(self.controls) or with_segments
+        if len(choices) > 1:
+            listing = "".join(
+                f"\n  {format_guid(guid)}: {sum(segment.guid == guid for segment in self.segments)} segment(s)"
+                for guid in sorted(choices)
+            )
+            message = f"{self.path} holds the files of several primaries:{listing}"
+            raise InputError(message, "Name this replica's primary with --source-guid.", cause="foreign_segment")
+        if not choices and self.unusable:
+            raise self.unusable[0]
+        return choices.pop() if choices else None
+
+    def by_sequence(self, guid: uuid.UUID) -> dict[int, list[Segment]]:
+        files = defaultdict(list)
+        for segment in self.segments:
+            if segment.guid == guid:
+                files[segment.sequence].append(segment)
+        return dict(files)
+
+    def backlog(self, guid: uuid.UUID, checkpoint: Checkpoint) -> Backlog:
+        files = self.by_sequence(guid)
+        first_new = segment_of(checkpoint.at) + (offset_of(checkpoint.at) == FINISHED)
+        oldest = min(checkpoint.open.values(), default=first_new)
+        usable = []
+        for sequence in sorted(number for number in files if oldest <= number < first_new):
+            if len(files[sequence]) > 1:
+                return Backlog([], _twins(files[sequence]))
+            usable += [segment for segment in files[sequence] if segment.whole]
+        sequence = first_new
+        while len(files.get(sequence, ())) == 1 and files[sequence][0].whole:
+            usable += files[sequence]
+            sequence += 1
+        if sequence in files:
+            return Backlog(usable, _twins(files[sequence]) if len(files[sequence]) > 1 else _short(files[sequence][0]))
+        later = [number for number in files if number > sequence]
+        if later:
+            text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."
+            return Backlog(usable, Gap("missing_segment", sequence, text))
+        if sequence == segment_of(checkpoint.at):
+            return Backlog(usable, Gap("missing_segment", sequence, f"Segment {sequence} is gone, half applied."))
+        return Backlog(usable, None)
+
+
+def _twins(segments: list[Segment]) -> Gap:
+    names = " and ".join(segment.path.name for segment in segments)
+    text = f"{names} each claim to be segment {segments[0].sequence}; the server reads headers, not names."
+    return Gap("foreign_segment", segments[0].sequence, text, tuple(segment.path for segment in segments))
+
+
+def _short(segment: Segment) -> Gap:
+    text = f"{segment.path.name} (segment {segment.sequence}) has {segment.file_size} of its {segment.length} bytes."
+    return Gap("damaged_segment", segment.sequence, text, (segment.path,))

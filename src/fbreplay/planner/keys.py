@@ -1,0 +1,125 @@
+"""The key values in a row image, in a form that compares as the engine's indexes do."""
+
+import unicodedata
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from fbreplay.journal.operations import Row
+from fbreplay.records.formats import DecodeError, Format
+from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, Schema, Table, UniqueKey
+from fbreplay.records.times import Zoned
+from fbreplay.records.values import Value
+
+Token = tuple[str, tuple[Hashable, ...]]
+"""A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
+
+
+def fold(value: Value, collation: int) -> Hashable:
+    if isinstance(value, str):
+        if collation & ACCENT_INSENSITIVE:
+            value = "".join(c for c in unicodedata.normalize("NFD", value) if not unicodedata.combining(c))
+        return (value.casefold() if collation & CASE_INSENSITIVE else value).rstrip(" ")
+    if isinstance(value, bytes):
+        return value.rstrip(b"\0 ")
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+        top, bottom = value.as_integer_ratio()  # 1.50 and 1.5, or 2.0 and 2, are spelled alike
+        return top if bottom == 1 else (top, bottom)
+    return (value.days, value.ticks) if isinstance(value, Zoned) else _exact(value)
+
+
+def _exact(value: Value) -> Hashable:
+    is_nan = value.is_nan() if isinstance(value, Decimal) else isinstance(value, float) and value != value
+    return ("not a number", str(value)) if is_nan else value
+
+
+class _FormatKeys:
+    def __init__(self, table: Table, format: Format) -> None:
+        self.format = format
+        self.unique = [(key, format.extractor(key.fields)) for key in table.unique_keys]
+        self.foreign = [(key, format.extractor(key.fields)) for key in table.foreign_keys]
+        self.identity = format.extractor(table.identity.fields) if table.identity else None
+
+
+def _token(key: UniqueKey, values: list[Value]) -> Token:
+    return key.index, tuple(map(fold, values, key.collations))
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """The keys that one change involves."""
+
+    touches: frozenset[Token]
+    """The row itself, and its unique values before and after."""
+    takes: frozenset[Token]
+    frees: frozenset[Token]
+    needs: frozenset[Token]
+    """The parents of the new image."""
+
+
+class Keys:
+    """Reads keys from images. An image that fits no format has none: the engine will name that error itself."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._compiled: dict[tuple[str, int], _FormatKeys | None] = {}
+
+    def _of(self, name: str, image: bytes) -> _FormatKeys | None:
+        try:
+            return self._compiled[name, len(image)]
+        except KeyError:
+            table = self.schema.table(name)
+            format = table.format_of(image) if table and not table.system else None
+            compiled = self._compiled[name, len(image)] = _FormatKeys(table, format) if table and format else None
+            return compiled
+
+    def identity(self, table: str, image: bytes) -> Token | None:
+        """What tells this row from the table's others: its key, or all of its values where it has none."""
+        keys = self._of(table, image)
+        if keys is None:
+            return None
+        try:
+            values = keys.identity(image) if keys.identity else None
+            if values is None or any(value is None for value in values):
+                values = keys.format.values(image)
+        except DecodeError:
+            return None
+        return "row of " + table, tuple([value if type(value) is int else _exact(value) for value in values])
+
+    def unique(self, table: str, image: bytes) -> frozenset[Token]:
+        keys = self._of(table, image)
+        found = ((key, _read(extract, image)) for key, extract in (keys.unique if keys else ()))
+        return frozenset(_token(key, values) for key, values in found if any(v is not None for v in values))
+
+    def references(self, table: str, image: bytes) -> dict[str, Token]:
+        """The parent that each foreign key needs, by constraint."""
+        keys = self._of(table, image)
+        found = ((key, _read(extract, image)) for key, extract in (keys.foreign if keys else ()))
+        return {
+            key.constraint: _token(key.target, values)
+            for key, values in found
+            if values and all(value is not None for value in values)
+        }
+
+    def parents(self, table: str, image: bytes) -> frozenset[Token]:
+        return frozenset(self.references(table, image).values())
+
+    def opaque(self, name: str) -> frozenset[Token]:
+        """One token for each unique index whose key cannot be worked out here: any two rows may meet in it."""
+        table = self.schema.table(name)
+        if table is None or table.system:
+            return frozenset([(name, ())])
+        return frozenset((key.index, ()) for key in table.unique_keys if not key.plain)
+
+    def footprint(self, row: Row) -> Footprint:
+        before, after = self.unique(row.table, row.old), self.unique(row.table, row.new)
+        identities = {self.identity(row.table, image) for image in (row.old, row.new)}
+        touches = before | after | self.opaque(row.table) | {token for token in identities if token}
+        return Footprint(touches, after - before, before - after, self.parents(row.table, row.new))
+
+
+def _read(extract: Callable[[bytes], list[Value]], image: bytes) -> list[Value]:
+    try:
+        return extract(image)
+    except DecodeError:
+        return []

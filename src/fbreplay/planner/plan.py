@@ -1,0 +1,151 @@
+"""What to send for a window, in which order, and what is left out of it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Change, Control, Row, Statement
+from fbreplay.journal.position import END
+from fbreplay.journal.segment import ENDS
+from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.netting import Netting, net
+from fbreplay.planner.transactions import Blocks, Fate, Transaction, Undone, changes, changes_by_block, ends_all
+from fbreplay.planner.windows import Entanglement, Window
+
+_RUN = 1_000
+
+
+@dataclass(frozen=True, slots=True)
+class Exclusions:
+    """What the administrator wants left out."""
+
+    transactions: Collection[int] = frozenset()
+    operations: Collection[int] = frozenset()
+    tables: Collection[str] = frozenset()
+
+    def covers(self, change: Change) -> bool:
+        return change.at in self.operations or (isinstance(change, Row) and change.table in self.tables)
+
+
+@dataclass(slots=True)
+class Planned:
+    """A committed transaction, as it is to be sent."""
+
+    transaction: Transaction
+    undone: Undone | None = None
+    netting: Netting | None = None
+    excluded: int = 0
+    """How many of its changes are left out; known once they have been read."""
+
+    @property
+    def passing_inserts(self) -> set[int]:
+        return self.netting.passing_inserts if self.netting else set()
+
+
+@dataclass(slots=True)
+class Planner:
+    journal: Blocks
+    keys: Keys
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    keep_raw: set[int] = field(default_factory=set)
+    _next_data: dict[int, int] = field(default_factory=dict)
+
+    def sends(self, transaction: Transaction) -> bool:
+        return transaction.fate is Fate.COMMITTED and transaction.number not in self.exclusions.transactions
+
+    def plan(self, transaction: Transaction) -> Planned:
+        undone = Undone(transaction, self.journal) if transaction.has_undo else None
+        planned = Planned(transaction, undone)
+        if transaction.rewritten:
+            planned.netting = net(
+                lambda: changes(transaction, self.journal, undone),
+                transaction.rewritten,
+                transaction.rows,
+                self.keys,
+                self.keep_raw,
+            )
+        return planned
+
+    def net_changes(self, planned: Planned) -> Iterator[Change]:
+        raw = changes(planned.transaction, self.journal, planned.undone)
+        return planned.netting.rewrite(raw) if planned.netting else raw
+
+    def runs(self, plans: Iterable[Planned]) -> Iterator[list[Change]]:
+        """The changes of these transactions in journal order, a few at a time.
+
+        A netted transaction goes whole at its last block of data, so that no other one meets it half done.
+        """
+        turns: list[tuple[int, Planned, Iterator[list[Change]] | None]] = []
+        for planned in plans:
+            transaction = planned.transaction
+            if planned.netting:
+                turns.append((transaction.last_data, planned, None))
+            else:
+                source = changes_by_block(transaction, self.journal, planned.undone)
+                turns += [
+                    (block.at, planned, source) for block in transaction.blocks if block.at <= transaction.last_data
+                ]
+        turns.sort(key=lambda turn: turn[0])
+        filtered = bool(self.exclusions.operations or self.exclusions.tables)
+        for _, planned, blocks in turns:
+            for run in [next(blocks)] if blocks else _in_runs(self.net_changes(planned)):
+                if filtered:
+                    kept = [change for change in run if not self.exclusions.covers(change)]
+                    planned.excluded += len(run) - len(kept)
+                    run = kept
+                yield run
+
+    def entanglement(self, window: Window) -> Entanglement | None:
+        """Find a transaction of the window that builds on one that is held back.
+
+        The primary writes a commit block only after the commit. In between, another transaction can change the same
+        rows and get its own commit written first; applying it without the first would lose its change.
+        """
+        for held in window.held_back:
+            later = [ended for ended in window.ended if self.sends(ended) and ended.last_data > held.last_data]
+            if held.rows and later and held.number not in self.exclusions.transactions:
+                may_have_committed = self._writes_again(held, window.after.at) is None
+                if may_have_committed and (found := self._shared_row(held, later)):
+                    return found
+        return None
+
+    def _writes_again(self, held: Transaction, start: int) -> int | None:
+        """Where the journal shows that it had not committed by `start`: more rows, or a rollback."""
+        known = self._next_data.get(held.number, 0)
+        if known < start:
+            known = END
+            for block in self.journal.blocks(start) if held.fate is Fate.OPEN else ():
+                if block.transaction == held.number or ends_all(block):
+                    operations = self.journal.operations(block)
+                    if any(isinstance(item, Control) and item.tag == op.COMMIT for item in operations):
+                        break
+                    if block.flags & ENDS or any(isinstance(item, Row | Statement) for item in operations):
+                        known = block.at
+                        break
+            self._next_data[held.number] = known
+        return None if known == END else known
+
+    def _shared_row(self, held: Transaction, later: list[Transaction]) -> Entanglement | None:
+        touched: dict[Token, Transaction] = {}
+        needed: dict[Token, Transaction] = {}
+        for transaction in later:
+            for change in changes(transaction, self.journal):
+                if isinstance(change, Row) and change.at > held.start:
+                    touched.update(dict.fromkeys(self._row_keys(change), transaction))
+                    needed.update(dict.fromkeys(self.keys.parents(change.table, change.new), transaction))
+        for change in self.net_changes(self.plan(held)) if touched or needed else ():
+            if isinstance(change, Row):
+                found = [touched[token] for token in self._row_keys(change) if token in touched]
+                found += [needed[token] for token in self.keys.footprint(change).takes if token in needed]
+                if found:
+                    return Entanglement(held, min(found, key=lambda transaction: transaction.end), change.table)
+        return None
+
+    def _row_keys(self, row: Row) -> frozenset[Token]:
+        return self.keys.unique(row.table, row.old) | self.keys.unique(row.table, row.new)
+
+
+def _in_runs(source: Iterator[Change]) -> Iterator[list[Change]]:
+    while run := list(islice(source, _RUN)):
+        yield run

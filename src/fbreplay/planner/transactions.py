@@ -1,0 +1,182 @@
+"""A source transaction, rebuilt from its blocks and indexed by position rather than held in memory."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Protocol
+
+from fbreplay.errors import RefusedError
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Row, SequenceValue, Statement
+from fbreplay.journal.position import END, describe
+from fbreplay.journal.segment import BEGINS, ENDS, Block
+
+
+class Blocks(Protocol):
+    """What the planner needs of a journal."""
+
+    def blocks(self, start: int = 0, stop: int = END) -> Iterator[Block]: ...
+
+    def operations(self, block: Block, *, savepoints: bool = False) -> list[Operation]: ...
+
+
+class Fate(Enum):
+    OPEN = "open"
+    COMMITTED = "committed"
+    ROLLED_BACK = "rolled back"
+
+
+@dataclass(slots=True)
+class Transaction:
+    number: int
+    first_segment: int
+    whole: bool = False
+    """Its start and all of its blocks since are at hand."""
+    fate: Fate = Fate.OPEN
+    end: int = END
+    """The position of the block that ends it."""
+    blocks: list[Block] = field(default_factory=list)
+    last_data: int = 0
+    """The position of its last block with rows or SQL. The primary writes that block just before it commits."""
+    rows: int = 0
+    statements: int = 0
+    has_undo: bool = False
+    has_blobs: bool = False
+    written: set[str] = field(default_factory=set)
+    """Tables with an insert or update."""
+    rewritten: set[str] = field(default_factory=set)
+    """Tables in which it may change one row twice."""
+    parsed: dict[int, list[Change]] = field(default_factory=dict)
+    """Blocks that need not be parsed again, by position."""
+
+    def absorb(self, block: Block, operations: list[Operation], *, keep: bool = False) -> list[SequenceValue]:
+        """Take in the next block. Return its sequence values, which belong to no transaction."""
+        self.whole |= bool(block.flags & BEGINS)
+        self.blocks.append(block)
+        changes: list[Change] = []
+        sequences, written, committed, statements = [], self.written, False, 0
+        for operation in operations:
+            if type(operation) is Row:
+                changes.append(operation)
+                if operation.old and operation.table in written:
+                    self.rewritten.add(operation.table)
+                elif operation.new:
+                    written.add(operation.table)
+            elif isinstance(operation, Control):
+                committed |= operation.tag == op.COMMIT
+                self.has_undo |= operation.tag == op.UNDO
+            elif isinstance(operation, SequenceValue):
+                sequences.append(operation)
+            elif isinstance(operation, Statement):
+                changes.append(operation)
+                statements += 1
+            else:
+                self.has_blobs = True
+        self.statements += statements
+        self.rows += len(changes) - statements
+        if changes:
+            self.last_data = block.at
+        if keep or not changes:
+            self.parsed[block.at] = changes
+        if block.flags & ENDS:
+            self.finish(Fate.COMMITTED if committed else Fate.ROLLED_BACK, block)
+        return sequences
+
+    def finish(self, fate: Fate, block: Block) -> None:
+        self.fate, self.end = fate, block.at
+
+    @property
+    def start(self) -> int:
+        return self.blocks[0].at if self.blocks else self.end
+
+
+def rebuild(journal: Blocks, number: int, start: int = 0) -> Transaction | None:
+    """One transaction, from `start` to its end or to the end of the journal."""
+    found = None
+    for block in journal.blocks(start):
+        if block.transaction == number:
+            found = found or Transaction(number, block.at >> 32)
+            found.absorb(block, journal.operations(block))
+        elif found and ends_all(block):
+            found.finish(Fate.ROLLED_BACK, block)
+        if found and found.fate is not Fate.OPEN:
+            break
+    return found
+
+
+def ends_all(block: Block) -> bool:
+    """After a crash, the primary rolls back all that were open with one block of transaction 0."""
+    return not block.transaction and bool(block.flags & ENDS)
+
+
+class Undone:
+    """The stretches of a transaction that it undid by savepoint."""
+
+    def __init__(self, transaction: Transaction, journal: Blocks, *, forgiving: bool = False) -> None:
+        self.stretches: list[tuple[int, int]] = []
+        starts: list[int] = []
+        for block in transaction.blocks if transaction.has_undo else ():
+            for operation in journal.operations(block, savepoints=True):
+                if operation.tag == op.SAVE:
+                    starts.append(operation.at)
+                elif operation.tag == op.RELEASE and starts:
+                    starts.pop()
+                elif operation.tag == op.UNDO:
+                    if not (starts or forgiving) and transaction.whole and transaction.fate is Fate.COMMITTED:
+                        raise _unbalanced(operation)
+                    self._add(starts.pop() if starts else 0, operation.at)
+
+    def _add(self, start: int, end: int) -> None:
+        while self.stretches and self.stretches[-1][0] >= start:
+            self.stretches.pop()
+        self.stretches.append((start, end))
+
+    def __contains__(self, at: int) -> bool:
+        index = bisect_right(self.stretches, (at, END))
+        return index > 0 and at < self.stretches[index - 1][1]
+
+
+def _unbalanced(undo: Operation) -> RefusedError:
+    return RefusedError(
+        f"Transaction {undo.transaction} undoes a savepoint that it never started, at {describe(undo.at)}, "
+        "so which of its rows survive cannot be told.",
+        f"Leave it out with --skip {undo.transaction}, and compare its tables with the primary's.",
+    )
+
+
+def changes_by_block(transaction: Transaction, journal: Blocks, undone: Undone | None = None) -> Iterator[list[Change]]:
+    """For each of its blocks, the rows and SQL that no savepoint undid; each row comes with its blobs."""
+    if transaction.has_undo and undone is None:
+        undone = Undone(transaction, journal)
+    pending: dict[tuple[int, int], list[BlobPart]] = {}
+    for block in transaction.blocks:
+        changes = None if transaction.has_blobs else transaction.parsed.get(block.at)
+        if changes is None:
+            operations = journal.operations(block)
+            if transaction.has_blobs:
+                _hand_out_blobs(operations, pending)
+            changes = [operation for operation in operations if isinstance(operation, Row | Statement)]
+        yield [change for change in changes if change.at not in undone] if undone and undone.stretches else changes
+
+
+def changes(
+    transaction: Transaction, journal: Blocks, undone: Undone | None = None, *, forgiving: bool = False
+) -> Iterator[Change]:
+    """`forgiving` is for showing a transaction, never for sending it: it takes savepoints that do not add up."""
+    if forgiving:
+        undone = Undone(transaction, journal, forgiving=True)
+    for run in changes_by_block(transaction, journal, undone):
+        yield from run
+
+
+def _hand_out_blobs(operations: list[Operation], pending: dict[tuple[int, int], list[BlobPart]]) -> None:
+    for operation in operations:
+        if isinstance(operation, BlobPart):
+            parts = pending.setdefault((operation.high, operation.low), [])
+            if parts and parts[-1].closed:  # some versions send a blob twice, which the engine cannot take
+                parts.clear()
+            parts.append(operation)
+        elif isinstance(operation, Row) and operation.new:
+            operation.blobs = tuple(part for parts in pending.values() if parts[-1].closed for part in parts)
+            pending.clear()

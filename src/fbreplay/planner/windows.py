@@ -1,0 +1,120 @@
+"""Cuts the journal into windows: runs of whole transactions after which a replica may commit."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from fbreplay.journal.operations import SequenceValue
+from fbreplay.journal.position import END, Checkpoint, position, segment_of
+from fbreplay.journal.segment import ENDS, Block
+from fbreplay.planner.transactions import Blocks, Fate, Transaction, ends_all
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """A window ends at the first quiet place past these sizes, and at any safe place past twice these."""
+
+    size: int = 2 << 20
+    transactions: int = 2_500
+
+
+@dataclass(slots=True)
+class Window:
+    ended: list[Transaction] = field(default_factory=list)
+    sequences: list[SequenceValue] = field(default_factory=list)
+    size: int = 0
+    has_ddl: bool = False
+    after: Checkpoint = field(default_factory=lambda: Checkpoint(0))
+    held_back: list[Transaction] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Entanglement:
+    """`dependent` has ended, but uses a row that `held_back` changed before it, and that one has not ended."""
+
+    held_back: Transaction
+    dependent: Transaction
+    table: str
+
+
+class EntangledError(Exception):
+    def __init__(self, entanglement: Entanglement) -> None:
+        self.entanglement = entanglement
+
+
+FindEntanglement = Callable[[Window], Entanglement | None]
+
+
+class Scanner:
+    """Reads on from a checkpoint, after catching up on the transactions that were open there."""
+
+    def __init__(self, journal: Blocks, start: Checkpoint, lost: Callable[[int, int], bool] | None = None) -> None:
+        """`lost` tells whether any segment from one number up to another is missing."""
+        self._journal, self._start = journal, start
+        self.unreported: list[Transaction] = []
+        """The transactions that have ended since the last window."""
+        self.open = {number: Transaction(number, first) for number, first in start.open.items()}
+        for block in journal.blocks(position(min(start.open.values()), 0), start.at) if start.open else ():
+            if block.transaction in self.open and not block.flags & ENDS:
+                self.open[block.transaction].absorb(block, journal.operations(block))
+        for transaction in self.open.values():
+            if lost and lost(transaction.first_segment, segment_of(start.at)):
+                transaction.whole = False
+
+    def windows(self, limits: Limits, stop: int = END, entangled: FindEntanglement | None = None) -> Iterator[Window]:
+        """Raise EntangledError if the last window cannot stand without a transaction that is open at `stop`."""
+        window, at, budget = Window(), self._start.at, 1
+        for block in self._journal.blocks(at, stop):
+            at, self.unreported = block.end, window.ended
+            window.size += block.end - block.at
+            for transaction in self._absorb(block, window, keep=window.size <= 2 * limits.size):
+                ddl = transaction.statements > 0 and transaction.fate is Fate.COMMITTED
+                if ddl and window.ended and self._closes(window, block.at, entangled):
+                    sequences = [value for value in window.sequences if value.at > block.at]
+                    del window.sequences[len(window.sequences) - len(sequences) :]
+                    yield window
+                    window = Window(sequences=sequences)
+                del self.open[transaction.number]
+                window.ended.append(transaction)
+                window.has_ddl |= ddl
+            if not block.flags & ENDS:
+                continue
+            fullness = max(window.size / limits.size, len(window.ended) / limits.transactions)
+            if window.has_ddl or fullness >= (2 * budget if self.open else 1):
+                if self._closes(window, at, entangled):
+                    yield window
+                    window, budget = Window(), 1
+                else:
+                    budget += not window.has_ddl
+        if window.size or window.ended:
+            self._describe(window, at)
+            if entangled and (found := entangled(window)):
+                raise EntangledError(found)
+            yield window
+
+    def _absorb(self, block: Block, window: Window, *, keep: bool) -> list[Transaction]:
+        """Return the transactions that this block ends."""
+        operations = self._journal.operations(block)
+        if not block.transaction:
+            window.sequences += [operation for operation in operations if isinstance(operation, SequenceValue)]
+            ended = list(self.open.values()) if ends_all(block) else []
+            for transaction in ended:
+                transaction.finish(Fate.ROLLED_BACK, block)
+            return ended
+        found = self.open.get(block.transaction)
+        if found is None:
+            found = self.open[block.transaction] = Transaction(block.transaction, segment_of(block.at))
+        window.sequences += found.absorb(block, operations, keep=keep)
+        return [] if found.fate is Fate.OPEN else [found]
+
+    def _closes(self, window: Window, at: int, entangled: FindEntanglement | None) -> bool:
+        self._describe(window, at)
+        if entangled and window.held_back and entangled(window):
+            return False
+        for transaction in window.held_back:
+            transaction.parsed = {at: changes for at, changes in transaction.parsed.items() if not changes}
+        return True
+
+    def _describe(self, window: Window, at: int) -> None:
+        window.held_back = list(self.open.values())
+        begun = (transaction for transaction in window.held_back if not transaction.blocks or transaction.start < at)
+        window.after = Checkpoint(at, {transaction.number: transaction.first_segment for transaction in begun})

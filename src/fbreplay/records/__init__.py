@@ -1,0 +1,1 @@
+"""Record images and the values in them. No I/O."""

@@ -1,0 +1,59 @@
+"""Firebird's character sets, by id."""
+
+from typing import NamedTuple
+
+
+class Charset(NamedTuple):
+    name: str
+    codec: str | None
+    width: int = 1
+    """The most bytes that one character takes."""
+
+
+NONE, OCTETS, UTF8 = 0, 1, 4
+
+_DOS = {9: 737, 10: 437, 11: 850, 12: 865, 13: 860, 14: 863, 15: 775, 16: 858, 17: 862, 18: 864}
+_DOS |= {45: 852, 46: 857, 47: 861, 48: 866, 49: 869}
+_ISO = {21: 1, 22: 2, 23: 3, 34: 4, 35: 5, 36: 6, 37: 7, 38: 8, 39: 9, 40: 13}
+_WINDOWS = {51: 1250, 52: 1251, 53: 1252, 54: 1253, 55: 1254, 58: 1255, 59: 1256, 60: 1257, 65: 1258}
+
+CHARSETS = {
+    NONE: Charset("NONE", "utf-8"),
+    OCTETS: Charset("OCTETS", None),
+    2: Charset("ASCII", "ascii"),
+    3: Charset("UNICODE_FSS", "utf-8", 3),
+    UTF8: Charset("UTF8", "utf-8", 4),
+    5: Charset("SJIS_0208", "shift_jis", 2),
+    6: Charset("EUCJ_0208", "euc_jp", 2),
+    19: Charset("NEXT", None),
+    44: Charset("KSC_5601", "cp949", 2),
+    50: Charset("CYRL", "cp1251"),
+    56: Charset("BIG_5", "big5", 2),
+    57: Charset("GB_2312", "gb2312", 2),
+    63: Charset("KOI8R", "koi8_r"),
+    64: Charset("KOI8U", "koi8_u"),
+    66: Charset("TIS620", "cp874"),
+    67: Charset("GBK", "gbk", 2),
+    68: Charset("CP943C", "cp932", 2),
+    69: Charset("GB18030", "gb18030", 4),
+    **{number: Charset(f"DOS{page}", f"cp{page}") for number, page in _DOS.items()},
+    **{number: Charset(f"ISO8859_{part}", f"iso8859_{part}") for number, part in _ISO.items()},
+    **{number: Charset(f"WIN{page}", f"cp{page}") for number, page in _WINDOWS.items()},
+}
+
+
+def charset(number: int) -> Charset:
+    return CHARSETS.get(number) or Charset(f"CHARSET_{number}", None)
+
+
+def decode_text(data: bytes, codec: str | None) -> str | bytes:
+    """Text, or the bytes themselves where no codec reads them. Nothing is ever replaced."""
+    try:
+        return data.decode(codec) if codec else data
+    except UnicodeDecodeError:
+        return data
+
+
+def readable(data: bytes, number: int) -> str:
+    """For display only: bytes that are not text become escapes."""
+    return data.decode(charset(number).codec or "ascii", "backslashreplace")

@@ -1,0 +1,207 @@
+"""A table's record format, and the decoder that is compiled from it."""
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+from fbreplay.errors import InputError
+from fbreplay.records import charsets, numbers, times
+from fbreplay.records.values import BlobId, Value
+
+
+class Type(IntEnum):
+    """The engine's `dtype` numbers."""
+
+    CHAR = 1
+    VARCHAR = 3
+    SMALLINT = 8
+    INTEGER = 9
+    FLOAT = 11
+    DOUBLE = 12
+    DATE = 14
+    TIME = 15
+    TIMESTAMP = 16
+    BLOB = 17
+    ARRAY = 18
+    BIGINT = 19
+    BOOLEAN = 21
+    DECFLOAT16 = 22
+    DECFLOAT34 = 23
+    INT128 = 24
+    TIME_TZ = 25
+    TIMESTAMP_TZ = 26
+
+
+TEXT_TYPES = (Type.CHAR, Type.VARCHAR)
+BLOB_TYPES = (Type.BLOB, Type.ARRAY)
+INTEGER_TYPES = (Type.SMALLINT, Type.INTEGER, Type.BIGINT, Type.INT128)
+DESCRIPTOR = struct.Struct("<BbHhHI")
+
+
+class DecodeError(InputError):
+    """A record image does not hold what its format says."""
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    id: int
+    name: str
+    position: int
+    type: int
+    scale: int
+    length: int
+    sub_type: int
+    offset: int
+
+    @property
+    def charset(self) -> int | None:
+        if self.type in TEXT_TYPES:
+            return self.sub_type & 0xFF
+        return self.scale & 0xFF if self.type == Type.BLOB and self.sub_type == 1 else None
+
+    @property
+    def characters(self) -> int:
+        return (self.length - 2 * (self.type == Type.VARCHAR)) // charsets.charset(self.sub_type & 0xFF).width
+
+
+Convert = Callable[[Any], Value]
+Extract = Callable[[bytes], list[Value]]
+
+
+@dataclass(frozen=True)
+class Format:
+    """The stored fields of one version of a table, in column order."""
+
+    number: int
+    fields: tuple[Field, ...]
+    regions: Mapping[int, str] = field(default_factory=dict, compare=False, repr=False)
+    none_codec: str = "utf-8"
+    """How to read text whose character set is NONE."""
+
+    @cached_property
+    def length(self) -> int:
+        return max((field.offset + field.length for field in self.fields), default=0)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @cached_property
+    def by_id(self) -> dict[int, Field]:
+        return {field.id: field for field in self.fields}
+
+    @cached_property
+    def values(self) -> Extract:
+        return self.extractor([field.id for field in self.fields])
+
+    def decode(self, image: bytes) -> dict[str, Value]:
+        return dict(zip(self.names, self.values(image), strict=True))
+
+    def extractor(self, ids: Sequence[int]) -> Extract:
+        """Compile a function that reads just these fields. One that this format lacks reads as NULL."""
+        stored = sorted({self.by_id[id] for id in ids if id in self.by_id}, key=lambda field: field.offset)
+        layout, end, slots = "<", 0, {}
+        for index, field_ in enumerate(stored):
+            code, convert = _reader(field_, self)
+            layout, end = f"{layout}{field_.offset - end}x{code}", field_.offset + field_.length
+            slots[field_.id] = (field_.id >> 3, 1 << (field_.id & 7), index, convert)
+        unpack, plan = struct.Struct(layout).unpack_from, [slots.get(id, (0, 0, -1, None)) for id in ids]
+
+        def extract(image: bytes) -> list[Value]:
+            try:
+                raw = unpack(image)
+                return [
+                    None if index < 0 or image[byte] & bit else convert(raw[index]) if convert else raw[index]
+                    for byte, bit, index, convert in plan
+                ]
+            except (ValueError, OverflowError, struct.error) as error:
+                hint = "The table's layout here may differ from the primary's; compare the two."
+                raise DecodeError(f"A row does not fit format {self.number}: {error}.", hint) from None
+
+        return extract
+
+
+def parse_descriptor(data: bytes, columns: Mapping[int, tuple[str, int]]) -> tuple[Field, ...]:
+    """Fields from RDB$FORMATS.RDB$DESCRIPTOR. `columns` gives the name and position for each field id."""
+    count = int.from_bytes(data[:2], "little")
+    fields = []
+    for id, (type, scale, length, sub_type, _, offset) in enumerate(DESCRIPTOR.iter_unpack(data[2 : 2 + 12 * count])):
+        if type and offset:  # otherwise it is dropped or computed
+            name, position = columns.get(id, (f"(dropped field {id})", 1 << 16 | id))
+            fields.append(Field(id, name, position, type, scale, length, sub_type, offset))
+    return tuple(sorted(fields, key=lambda field: field.position))
+
+
+def lay_out(fields: Iterable[Field]) -> tuple[Field, ...]:
+    """Give offsets to a system table's fields, for which the database stores no format."""
+    ordered = sorted(fields, key=lambda field: field.id)
+    placed, offset = [], ((len(ordered) + 32) & ~31) >> 3
+    for field_ in ordered:
+        alignment = {Type.CHAR: 1, Type.VARCHAR: 2}.get(Type(field_.type), min(field_.length, 8))
+        offset += -offset % alignment
+        placed.append(replace(field_, offset=offset))
+        offset += field_.length
+    return tuple(placed)
+
+
+_DAYS_TICKS = struct.Struct("<iI").unpack
+_PLAIN: dict[int, tuple[str, Convert | None]] = {
+    Type.FLOAT: ("f", numbers.single),
+    Type.DOUBLE: ("d", None),  # a dialect 1 NUMERIC has a scale, but its double is the value itself
+    Type.DECFLOAT16: ("8s", numbers.decfloat),
+    Type.DECFLOAT34: ("16s", numbers.decfloat),
+    Type.BOOLEAN: ("?", None),
+    Type.DATE: ("i", times.date),
+    Type.TIME: ("I", times.time),
+    Type.TIMESTAMP: ("8s", lambda raw: times.timestamp(*_DAYS_TICKS(raw))),
+    Type.BLOB: ("Q", lambda raw: BlobId(raw & 0xFFFF_FFFF, raw >> 32)),
+    Type.ARRAY: ("Q", lambda raw: BlobId(raw & 0xFFFF_FFFF, raw >> 32)),
+}
+
+
+def _reader(field: Field, format: Format) -> tuple[str, Convert | None]:
+    """The struct code for a field's bytes, and what turns the unpacked item into its value."""
+    whole = f"{field.length}s"
+    if field.type in _PLAIN:
+        return _PLAIN[field.type]
+    if field.type in INTEGER_TYPES:
+        return _integer_reader(field)
+    if field.type in TEXT_TYPES:
+        return whole, _text_reader(field, format.none_codec)
+    if field.type == Type.TIME_TZ:
+        return whole, lambda raw: times.zoned(format.regions, None, *struct.unpack_from("<IH", raw))
+    if field.type == Type.TIMESTAMP_TZ:
+        return whole, lambda raw: times.zoned(format.regions, *struct.unpack_from("<iIH", raw))
+    return whole, None
+
+
+def _integer_reader(field: Field) -> tuple[str, Convert | None]:
+    scale = field.scale
+    if field.type != Type.INT128:
+        return {2: "h", 4: "i", 8: "q"}[field.length], (lambda raw: numbers.scaled(raw, scale)) if scale else None
+
+    def convert(raw: bytes) -> Value:
+        value = int.from_bytes(raw, "little", signed=True)
+        return numbers.scaled(value, scale) if scale else value
+
+    return "16s", convert
+
+
+def _text_reader(field: Field, none_codec: str) -> Convert:
+    number, characters, decode = field.sub_type & 0xFF, field.characters, charsets.decode_text
+    codec = none_codec if number == charsets.NONE else charsets.charset(number).codec
+
+    def varying(raw: bytes) -> Value:
+        end = 2 + (raw[0] | raw[1] << 8)
+        if end > len(raw):
+            raise ValueError(f"{field.name} claims {end - 2} bytes")
+        return decode(raw[2:end], codec)
+
+    def fixed(raw: bytes) -> Value:
+        text = decode(raw, codec)
+        return text.rstrip(" ").ljust(characters) if len(raw) > characters and isinstance(text, str) else text
+
+    return varying if field.type == Type.VARCHAR else fixed

@@ -1,0 +1,61 @@
+"""What is known of a table: its formats and its keys."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from fbreplay.records.formats import Format
+
+CASE_INSENSITIVE, ACCENT_INSENSITIVE = 2, 4
+
+
+@dataclass(frozen=True, slots=True)
+class UniqueKey:
+    index: str
+    constraint: str | None
+    fields: tuple[int, ...]
+    """Field ids; for an index on an expression, those that the expression reads."""
+    collations: tuple[int, ...]
+    """For each field, its collation's attribute bits."""
+    primary: bool = False
+    plain: bool = True
+    """False for an index on an expression or with a condition, whose key only the engine can work out."""
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignKey:
+    constraint: str
+    fields: tuple[int, ...]
+    parent: str
+    target: UniqueKey
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    formats: tuple[Format, ...]
+    """Newest first."""
+    unique_keys: tuple[UniqueKey, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    system: bool = False
+
+    @cached_property
+    def _by_length(self) -> dict[int, Format]:
+        return {format.length: format for format in reversed(self.formats)}
+
+    def format_of(self, image: bytes) -> Format | None:
+        """An image has no format number. Like the engine, take the newest format of its length."""
+        return self._by_length.get(len(image))
+
+    @cached_property
+    def identity(self) -> UniqueKey | None:
+        """The key by which the engine finds a row: the primary key, or else the shortest unique one."""
+        plain = [key for key in self.unique_keys if key.plain]
+        return min(plain, key=lambda key: (not key.primary, len(key.fields)), default=None)
+
+    def column_names(self, ids: tuple[int, ...]) -> list[str]:
+        return [self.formats[0].by_id[id].name for id in ids]
+
+
+class Schema(Protocol):
+    def table(self, name: str) -> Table | None: ...

@@ -1,0 +1,76 @@
+"""Dates, times and time zones."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+_EPOCH = dt.datetime(1858, 11, 17)
+_TICKS_A_DAY = 24 * 60 * 60 * 10_000
+_ZERO_OFFSET = 24 * 60 - 1
+_DAY_OF_A_ZONED_TIME = (dt.datetime(2020, 1, 1) - _EPOCH).days
+"""The engine applies a region's rules to a TIME as of this day."""
+
+
+def timestamp(days: int, ticks: int) -> dt.datetime:
+    if ticks >= _TICKS_A_DAY:
+        raise ValueError(f"{ticks} is not a time of day")
+    return _EPOCH + dt.timedelta(days, 0, ticks * 100)
+
+
+def date(days: int) -> dt.date:
+    return timestamp(days, 0).date()
+
+
+def time(ticks: int) -> dt.time:
+    return timestamp(0, ticks).time()
+
+
+def iso(value: dt.datetime | dt.time) -> str:
+    """ISO 8601 with Firebird's four decimals."""
+    return value.isoformat(timespec="microseconds")[:-2]
+
+
+@dataclass(frozen=True, slots=True)
+class Zoned:
+    """A TIME or TIMESTAMP WITH TIME ZONE. As in SQL, two are equal when their UTC values are."""
+
+    days: int | None
+    ticks: int
+    zone: str = field(compare=False)
+    """An offset such as +02:00, or a region."""
+
+    @property
+    def utc(self) -> dt.datetime:
+        return timestamp(_DAY_OF_A_ZONED_TIME if self.days is None else self.days, self.ticks)
+
+    def local(self) -> tuple[dt.datetime, dt.timedelta]:
+        """The wall clock and its offset; UTC where this machine does not know the region."""
+        offset = self._offset()
+        days = _DAY_OF_A_ZONED_TIME if self.days is None else self.days
+        shift, ticks = divmod(self.ticks + int(offset.total_seconds()) * 10_000, _TICKS_A_DAY)
+        return timestamp(days + shift, ticks), offset
+
+    def _offset(self) -> dt.timedelta:
+        if self.zone[0] in "+-":
+            return dt.timedelta(hours=int(self.zone[:3]), minutes=int(self.zone[0] + self.zone[4:]))
+        try:
+            return self.utc.replace(tzinfo=dt.UTC).astimezone(ZoneInfo(self.zone)).utcoffset() or dt.timedelta()
+        except (ZoneInfoNotFoundError, ValueError, OverflowError, OSError):
+            return dt.timedelta()
+
+    def __str__(self) -> str:
+        clock, offset = self.local()
+        text = iso(clock.time() if self.days is None else clock) + dt.time(tzinfo=dt.timezone(offset)).isoformat()[8:]
+        return text if self.zone[0] in "+-" else f"{text} {self.zone}"
+
+
+def zoned(regions: Mapping[int, str], days: int | None, ticks: int, zone: int) -> Zoned:
+    if zone <= 2 * _ZERO_OFFSET:
+        hours, minutes = divmod(abs(zone - _ZERO_OFFSET), 60)
+        name = f"{'-' if zone < _ZERO_OFFSET else '+'}{hours:02}:{minutes:02}"
+    else:
+        name = regions.get(zone) or f"zone {zone}"
+    value = Zoned(days, ticks, name)
+    time(ticks), value.local()  # out of range fails here, not when it is shown
+    return value

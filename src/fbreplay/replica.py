@@ -1,0 +1,156 @@
+"""Finding a replica: what the caller gives, completed from replication.conf."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fbreplay.decisions import Decision
+from fbreplay.engine.login import Login, without_host
+from fbreplay.errors import InputError, UnavailableError
+from fbreplay.journal.config import ConfiguredReplica, read_config, server_port, usual_configs, usual_log
+from fbreplay.state.decision_log import DecisionLog
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replica:
+    """Where a replica's parts are. Make one with `find_replica`. A part that is not known is None."""
+
+    login: Login | None = None
+    source_dir: Path | None = None
+    log: Path | None = None
+    state_dir: Path | None = None
+    source_guid: uuid.UUID | None = None
+    config: Path | None = None
+    configured: tuple[ConfiguredReplica, ...] = field(default=(), repr=False)
+    """Every replica in the replication.conf at hand."""
+
+    def need_login(self) -> Login:
+        if self.login is None:
+            raise _not_found("database", "--database")
+        return self.login
+
+    def need_source_dir(self) -> Path:
+        if self.source_dir is None:
+            raise _not_found("source directory", "--source-dir")
+        return self.source_dir
+
+    def need_state_dir(self) -> Path:
+        if self.state_dir is None:
+            raise _not_found("state directory", "--source-dir or --state-dir")
+        return self.state_dir
+
+    def arguments(self) -> list[str]:
+        """The options that name this replica to another command. The password is never among them."""
+        login = self.login
+        given: dict[str, object] = {"--config": self.config, "--source-dir": self.source_dir}
+        if login:
+            given |= {"--database": login.dsn, "--role": login.role, "--client-library": login.client_library}
+            given["--username"] = login.username
+        if self.source_dir is None or self.state_dir != default_state_dir(self.source_dir):
+            given["--state-dir"] = self.state_dir
+        given["--source-guid"] = self.source_guid
+        words = [word for option, value in given.items() if value for word in (option, str(value))]
+        return words + (["--embedded"] if login and login.embedded else [])
+
+
+def _not_found(part: str, option: str) -> InputError:
+    hint = f"Give {option}, or --config with the server's replication.conf."
+    return InputError(f"The replica's {part} is not known.", hint)
+
+
+def default_state_dir(source_dir: Path) -> Path:
+    real = source_dir.resolve()
+    return Path(f"{real}.fbreplay")
+
+
+def same_path(one: AnyPath, other: AnyPath) -> bool:
+    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
+
+
+def find_replica(
+    *,
+    database: str | None = None,
+    source_dir: AnyPath | None = None,
+    log: AnyPath | None = None,
+    config: AnyPath | None = None,
+    state_dir: AnyPath | None = None,
+    source_guid: uuid.UUID | None = None,
+    username: str | None = None,
+    password: str | None = None,
+    role: str | None = None,
+    embedded: bool = False,
+    client_library: AnyPath | None = None,
+) -> Replica:
+    """What is not given is read from `config`, or from a replication.conf in the usual install folders."""
+    source, log_path, config_path = _absolute(source_dir), _absolute(log), _absolute(config)
+    configured = tuple(read_config(config_path)) if config_path else _usual_replicas()
+    chosen = _choose(configured, database, source)
+    if chosen:
+        database, source = database or chosen.database, source or chosen.source_dir.absolute()
+        source_guid = source_guid or chosen.source_guid
+        log_path = log_path or usual_log(chosen.config)
+    elif config_path and not (database or source or log_path):
+        hint = "A replica's section has journal_source_directory. Or give --database and --source-dir."
+        raise InputError(f"{config_path} configures no replica.", hint)
+    state = _absolute(state_dir) or (default_state_dir(source) if source else None)
+    if state and source and state.resolve().is_relative_to(source.resolve()):
+        hint = "Choose a --state-dir elsewhere: the server reads the source directory's files as segments."
+        raise InputError(f"The state directory {state} is inside the source directory.", hint)
+    server_config = chosen.config if chosen else config_path
+    login = database and Login(
+        database=database,
+        username=username or os.environ.get("ISC_USER") or "SYSDBA",
+        password=password or os.environ.get("ISC_PASSWORD"),
+        role=role,
+        embedded=embedded,
+        client_library=_absolute(client_library),
+        port=server_port(server_config) if server_config else None,
+    )
+    return Replica(
+        login=login or None,
+        source_dir=source,
+        log=log_path,
+        state_dir=state,
+        source_guid=source_guid,
+        config=config_path,
+        configured=configured,
+    )
+
+
+def read_decisions(replica: Replica) -> Iterator[Decision]:
+    """The replica's decision log, oldest first."""
+    return iter(DecisionLog(replica.need_state_dir()))
+
+
+def _absolute(path: AnyPath | None) -> Path | None:
+    return None if path is None else Path(path) if str(path) == "-" else Path(path).absolute()
+
+
+def _usual_replicas() -> tuple[ConfiguredReplica, ...]:
+    found: list[ConfiguredReplica] = []
+    for path in usual_configs():
+        try:
+            found += read_config(path)
+        except UnavailableError:  # not readable by this account, so not at hand
+            continue
+    return tuple(found)
+
+
+def _choose(
+    configured: tuple[ConfiguredReplica, ...], database: str | None, source: Path | None
+) -> ConfiguredReplica | None:
+    matches = [
+        replica
+        for replica in configured
+        if (database is None or same_path(replica.database, without_host(database)))
+        and (source is None or same_path(replica.source_dir, source))
+    ]
+    if len(matches) > 1 and not (database and source):
+        listing = "".join(f"\n  {replica.database} from {replica.source_dir}" for replica in matches)
+        option = "--database" if len({replica.database for replica in matches}) == len(matches) else "--source-dir"
+        raise InputError(f"{matches[0].config} has several replicas:{listing}", f"Choose one with {option}.")
+    return matches[0] if matches else None

@@ -1,0 +1,1 @@
+"""What fbreplay keeps on disk: the decision log, the quarantine, and the record of a run."""

@@ -1,0 +1,72 @@
+"""The decision log: JSON Lines, only ever appended to."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fbreplay.decisions import Decision
+from fbreplay.errors import unreadable
+from fbreplay.state import files
+
+VERSION = 1
+
+
+class DecisionLog:
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "decisions.jsonl"
+        self.torn_lines = 0
+        """Lines that a crash cut short, met by the last read. Recovery has written their decisions again."""
+
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
+
+    def append(self, decisions: Iterable[Decision], batch: str | None = None) -> None:
+        self.append_records([decision.to_json() for decision in decisions], batch)
+
+    def append_records(self, records: list[dict[str, Any]], batch: str | None) -> None:
+        if not records:
+            return
+        lines = "".join([json.dumps({"version": VERSION, "batch": batch, **record}) + "\n" for record in records])
+        with files.writing(self.path):
+            files.make_directory(self.path.parent)
+            with files.durable(self.path, "a+b") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - 1, 0))
+                file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + lines.encode())
+            if not size:
+                files.sync_directory(self.path.parent)
+
+    def count(self, batch: str, since: int) -> int:
+        """How many of a batch's decisions have been written after this offset."""
+        return sum(record.get("batch") == batch for record in self._records(since if since <= self.size() else 0))
+
+    def __iter__(self) -> Iterator[Decision]:
+        for record in self._records(0):
+            try:
+                yield Decision.from_json(record)
+            except (KeyError, TypeError, ValueError):
+                raise files.damaged(self.path) from None
+
+    def _records(self, offset: int) -> Iterator[dict[str, Any]]:
+        self.torn_lines = 0
+        try:
+            with self.path.open("rb") as file:
+                file.seek(offset)
+                for line in file:
+                    try:
+                        record = json.loads(line)
+                    except (ValueError, RecursionError):
+                        self.torn_lines += bool(line.strip())
+                    else:
+                        files.check_version(self.path, offset, record, VERSION)
+                        yield record
+                    offset += len(line)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise unreadable(self.path, error) from error

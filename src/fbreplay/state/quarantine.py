@@ -1,0 +1,111 @@
+"""The quarantine: what was left out, kept as small journals of its own so that it outlives its segments.
+
+An entry is a folder with `entry.json` and one or more segments. It is written as `pending-ID` before the commit
+that leaves its content out, and takes the name `ID` once that commit is certain.
+"""
+
+import shutil
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fbreplay.decisions import now
+from fbreplay.errors import InputError, unreadable
+from fbreplay.journal.reader import Journal
+from fbreplay.journal.segment import HEADER, Segment, pack_header
+from fbreplay.state import files
+
+VERSION = 1
+_PENDING = "pending-"
+_SEGMENT_SIZE = 1 << 30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QuarantineEntry:
+    id: int
+    transaction: int | None
+    kind: str
+    """`transaction` for a whole one, `operations` for some of one."""
+    reason: str
+    source: str
+    """The primary's GUID."""
+    segment: int
+    offset: int
+    """Where the content began in the replica's journal."""
+    operations: int
+    tables: list[str]
+    error: str | None = None
+    status: str = "held"
+    time: str = field(default_factory=now)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Quarantine:
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "quarantine"
+
+    def _names(self) -> list[str]:
+        try:
+            return [path.name for path in self.path.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise unreadable(self.path, error) from error
+
+    def ids(self) -> list[int]:
+        return sorted(int(name) for name in self._names() if name.isascii() and name.isdigit())
+
+    def next_id(self) -> int:
+        return max(self.ids(), default=0) + 1
+
+    def entries(self) -> list[QuarantineEntry]:
+        return [self.entry(id) for id in self.ids()]
+
+    def entry(self, id: int) -> QuarantineEntry:
+        path = self.path / str(id) / "entry.json"
+        content = files.load_json(path, VERSION)
+        if content is None:
+            raise InputError(f"The quarantine in {self.path} has no entry {id}.", "See `fbreplay quarantine list`.")
+        del content["version"]
+        try:
+            return QuarantineEntry(**content)
+        except TypeError:
+            raise files.damaged(path) from None
+
+    def journal(self, id: int) -> Journal:
+        return Journal(Segment.read(path) for path in (self.path / str(id)).glob("*.journal"))
+
+    def stage(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> None:
+        folder = self.path / f"{_PENDING}{entry.id}"
+        with files.writing(folder):
+            files.make_directory(folder)
+            source, sequence = iter(blocks), 0
+            block = next(source, None)
+            while block:
+                sequence, length = sequence + 1, HEADER.size
+                with files.durable(folder / f"{sequence:04}.journal") as file:
+                    file.seek(length)
+                    while block and length < _SEGMENT_SIZE:
+                        length += file.write(block)
+                        block = next(source, None)
+                    file.seek(0)
+                    file.write(pack_header(uuid.UUID(entry.source), sequence, length))
+            files.save_json(folder / "entry.json", VERSION, entry.to_json())
+
+    def confirm(self, ids: Iterable[int]) -> None:
+        """Harmless to repeat."""
+        with files.writing(self.path):
+            for id in ids:
+                if not (self.path / str(id)).exists():
+                    (self.path / f"{_PENDING}{id}").rename(self.path / str(id))
+                    files.sync_directory(self.path)
+
+    def discard_pending(self) -> None:
+        with files.writing(self.path):
+            for name in self._names():
+                if name.startswith(_PENDING):
+                    shutil.rmtree(self.path / name)

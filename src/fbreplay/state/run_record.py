@@ -1,0 +1,87 @@
+"""The record of the latest run: where it has got, and the commit that it may be in the middle of."""
+
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fbreplay.journal.position import FINISHED, Checkpoint, position, split
+from fbreplay.state import files
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """All that follows from a commit, written down before it. The token tells afterwards whether it happened."""
+
+    token: str
+    after: Checkpoint
+    decisions: list[dict[str, Any]]
+    entries: list[int]
+    log_size: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    source: uuid.UUID
+    source_dir: str
+    checkpoint: Checkpoint
+    """The last position known to be committed."""
+    database_sequence: int
+    active: bool = False
+    """The run has fenced the control file, or is about to."""
+    arguments: list[str] = field(default_factory=list)
+    """The command that finishes the run."""
+    waiting_for: str | None = None
+    """Why a finished run has kept the fence up."""
+    intent: Intent | None = None
+
+
+class RunRecordFile:
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "run.json"
+
+    def load(self) -> RunRecord | None:
+        content = files.load_json(self.path, VERSION)
+        if content is None:
+            return None
+        try:
+            intent = content["intent"]
+            return RunRecord(
+                uuid.UUID(content["source"]),
+                content["source_dir"],
+                _checkpoint(content["checkpoint"]),
+                int(content["database_sequence"]),
+                content["active"],
+                content["arguments"],
+                content["waiting_for"],
+                intent and Intent(**{**intent, "after": _checkpoint(intent["after"])}),
+            )
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise files.damaged(self.path) from None
+
+    def save(self, record: RunRecord) -> None:
+        intent = record.intent
+        content = {
+            "source": str(record.source),
+            "source_dir": record.source_dir,
+            "checkpoint": _json(record.checkpoint),
+            "database_sequence": record.database_sequence,
+            "active": record.active,
+            "arguments": record.arguments,
+            "waiting_for": record.waiting_for,
+            "intent": intent
+            and {**{name: getattr(intent, name) for name in intent.__slots__}, "after": _json(intent.after)},
+        }
+        files.save_json(self.path, VERSION, content)
+
+
+def _json(checkpoint: Checkpoint) -> dict[str, Any]:
+    segment, offset = split(checkpoint.at)
+    return {"segment": segment, "offset": offset, "open": sorted(checkpoint.open.items())}
+
+
+def _checkpoint(content: dict[str, Any]) -> Checkpoint:
+    listed = {int(number): int(first) for number, first in content["open"]}
+    return Checkpoint(position(content["segment"], content["offset"] or FINISHED), listed)
