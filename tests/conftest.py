@@ -1,0 +1,80 @@
+"""The `lab` fixtures. FBREPLAY_TEST_SERVER chooses where their servers come from."""
+
+import functools
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+pytest.register_assert_rewrite("lab")
+
+from fbreplay.engine import client  # noqa: E402
+from lab import Lab  # noqa: E402
+from lab.providers import local_provider  # noqa: E402
+from lab.server import Server, build_template, clone_template  # noqa: E402
+
+ENGINES = ("4.0", "5.0")
+
+
+@pytest.fixture(scope="session")
+def provider_for(request):
+    choice = os.environ.get("FBREPLAY_TEST_SERVER", "local")
+    if choice == "local":
+        return local_provider
+    raise pytest.UsageError(f"FBREPLAY_TEST_SERVER is {choice!r}; it must be local or docker")
+
+
+@pytest.fixture(scope="session")
+def open_lab(provider_for, tmp_path_factory):
+    client.load()
+
+    @functools.cache
+    def prepared(engine):
+        provider, template = provider_for(engine), tmp_path_factory.mktemp("template")
+        build_template(provider, template)
+        return provider, template
+
+    @contextmanager
+    def opened(engine):
+        provider, template = prepared(engine)
+        root = tmp_path_factory.mktemp("lab")
+        clone_template(template, root)
+        with provider.port() as port:
+            lab = Lab(engine, Server(provider, root, port))
+            try:
+                yield lab
+            finally:
+                lab.close()
+                shutil.rmtree(root / "lock")
+
+    return opened
+
+
+@pytest.fixture(params=ENGINES)
+def lab(request, open_lab):
+    with open_lab(request.param) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab4(open_lab):
+    with open_lab("4.0") as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab5(open_lab):
+    with open_lab("5.0") as lab:
+        yield lab
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the end of the server's logs under a failed test."""
+    report = yield
+    if report.when == "call" and report.failed:
+        for lab in (value for value in getattr(item, "funcargs", {}).values() if isinstance(value, Lab)):
+            for log in sorted(lab.root.glob("*.log")):
+                report.sections.append((str(log), log.read_text(errors="replace")[-2000:]))
+    return report

@@ -1,0 +1,56 @@
+"""The lab as tests see it: replication, and fbreplay run on it as an administrator would."""
+
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+from lab.replication import Replication
+from lab.server import CREDENTIALS
+
+_FBREPLAY = (sys.executable, "-m", "fbreplay")
+
+
+class Lab(Replication):
+    @property
+    def environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in ("FIREBIRD", "FORCE_COLOR")}
+        return inherited | CREDENTIALS | {"COLUMNS": "120"}
+
+    def fbreplay(
+        self,
+        *args: object,
+        expect: int | None = 0,
+        where: bool = True,
+        stdin: str | None = None,
+        env: dict[str, str | None] | None = None,
+    ) -> subprocess.CompletedProcess:
+        """`env` adds to the environment; a value of None removes that variable."""
+        __tracebackhide__ = True
+        return self._run([*_FBREPLAY, *args, *(("--config", self.config) if where else ())], expect, stdin, env)
+
+    def json(self, *args: object, expect: int | None = 0, **options) -> Any:
+        __tracebackhide__ = True
+        return json.loads(self.fbreplay(*args, "--json", expect=expect, **options).stdout)
+
+    def run_remedy(self, remedy: dict, expect: int | None = 0) -> Any:
+        """Run a remedy's command as diagnose printed it."""
+        __tracebackhide__ = True
+        program, *args = remedy["command"]
+        if program == "fbreplay":
+            return self.json(*args, "--yes", expect=expect, where=False)
+        command = self.server.provider.command(self.root, program) if program == "gfix" else [program]
+        return self._run([*command, *args], expect)
+
+    def _run(self, command: list, expect: int | None, stdin: str | None = None, env: dict | None = None):
+        __tracebackhide__ = True
+        environment = {name: value for name, value in (self.environment | (env or {})).items() if value is not None}
+        command = [str(part) for part in command]
+        done = subprocess.run(
+            command, input=stdin or "", env=environment, capture_output=True, text=True, start_new_session=True
+        )
+        report = f"{' '.join(command)}\nexited {done.returncode}\n--- stdout\n{done.stdout}\n--- stderr\n{done.stderr}"
+        if expect not in (None, done.returncode) or "Traceback" in done.stdout + done.stderr:
+            raise AssertionError(f"Expected exit code {expect} and no traceback from\n{report}")
+        return done

@@ -1,0 +1,89 @@
+"""Carrying segments to the replica, and watching what the server makes of them."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from lab import files, sql
+from lab.databases import Databases
+from lab.server import Server
+from lab.waiting import wait_for
+
+_APPLIERS = """SELECT 1 FROM MON$ATTACHMENTS
+               WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$USER = 'SYSDBA'"""
+
+
+class Replication(Databases):
+    def __init__(self, engine: str, server: Server) -> None:
+        super().__init__(engine, server)
+        self._archived: set[Path] = set()
+        self._shipped: set[int] = set()
+        self._errors_seen = 0
+        self._heartbeats = 0
+
+    def cut(self) -> list[Path]:
+        """Get all that the primary has written into archived segments. Returns the new ones."""
+        if self._unarchived():
+            # Starting a physical backup switches the journal, two seconds sooner than the archive timeout would.
+            with self._reader("primary") as primary:
+                sql.commit_each(primary, "ALTER DATABASE BEGIN BACKUP", "ALTER DATABASE END BACKUP")
+                wait_for(lambda: not self._unarchived(), "the primary to archive its journal")
+        new = [path for path in self._spares() if path not in self._archived]
+        self._archived.update(new)
+        return new
+
+    def ship(self, only: Collection[int] | None = None) -> list[Path]:
+        """Copy the segments not yet shipped, or just these sequences, into the source directory."""
+        self.cut()
+        spares = {files.sequence_of(path): path for path in self._spares() if path in self._archived}
+        wanted = sorted(spares.keys() - self._shipped if only is None else only)
+        staged = [Path(shutil.copy(spares[sequence], self.root)) for sequence in wanted]
+        self._shipped.update(wanted)
+        return [path.rename(self.source / path.name) for path in staged]
+
+    def control(self) -> files.Control:
+        return wait_for(lambda: files.read_control(self.control_path), "the server to write the control file")
+
+    def wait_stuck(self, text: str = "At segment") -> tuple[int, int] | None:
+        """Wait for a new error with this text in the log. Returns the segment and offset that it names."""
+
+        def new_error() -> str | None:
+            errors = files.replica_errors(self.log)
+            found = [entry for entry in errors[self._errors_seen :] if text in entry]
+            if not found:
+                return None
+            self._errors_seen = len(errors)
+            return found[-1]
+
+        return files.logged_position(wait_for(new_error, f"a new error with {text!r} in replication.log"))
+
+    def wait_caught_up(self) -> None:
+        self.ship()
+        last = max(self._shipped, default=0)
+
+        def finished() -> bool:
+            control = files.read_control(self.control_path)
+            return control is not None and control.segment >= last and control.offset == 0
+
+        if last:
+            wait_for(finished, f"the replica to finish segment {last}")
+        wait_for(lambda: not self.rows(_APPLIERS), "the server's applier to detach")
+
+    def assert_resumed(self, equal: bool = True) -> None:
+        """Prove that the server's own loop goes on, and that the replica then equals the primary."""
+        self._heartbeats += 1
+        self.commit(f"INSERT INTO HEARTBEAT (ID) VALUES ({self._heartbeats})")
+        self.ship()
+        beat = f"SELECT 1 FROM HEARTBEAT WHERE ID = {self._heartbeats}"
+        wait_for(lambda: self.rows(beat), "a fresh row to reach the replica")
+        if equal:
+            assert self.contents("replica") == self.contents("primary")
+            held = self.sequences("replica")
+            behind = {name: value for name, value in self.sequences("primary").items() if held[name] < value}
+            assert not behind, f"The replica's sequences {held} are behind the primary's {behind}"
+
+    def _unarchived(self) -> bool:
+        return any(map(files.awaits_archiving, self.journal.iterdir()))
+
+    def _spares(self) -> list[Path]:
+        return sorted(self.archive.glob("*.journal-" + "[0-9]" * 9), key=files.sequence_of)
