@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from firebird.driver import DatabaseError, connect_server
+from firebird.driver import DatabaseError, connect_server, driver_config
 
 from lab.ports import HOST
 from lab.providers import Provider
@@ -59,8 +59,11 @@ class Server:
 
     def _answers(self) -> bool:
         assert self.process.poll() is None, f"The server exited: {(self.root / 'server.out').read_text()}"
+        address = f"{HOST}/{self.port}"
+        if driver_config.get_server(address) is None:  # the driver takes a name that it does not know for "local"
+            driver_config.register_server(address).host.value = address
         try:
-            connect_server(f"{HOST}/{self.port}", user=USER, password=PASSWORD).close()
+            connect_server(address, user=USER, password=PASSWORD).close()
         except DatabaseError:
             return False
         return True
