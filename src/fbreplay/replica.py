@@ -27,6 +27,8 @@ class Replica:
     config: Path | None = None
     configured: tuple[ConfiguredReplica, ...] = field(default=(), repr=False)
     """Every replica in the replication.conf at hand."""
+    sole: bool = field(default=False, repr=False)
+    """`config` names this replica and no other, so that it says all."""
 
     def need_login(self) -> Login:
         if self.login is None:
@@ -46,10 +48,13 @@ class Replica:
     def arguments(self) -> list[str]:
         """The options that name this replica to another command. The password is never among them."""
         login = self.login
-        given: dict[str, object] = {"--config": self.config, "--source-dir": self.source_dir}
+        given: dict[str, object] = {"--config": self.config}
+        if not self.sole:
+            given |= {"--source-dir": self.source_dir, "--database": login and login.dsn}
         if login:
-            given |= {"--database": login.dsn, "--role": login.role, "--client-library": login.client_library}
-            given["--username"] = login.username
+            usual = login.username.upper() == os.environ.get("ISC_USER", "SYSDBA").upper() == "SYSDBA"
+            given["--username"] = None if usual else login.username
+            given |= {"--role": login.role, "--client-library": login.client_library}
         if self.source_dir is None or self.state_dir != default_state_dir(self.source_dir):
             given["--state-dir"] = self.state_dir
         given["--source-guid"] = self.source_guid
@@ -89,6 +94,7 @@ def find_replica(
     source, log_path, config_path = _absolute(source_dir), _absolute(log), _absolute(config)
     configured = tuple(read_config(config_path)) if config_path else _usual_replicas()
     chosen = _choose(configured, database, source)
+    sole = len(configured) == 1 and not (database or source)
     if chosen:
         database, source = database or chosen.database, source or chosen.source_dir.absolute()
         source_guid = source_guid or chosen.source_guid
@@ -116,8 +122,9 @@ def find_replica(
         log=log_path,
         state_dir=state,
         source_guid=source_guid,
-        config=config_path,
+        config=server_config,
         configured=configured,
+        sole=sole,
     )
 
 

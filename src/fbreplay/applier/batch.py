@@ -105,6 +105,8 @@ class Batch:
 
     def _may_pass_ddl(self, change: Row | SequenceValue, name: str) -> bool:
         """Only a child that waits, or an entangled transaction, keeps a batch open past DDL."""
+        if not self.statements:
+            return True
         spelled = re.escape(name.replace('"', '""'))
         mention = re.compile(rf"(?<![\w$]){spelled}(?![\w$])|\bDOMAIN\b", re.I)
         for statement in self.statements:
@@ -130,9 +132,8 @@ class Batch:
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
             reason = f"The replica has no sequence {value.name}, and its transaction is not applied."
             self._verdicts.note(Decision("drop", reason, value.transaction, *split(value.at)))
-        elif known is None or value.value > known.value:
-            if not self.statements or self._may_pass_ddl(value, value.name):
-                self._sequences[value.name] = replace(known, value=value.value) if known else value
+        elif (known is None or value.value > known.value) and self._may_pass_ddl(value, value.name):
+            self._sequences[value.name] = replace(known, value=value.value) if known else value
 
     def _drop_hopeless(self) -> None:
         """Do not carry a child through the whole backlog when its parent is nowhere in it."""

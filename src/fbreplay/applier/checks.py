@@ -46,6 +46,6 @@ def check_sequence(facts: DatabaseFacts, state: ControlState) -> None:
         raise RefusedError(
             f"The control file belongs to a database whose replication sequence is {state.database_sequence}, "
             f"but that of {facts.path} is {facts.sequence}: this is another database, or it has been replaced.",
-            "Check --database. After a fresh copy of the primary, let the server take its first segment before fbreplay.",
+            "Check --database. After a fresh copy of the primary, let the server take its first segment first.",
             cause="control_file",
         )

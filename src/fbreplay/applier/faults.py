@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from fbreplay.applier.causes import CAUSES, cause_of_message
 from fbreplay.applier.lookahead import Arrival, Lookahead
 from fbreplay.applier.results import Failure, Operation, Parent, TransactionSummary
 from fbreplay.engine.failures import EngineError, LockConflictError
@@ -18,24 +19,6 @@ from fbreplay.records.formats import DecodeError
 from fbreplay.records.tables import ForeignKey, Schema
 from fbreplay.records.values import JsonValue, row_to_json, show_row
 
-_CAUSES = {
-    "missing_table": (r"Table .* is not found", "The replica has no table {table}."),
-    "missing_sequence": (r"Generator .* is not found", "The replica has no sequence {sequence}."),
-    "format_mismatch": (
-        r"Record format with length \d+ is not found",
-        "The row's layout is none that the replica's {table} has ever had: the two tables differ.",
-    ),
-    "no_key": (
-        r"Table .* has no unique key|Record in table .* is ambiguously identified",
-        "{table} has no key that tells this row from the others, so the engine cannot find it.",
-    ),
-    "blob_error": (
-        r"cannot update old BLOB|Blob \d+\.\d+ is not found",
-        "The journal does not carry this row's blob just once, ahead of the row.",
-    ),
-    "missing_start": (r"Transaction \d+ is not found", "The segment in which this transaction starts is gone."),
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Fault:
@@ -47,8 +30,17 @@ class Fault:
     explanation: str | None = None
 
 
-def cause_of_message(message: str) -> str | None:
-    return next((cause for cause, (pattern, _) in _CAUSES.items() if re.match(pattern, message)), None)
+def likely_culprit(statements: list[Statement], message: str) -> Statement:
+    """DDL is checked at commit, with no word of which statement failed. Take the one that shares most names."""
+    names = set(re.findall(r"[A-Z][A-Z0-9_$]*\b", message)) | {
+        name.upper() for name in re.findall(r'"([^"]+)"', message)
+    }
+
+    def shared(statement: Statement) -> int:
+        text = charsets.readable(statement.text, statement.charset).upper()
+        return sum(bool(re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text)) for name in names)
+
+    return max(reversed(statements), key=shared)
 
 
 def decode(schema: Schema, name: str, image: bytes) -> dict[str, JsonValue] | None:
@@ -129,7 +121,7 @@ class Explainer:
             cause = "duplicate_key"
             explanation = f"Another row of {operation.table} on the replica has this value in {error.constraint}."
         elif error and (known := cause_of_message(error.message)):
-            cause, explanation = known, _CAUSES[known][1].format(table=operation.table, sequence=operation.sequence)
+            cause, explanation = known, CAUSES[known][1].format(table=operation.table, sequence=operation.sequence)
         return Failure(
             cause=fault.cause or cause,
             transaction=fault.operation.transaction,

@@ -73,30 +73,14 @@ class HandBack:
 
     def _release(self, reached: Checkpoint) -> None:
         ledger, result = self._takeover.ledger, self._result
-        decisions = [
-            Decision(
-                "fail",
-                failure.explanation,
-                failure.transaction,
-                failure.operation and failure.operation.segment,
-                failure.operation and failure.operation.offset,
-                {"cause": failure.cause},
-            )
-            for failure in result.failures
-        ]
-        where = split(self._takeover.journal.settle(reached.at))
+        decisions = [_failed(failure) for failure in result.failures]
+        at = self._takeover.journal.settle(reached.at)
+        where = split(at)
         if self._hold:
             result.handed_back = False
             decisions.append(Decision("hold", " ".join(self._hold), None, *where))
         elif ledger.control.fenced:
-            decisions.append(
-                Decision(
-                    "hand_back",
-                    f"The server goes on from {describe(self._takeover.journal.settle(reached.at))}.",
-                    None,
-                    *where,
-                )
-            )
+            decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *where))
             if result.outcome == "nothing_to_do":
                 result.outcome = "applied"
         ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)
@@ -104,7 +88,7 @@ class HandBack:
         result.decisions += decisions
 
     def _spell(self, reached: Checkpoint) -> Checkpoint:
-        """With transactions open, give a segment's end by its length: from offset 0, a replay moves the position back."""
+        """With transactions open, give a segment's end by its length: from 0, a replay moves the position back."""
         at, segment = (
             self._takeover.journal.settle(reached.at),
             self._takeover.journal.segments.get(segment_of(reached.at)),
@@ -112,3 +96,8 @@ class HandBack:
         if reached.open and segment and offset_of(at) == FINISHED:
             at = position(segment.sequence, segment.length)
         return Checkpoint(at, reached.open)
+
+
+def _failed(failure: Failure) -> Decision:
+    segment, offset = (failure.operation.segment, failure.operation.offset) if failure.operation else (None, None)
+    return Decision("fail", failure.explanation, failure.transaction, segment, offset, {"cause": failure.cause})

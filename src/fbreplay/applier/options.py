@@ -40,3 +40,7 @@ class ApplyOptions:
         if self.rewound is not None:
             words.append("--rewound" if self.rewound else "--not-rewound")
         return words + ["--dry-run"] * self.dry_run
+
+    def steps(self) -> list[str]:
+        """These options in words, for the plan."""
+        return ["Hold each child back until its parent is in."] * self.reorder_fk

@@ -6,7 +6,7 @@ from contextlib import closing
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from fbreplay.applier.batch import Batch
-from fbreplay.applier.faults import Explainer, Fault
+from fbreplay.applier.faults import Explainer, Fault, likely_culprit
 from fbreplay.applier.handback import HandBack
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions, Progress
@@ -22,7 +22,6 @@ from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.survey import last_end_before
 from fbreplay.planner.windows import EntangledError, Limits, Scanner
-from fbreplay.records import charsets
 
 _MOST_FALLBACKS = 4
 _MOST_ODD_ERRORS = 50
@@ -182,7 +181,9 @@ class Replay:
                 self._ledger.commit_failed(self._takeover.database)
                 if not batch.statements:
                     raise
-                raise _StopError(Fault(_likely_culprit(batch.statements, error), error), min(ends.values())) from None
+                raise _StopError(
+                    Fault(likely_culprit(batch.statements, error.message), error), min(ends.values())
+                ) from None
             self._result.count(decisions)
             self._batch = None
             self._lessons.send_singly.clear()
@@ -214,13 +215,3 @@ class Replay:
             raise _EnoughError("The dry run stops at a lock. What follows was not tried.")
         if len(self._lessons.errors) >= _MOST_ODD_ERRORS and fault.operation.at not in self._lessons.errors:
             raise _EnoughError(f"The dry run stops after {_MOST_ODD_ERRORS} errors that each made it start again.")
-
-
-def _likely_culprit(statements: list[Statement], error: EngineError) -> Statement:
-    """DDL is checked at commit, with no word of which statement failed. Take the one that shares most names."""
-
-    def shared(statement: Statement) -> int:
-        text = charsets.readable(statement.text, statement.charset).upper()
-        return sum(bool(re.search(rf"(?<![\w$]){re.escape(name.upper())}(?![\w$])", text)) for name in error.names)
-
-    return max(reversed(statements), key=shared)

@@ -74,6 +74,8 @@ class Plan:
     """Segment and offset; an offset of 0 is the segment's end."""
     transactions: int
     size: int
+    steps: list[str]
+    """What the options add to a plain replay."""
     skips: list[TransactionSummary]
     notes: list[str]
     has_work: bool

@@ -98,6 +98,7 @@ def describe_plan(takeover: Takeover, options: ApplyOptions) -> Plan:
         stop=split(journal.settle(scope.stop)),
         transactions=counted.transactions,
         size=journal.size(start.at, scope.stop),
+        steps=options.steps(),
         skips=[summarize(transaction, journal) for transaction in found if transaction],
         notes=notes,
         has_work=bool(scope.stop > start.at or scope.rewind or ledger.interrupted or ledger.control.fenced),

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from fbreplay.applier.faults import Fault, cause_of_message
+from fbreplay.applier.causes import cause_of_message
+from fbreplay.applier.faults import Fault
 from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision

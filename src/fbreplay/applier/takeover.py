@@ -110,7 +110,7 @@ class Takeover:
         for id in dead:
             monitor.end_attachment(self.database, id)
         if dead and not until(lambda: not monitor.attached(self.database, dead), max(self.wait, 10)):
-            hint = f"Run the command as the same user, or as SYSDBA: DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {dead[0]}"
+            hint = f"As SYSDBA, run: DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {dead[0]}"
             raise BusyError(f"Attachment {dead[0]}, left by an interrupted fbreplay, does not go away.", hint)
 
     def _open_channel(self) -> None:

@@ -92,7 +92,12 @@ class Snapshot:
                 cursor.close()
 
 
-def _attach(login: Login, *, create: bool) -> Any:
+def make_replica(login: Login) -> None:
+    """As `gfix -replica read_only` does."""
+    _attach(login, create=False, replica_mode=driver.ReplicaMode.READ_ONLY).close()
+
+
+def _attach(login: Login, *, create: bool, replica_mode: Any = None) -> Any:
     options = core.DPB(
         user=login.username,
         password=login.password,
@@ -101,6 +106,7 @@ def _attach(login: Login, *, create: bool) -> Any:
         no_db_triggers=not create,
         utf8filename=True,
         timeout=20,
+        set_db_replica=replica_mode,
         db_charset="UTF8",
         config="Providers=Engine13" if login.embedded else "Providers=Remote",
     ).get_buffer(for_create=create)

@@ -1,0 +1,3 @@
+from fbreplay.cli.main import main
+
+main()

@@ -1,0 +1,149 @@
+"""The options that name a replica, and the handling of errors, for every command."""
+
+import functools
+import getpass
+import inspect
+import os
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fbreplay.cli.screen import Screen, print_json
+from fbreplay.errors import FbreplayError, InputError, UnavailableError, unreadable
+
+if TYPE_CHECKING:
+    from fbreplay.replica import Replica
+
+
+def option(*names: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, **{"show_default": False, **settings})
+
+
+Json = Annotated[bool, option("--json", help="Print one JSON document; messages go to standard error.")]
+Yes = Annotated[bool, option("--yes", "-y", help="Do not ask before writing.")]
+DryRun = Annotated[bool, option("--dry-run", help="Let the engine try it, and undo it all.")]
+Wait = Annotated[
+    float,
+    option("--wait", metavar="SECONDS", min=0, show_default=True, help="How long to wait for the server or a lock."),
+]
+Rewound = Annotated[
+    bool | None,
+    option(
+        "--rewound/--not-rewound", help="Only when asked: has the server moved its position back over applied work?"
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Where:
+    """Each field is an option of every command that takes a `Where`."""
+
+    config: Annotated[Path | None, option("--config", metavar="FILE", help="The server's replication.conf.")] = None
+    database: Annotated[
+        str | None, option("--database", "-d", metavar="DSN", help="The replica; a bare path means the local server.")
+    ] = None
+    source_dir: Annotated[Path | None, option("--source-dir", metavar="DIR", help="Its journal_source_directory.")] = (
+        None
+    )
+    log: Annotated[Path | None, option("--log", metavar="FILE", help="replication.log; - is standard input.")] = None
+    state_dir: Annotated[
+        Path | None, option("--state-dir", metavar="DIR", help="Decision log and quarantine [SOURCE_DIR.fbreplay].")
+    ] = None
+    source_guid: Annotated[
+        uuid.UUID | None, option("--source-guid", metavar="GUID", help="Which primary, if there are several.")
+    ] = None
+    username: Annotated[str | None, option("--username", "-u", metavar="NAME", help="[ISC_USER, or SYSDBA]")] = None
+    password: Annotated[
+        str | None, option("--password", "-p", metavar="TEXT", help="Others can see it; prefer ISC_PASSWORD.")
+    ] = None
+    password_file: Annotated[
+        Path | None, option("--password-file", metavar="FILE", help="A file whose first line is the password.")
+    ] = None
+    role: Annotated[str | None, option("--role", metavar="NAME", help="The SQL role.")] = None
+    embedded: Annotated[bool, option("--embedded", help="Open the file itself, with no server.")] = False
+    client_library: Annotated[
+        Path | None, option("--client-library", metavar="FILE", help="The Firebird client library to load.")
+    ] = None
+
+    def replica(self, *, connect: bool = True) -> "Replica":
+        from fbreplay.replica import find_replica
+
+        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "password_file"}
+        found = find_replica(**{**given, "password": self.secret()})
+        login = found.login
+        if connect and login and login.password is None and not login.embedded and sys.stdin and sys.stdin.isatty():
+            typed = getpass.getpass(f"Password for {login.username}: ")
+            return replace(found, login=replace(login, password=typed or None))
+        return found
+
+    def state_directory(self) -> Path:
+        if self.state_dir and not (self.config or self.source_dir or self.database):
+            path = self.state_dir
+        else:
+            replica = self.replica(connect=False)
+            path = replica.need_state_dir()
+            if replica.source_dir and replica.source_dir.is_dir():  # a replica that has never needed fbreplay
+                return path
+        if not path.is_dir():
+            raise InputError(f"There is no directory {path}.", "Check --source-dir or --state-dir.")
+        return path
+
+    def secret(self) -> str | None:
+        return self.password or (read_password(self.password_file) if self.password_file else None)
+
+
+def read_password(path: Path) -> str:
+    from fbreplay.journal.text import decode_file
+
+    try:
+        with path.open("rb") as file:
+            lines = decode_file(file.read(4096), "replace").splitlines()
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if not (lines and lines[0]):
+        raise InputError(f"The first line of {path} is empty.", "Put the password there.")
+    return lines[0]
+
+
+def command(function: Callable[..., int | None]) -> Callable[..., None]:
+    """Spread a `where` parameter into its options, turn errors into messages, and exit with the returned code."""
+    parameters = dict(inspect.signature(function).parameters)
+    takes_where = parameters.pop("where", None) is not None
+    shared = inspect.signature(Where).parameters if takes_where else {}
+
+    @functools.wraps(function)
+    def run(**given: Any) -> None:
+        if takes_where:
+            given["where"] = Where(**{name: given.pop(name) for name in shared})
+        try:
+            code = function(**given)
+            sys.stdout.flush()
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = 0
+        except (FbreplayError, OSError) as error:
+            code = report(error, as_json=given.get("as_json", False))
+        raise typer.Exit(code or 0)
+
+    every = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*parameters.values(), *shared.values())]
+    run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+    return run
+
+
+def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
+    if isinstance(error, OSError):
+        error = UnavailableError(str(error), "Mend that, and run the same command again.")
+    screen = Screen(stderr=True)
+    screen.line(f"{'Refused' if error.exit_code == 4 else 'Error'}: {error.message}", "bold red")
+    if error.hint:
+        screen.line(error.hint)
+    if as_json:
+        details = {"message": error.message, "hint": error.hint, "cause": error.cause, "exit_code": error.exit_code}
+        print_json({"error": details})
+    return error.exit_code

@@ -1,0 +1,66 @@
+"""Results in words, for the screens that share them."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from fbreplay.cli.screen import Screen
+
+if TYPE_CHECKING:
+    from fbreplay.applier.results import Operation, TransactionSummary
+    from fbreplay.decisions import Decision
+
+_VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
+_MOST_COLUMNS = 24
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def size(length: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if length >= scale:
+            return f"{length / scale:.1f} {unit}"
+    return count(length, "byte")
+
+
+def place(segment: int, offset: int) -> str:
+    return f"segment {segment}, offset {offset}" if offset else f"the end of segment {segment}"
+
+
+def operation(found: "Operation") -> str:
+    from fbreplay.records.values import show
+
+    if found.sql is not None:
+        text = " ".join(found.sql.split())
+        return text if len(text) <= 400 else text[:400] + " ..."
+    if found.sequence is not None:
+        return f"SET SEQUENCE {found.sequence} = {found.value}"
+    if found.table is None:
+        return found.kind.upper()
+    old = found.old or {}
+    values = [
+        f"{name} = {show(value)}" + (f" (was {show(old[name])})" if old.get(name, value) != value else "")
+        for name, value in (found.row or {}).items()
+    ]
+    if len(values) > _MOST_COLUMNS:
+        values[_MOST_COLUMNS:] = [f"and {len(values) - _MOST_COLUMNS} more (see --json)"]
+    return f"{_VERBS[found.kind]} {found.table}" + (": " + ", ".join(values).replace("\n", "\\n") if values else "")
+
+
+def transaction(summary: "TransactionSummary") -> str:
+    parts = [
+        f"{table}: {', '.join(count(number, kind) for kind, number in kinds.items())}"
+        for table, kinds in summary.changes.items()
+    ]
+    parts += [count(len(summary.statements), "DDL statement")] * bool(summary.statements)
+    return f"transaction {summary.number} ({summary.fate}); {'; '.join(parts) or 'no rows'}"
+
+
+def show_decisions(screen: Screen, decisions: Iterable["Decision"], *, stamps: bool) -> None:
+    first = 0 if stamps else 2
+    rows = (
+        (d.time, d.user, d.action, d.transaction, d.segment and f"{d.segment}:{d.offset or 'end'}", d.reason)[first:]
+        for d in decisions
+    )
+    screen.table(("Time", "User", "Action", "Txn", "Position", "Reason")[first:], rows)

@@ -1,0 +1,74 @@
+"""`fbreplay diagnose`"""
+
+from typing import TYPE_CHECKING
+
+from fbreplay.cli import describe
+from fbreplay.cli.common import Json, Rewound, Wait, Where, command
+from fbreplay.cli.screen import Screen, print_json, progress_bar
+
+if TYPE_CHECKING:
+    from fbreplay.diagnosis.report import Diagnosis
+
+_COLOURS = {"healthy": "green", "behind": "green", "stuck": "red", "diverging": "red"}
+_MOST_GROUPS = 6
+
+
+@command
+def diagnose(where: Where, as_json: Json = False, wait: Wait = 10, rewound: Rewound = None) -> int:
+    """Say what state the replica is in, why, and which commands mend it. Changes no data."""
+    from fbreplay.diagnosis.diagnose import diagnose as run
+
+    replica = where.replica()
+    with progress_bar("Trying the backlog") as progress:
+        found = run(replica, wait=wait, rewound=rewound, progress=progress)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        show_diagnosis(Screen(), found)
+    return 0 if found.ok else 1
+
+
+def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
+    verdict = "  ".join(filter(None, (found.state.upper(), found.cause, found.database)))
+    screen.line(verdict, f"bold {_COLOURS.get(found.state, 'yellow')}")
+    screen.line()
+    screen.section("Where", _where(found))
+    screen.section("What", [describe.operation(found.operation)] if found.operation else [])
+    screen.section("Why", [found.explanation])
+    screen.section("Engine" if found.reproduced else "Log", [found.message], "dim")
+    ahead = [
+        f"{describe.count(group.count, 'more failure')}: {group.cause}"
+        + (f" on {group.table}" if group.table else "")
+        + (f", from transaction {group.transactions[0]}" if group.transactions else f". {group.first.explanation}")
+        for group in found.ahead
+    ]
+    if len(ahead) > _MOST_GROUPS:
+        ahead[_MOST_GROUPS:] = [f"and {len(ahead) - _MOST_GROUPS} more kinds; `apply --dry-run` lists them all"]
+    tried = found.reproduced and not found.unchecked
+    screen.section("Ahead", ahead or ["Nothing else in the backlog fails." if tried else None])
+    screen.section("Note", found.notes)
+    for number, remedy in enumerate(found.remedies, 1):
+        cost = "Loses nothing." if remedy.lossless else "The replica will differ from the primary."
+        screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost}"])
+        screen.command(remedy.command)
+    screen.section("Prevent", [found.prevention])
+    conflicts = ", ".join(f"{table} {number:,}" for table, number in found.conflicts.items())
+    screen.section("Warnings", [conflicts and f"Conflicts that the engine resolved by itself, by table: {conflicts}"])
+    screen.section("Unchecked", found.unchecked)
+
+
+def _where(found: "Diagnosis") -> list[str]:
+    lines, logged, operation = [], found.logged, found.operation
+    if operation:
+        lines.append(f"transaction {found.transaction}, at {describe.place(operation.segment, operation.offset)}")
+    elif found.transaction is not None:
+        lines.append(f"transaction {found.transaction}")
+    if logged and logged.segment is not None and found.message:
+        block = f"the block at segment {logged.segment}, offset {logged.offset}"
+        lines.append(f"the log names {block if logged.offset else f'segment {logged.segment}'}")
+    elif found.position:
+        lines.append(f"the replica stands at {describe.place(**found.position)}")
+    if found.backlog and found.backlog["segments"]:
+        segments, length = describe.count(found.backlog["segments"], "segment"), describe.size(found.backlog["bytes"])
+        lines[-1:] = ["; ".join([*lines[-1:], f"backlog {length} in {segments}"])]
+    return lines

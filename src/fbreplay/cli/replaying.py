@@ -1,0 +1,112 @@
+"""What `apply` and `skip` share: show the plan, ask, run, and report."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from fbreplay.cli import describe
+from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.errors import RefusedError
+
+if TYPE_CHECKING:
+    from fbreplay.applier.options import ApplyOptions
+    from fbreplay.applier.results import ApplyResult, Plan
+    from fbreplay.replica import Replica
+
+_MOST_LINES = 20
+
+
+def replay(replica: "Replica", options: "ApplyOptions", *, yes: bool, as_json: bool) -> int:
+    from fbreplay.applier import api
+
+    if not options.dry_run:
+        plan = api.plan(replica, options)
+        if plan.has_work:
+            show_plan(Screen(stderr=True), plan)
+            try:
+                confirm(yes)
+            except RefusedError as error:
+                api.log_refusal(replica, options, error)
+                raise
+    with progress_bar("Rehearsing" if options.dry_run else "Applying") as progress:
+        result = api.apply(replica, options, progress)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        show_result(Screen(), result)
+    return 0 if result.ok else 1
+
+
+def confirm(yes: bool) -> None:
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise RefusedError("This writes to the replica, and there is no terminal to ask on.", "Add --yes to go ahead.")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise RefusedError("You did not say yes, so nothing was changed.")
+
+
+def show_plan(screen: Screen, plan: "Plan") -> None:
+    span = f"from {describe.place(*plan.start)} to {describe.place(*plan.stop)}"
+    work = f"{describe.count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
+    screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *plan.steps])
+    screen.section("Leave out", _few([describe.transaction(summary) for summary in plan.skips]))
+    screen.section("Note", plan.notes)
+    screen.line()
+
+
+def show_result(screen: Screen, result: "ApplyResult") -> None:
+    done = describe.count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
+    facts = [done, *[f"{len(result.skipped):,} skipped"] * bool(result.skipped)]
+    facts += [describe.count(len(result.failures), "failure")] * bool(result.failures)
+    colour = "green" if result.ok else "red" if result.outcome == "failed" else "yellow"
+    screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
+    for failure in result.failures:
+        operation = failure.operation
+        where = f" in transaction {failure.transaction}" if failure.transaction is not None else ""
+        where += f", at {describe.place(operation.segment, operation.offset)}" if operation else ""
+        screen.line()
+        screen.section(
+            "Failure",
+            [failure.cause + where, describe.operation(operation) if operation else None, failure.explanation],
+        )
+        screen.section("", [failure.message], "dim")
+    decisions = [decision for decision in result.decisions if decision.action != "fail"]
+    if decisions:
+        screen.line()
+        hidden = len(decisions) - _MOST_LINES
+        describe.show_decisions(
+            screen, decisions[: _MOST_LINES - 1] + decisions[-1:] if hidden > 0 else decisions, stamps=False
+        )
+        if hidden > 0:
+            screen.line(
+                f"... and {hidden:,} more; {'--json' if result.dry_run else '`fbreplay decisions`'} has them all."
+            )
+    screen.line()
+    screen.section("Note", result.notes)
+    screen.section("Next", _next(result))
+
+
+def _next(result: "ApplyResult") -> list[str]:
+    lines = []
+    if result.quarantined:
+        lines.append(
+            f"What was left out is in quarantine entry {', '.join(map(str, result.quarantined[:_MOST_LINES]))}."
+        )
+    if result.failures:
+        lines.append("`fbreplay diagnose` gives the commands that mend the first failure.")
+    if result.dry_run:
+        lines.append(
+            "No row, sequence or file was changed. A dry run does hold row locks while it runs, and leaves a dead "
+            "transaction until the next sweep, any conflict warnings in replication.log and, on a cascading replica, "
+            "journal entries that net to nothing."
+        )
+    elif not result.handed_back:
+        lines.append("The control file stays fenced, so the server waits until this command has been run again.")
+    elif result.outcome == "applied":
+        lines.append("The server goes on by itself at its next try; it needs no restart.")
+    return lines
+
+
+def _few(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES:,} more"]

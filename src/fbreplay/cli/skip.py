@@ -1,0 +1,25 @@
+"""`fbreplay skip`"""
+
+from typing import Annotated
+
+import typer
+
+from fbreplay.cli.common import DryRun, Json, Rewound, Wait, Where, Yes, command
+from fbreplay.cli.replaying import replay
+
+
+@command
+def skip(
+    where: Where,
+    transactions: Annotated[list[int], typer.Argument(metavar="TXN...", min=1, help="As `diagnose` numbers them.")],
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    wait: Wait = 30,
+    rewound: Rewound = None,
+) -> int:
+    """Replay just far enough to get past these transactions, leaving them out. The quarantine keeps them."""
+    from fbreplay.applier.options import ApplyOptions
+
+    options = ApplyOptions(dry_run=dry_run, skip=transactions, only_past_skips=True, rewound=rewound, wait=wait)
+    return replay(where.replica(), options, yes=yes, as_json=as_json)

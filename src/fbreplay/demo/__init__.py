@@ -1,0 +1,1 @@
+"""A real stuck replica, made on the embedded engine."""

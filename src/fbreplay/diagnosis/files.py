@@ -1,0 +1,135 @@
+"""What the log, the source directory and the control file show, with no lock and no database."""
+
+import re
+import uuid
+from dataclasses import dataclass
+
+from fbreplay.applier.causes import cause_of_message
+from fbreplay.diagnosis.report import Diagnosis, Remedy
+from fbreplay.errors import FbreplayError, FormatError
+from fbreplay.journal.control import ControlState, read_control
+from fbreplay.journal.log import LoggedError
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
+from fbreplay.journal.reader import Journal
+from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError
+from fbreplay.journal.source import Backlog, Gap, SourceDirectory
+from fbreplay.replica import Replica
+from fbreplay.state.run_record import RunRecordFile
+
+_LOGGED_CAUSES = {
+    r"Database is not in the replica mode": "not_a_replica",
+    r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
+    r"Required segment \d+ is missing": "missing_segment",
+    r"Control file ": "control_file",
+    r"Journal file .* read failed": "damaged_segment",
+    r"violation of PRIMARY or UNIQUE KEY|attempt to store duplicate value": "duplicate_key",
+    r"unsuccessful metadata update|Cannot make field": "ddl_failed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    source: SourceDirectory
+    guid: uuid.UUID
+    control: ControlState
+    backlog: Backlog
+
+
+def logged_cause(error: LoggedError) -> str | None:
+    """None where the message fits several causes, as a foreign key's does."""
+    matches = (cause for pattern, cause in _LOGGED_CAUSES.items() if re.match(pattern, error.message))
+    return cause_of_message(error.message) or next(matches, None)
+
+
+def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
+    """None when there is no position to go by; `found` then has its conclusion."""
+    source = SourceDirectory.scan(replica.need_source_dir())
+    guid = source.choose_guid(replica.source_guid)
+    found.notes += [f"The server ignores {error.message}." for error in source.unusable]
+    if guid is None:
+        found.conclude("healthy", None, f"{source.path} holds no segment and no control file: nothing has arrived.")
+        return None
+    if guid not in source.controls:
+        found.backlog = _measure(source, guid, Checkpoint(0))
+        explanation = "There are segments but no control file. Either the server has not looked yet, or it was deleted."
+        found.conclude("unknown", "control_file", explanation)
+        found.prevention = "Never delete the control file: the server starts again at the oldest segment that it finds."
+        return None
+    try:
+        control = read_control(source.control_path(guid))
+    except FormatError as error:
+        found.conclude("stuck", "control_file", f"{error.message}. Nothing proves the position. {error.hint}")
+        found.notes.append("Only a fresh copy of the primary gives this replica a sure position again.")
+        return None
+    found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
+    found.backlog = _measure(source, guid, control.checkpoint)
+    return Files(source, guid, control, source.backlog(guid, control.checkpoint))
+
+
+def _measure(source: SourceDirectory, guid: uuid.UUID, checkpoint: Checkpoint) -> dict[str, int]:
+    sizes = [
+        position(sequence, segments[0].length) - max(checkpoint.at, position(sequence, HEADER.size))
+        for sequence, segments in source.by_sequence(guid).items()
+    ]
+    return {"segments": sum(size > 0 for size in sizes), "bytes": sum(size for size in sizes if size > 0)}
+
+
+def logged_block(files: Files, error: LoggedError | None) -> Block | None:
+    """The block that the log names, if the server must still get past it."""
+    start = files.control.checkpoint
+    if error is None or error.segment is None or error.offset is None or error.offset >= FINISHED:
+        return None
+    at = position(error.segment, error.offset)
+    with Journal(files.backlog.segments) as journal:
+        try:
+            upcoming = next(journal.blocks(start.at), None)
+            if upcoming is None or at > upcoming.at or (at < start.at and not start.open):
+                return None
+            if at == upcoming.at:
+                return upcoming
+            block = next(journal.blocks(at), None) if error.segment in journal.segments else None
+        except DamagedSegmentError:
+            return None
+    return block if block and block.at == at and block.transaction in start.open else None
+
+
+def interrupted_run(replica: Replica, found: Diagnosis) -> None:
+    """Explain a fenced control file."""
+    try:
+        record = RunRecordFile(replica.need_state_dir()).load()
+    except FbreplayError:
+        record = None
+    if record is None or not record.active:
+        explanation = f"An fbreplay run fenced the control file, and its record cannot be read in {replica.state_dir}."
+        found.conclude("stuck", "control_file", explanation + " Give the --state-dir that it used, as the same user.")
+        return
+    if record.waiting_for:
+        found.conclude("waiting", "control_file", f"fbreplay is keeping the server out. {record.waiting_for}")
+    else:
+        explanation = "An fbreplay run has not finished. It has fenced the control file, so the server waits."
+        found.conclude("stuck", "control_file", explanation)
+    found.remedies = [Remedy("Finish the run", True, ["fbreplay", *record.arguments, *replica.arguments()])]
+
+
+def gap_is_next(files: Files) -> Gap | None:
+    """The gap, if the server has nothing to do before it."""
+    with Journal(files.backlog.segments) as journal:
+        return None if journal.size(files.control.checkpoint.at) else files.backlog.gap
+
+
+def conclude_from_files(files: Files, found: Diagnosis) -> None:
+    """The verdict when the engine is not asked, or has nothing to add."""
+    start, logged = files.control.checkpoint, found.logged
+    if logged and (block := logged_block(files, logged)):
+        explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
+        found.conclude("stuck", logged_cause(logged), explanation)
+        found.transaction, found.message, found.reproduced = block.transaction, logged.message, False
+    elif gap := gap_is_next(files):
+        found.conclude("stuck" if gap.cause == "foreign_segment" else "waiting", gap.cause, gap.explanation)
+    elif found.backlog and found.backlog["bytes"]:
+        found.conclude("behind", None, f"The server has yet to apply what follows {describe(start.at)}.")
+    else:
+        cleared = " The last error in the log has cleared." if logged else ""
+        found.conclude(
+            "healthy", None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
+        )

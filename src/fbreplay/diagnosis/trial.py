@@ -1,0 +1,152 @@
+"""What the engine shows: first where the server fails, then what fbreplay's own replay would meet."""
+
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
+
+from fbreplay.applier.faults import Explainer, Fault, likely_culprit
+from fbreplay.applier.lookahead import Lookahead
+from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.probe import Probed, probe
+from fbreplay.applier.replay import Replay
+from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.applier.takeover import Takeover
+from fbreplay.diagnosis.files import Files, logged_block
+from fbreplay.diagnosis.report import Diagnosis, FailureGroup
+from fbreplay.engine.failures import LockConflictError
+from fbreplay.journal.operations import Row, Statement
+from fbreplay.journal.position import describe, position, split
+from fbreplay.journal.segment import DamagedSegmentError
+from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
+
+
+class Trial:
+    def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None) -> None:
+        self.takeover, self._options, self._progress = takeover, options, progress
+        self._start = takeover.ledger.checkpoint
+        try:
+            self._probed = probe(takeover, self._start)
+        except DamagedSegmentError:  # the rehearsal reports it
+            self._probed = None
+        self.rehearsal = self.rehearse(options)
+
+    def rehearse(self, options: ApplyOptions) -> ApplyResult:
+        result = ApplyResult(dry_run=True)
+        Replay(self.takeover, replace(options, dry_run=True), result, self._progress).run()
+        return result
+
+    def transaction(self, number: int) -> Transaction | None:
+        first = self._start.open.get(number)
+        try:
+            return rebuild(self.takeover.journal, number, self._start.at if first is None else position(first, 0))
+        except DamagedSegmentError:
+            return None
+
+    def find_stop(self, files: Files, found: Diagnosis) -> Failure | None:
+        """Blame the operation at which the server stops, if it does."""
+        probed = self._probed
+        if probed is None:
+            return None
+        transaction = self.transaction(probed.block.transaction)
+        if probed.error:
+            failure = self._explain(probed, transaction)
+        elif (logged := self._from_log(files, found, transaction)) is None:
+            return None
+        else:
+            failure = logged
+        unfinished = transaction is None or transaction.fate is Fate.OPEN
+        state = "blocked" if failure.cause == "local_lock" else "waiting" if unfinished else "stuck"
+        found.blame(state, failure, reproduced=probed.error is not None)
+        if state == "waiting":
+            found.notes.append(
+                f"The end of transaction {failure.transaction} has not arrived, and nothing can be done with half of "
+                "it. End it on the primary, wait for that segment, and diagnose again."
+            )
+        return failure
+
+    def _explain(self, probed: Probed, transaction: Transaction | None) -> Failure:
+        raw = self._describe(Fault(probed.operation, probed.error))
+        own = [failure for failure in self.rehearsal.failures if failure.transaction == raw.transaction]
+        for failure in own:
+            if failure.cause == "missing_start" or (
+                failure.operation and _place(failure) == split(probed.operation.at)
+            ):
+                return replace(failure, operation=raw.operation, message=failure.message or raw.message)
+        moot = self._why_moot(probed, transaction)
+        reached = transaction and self.rehearsal.position and transaction.end < _end(*self.rehearsal.position)
+        if isinstance(probed.error, LockConflictError) and (reached or moot):
+            text = "It collides with a transaction that had ended on the primary, but whose end is journalled later."
+            return replace(raw, cause="journal_order", explanation=text)
+        if raw.cause == "blob_error" and reached:
+            return replace(raw, explanation="The primary sent a blob twice ahead of its row; fbreplay sends it once.")
+        if moot or (reached and raw.constraint):
+            why = moot or "Another transaction held this key only in passing"
+            return replace(raw, cause="transient_row", explanation=f"{why}; the server replays even that.", parent=None)
+        return raw
+
+    def _why_moot(self, probed: Probed, transaction: Transaction | None) -> str | None:
+        if transaction is None or not transaction.whole or not isinstance(probed.operation, Row):
+            return None
+        if transaction.fate is Fate.ROLLED_BACK:
+            return "The primary rolled this transaction back"
+        planned, at = Planner(self.takeover.journal, self.takeover.keys).plan(transaction), probed.operation.at
+        if planned.undone and at in planned.undone:
+            return "The primary undid this change by savepoint"
+        if planned.netting and at in planned.netting.dropped:
+            return "The transaction held this row only in passing, and changed or deleted it again"
+        return None
+
+    def _from_log(self, files: Files, found: Diagnosis, transaction: Transaction | None) -> Failure | None:
+        """A probe sends no DDL, so a failure in it can only be taken from the log."""
+        assert self._probed
+        block, stop = logged_block(files, found.logged), self._probed.operation
+        if transaction is None or not transaction.statements:
+            return None
+        if not (block and found.logged and block.at == self._probed.block.at):
+            found.unchecked.append(f"The DDL at {describe(stop.at)} is next, and cannot be tried without being run.")
+            return None
+        for failure in self.rehearsal.failures:
+            if failure.transaction == transaction.number and failure.message == found.logged.message:
+                return failure
+        every = [c for c in changes(transaction, self.takeover.journal, forgiving=True) if isinstance(c, Statement)]
+        candidates = [statement for statement in every if block.at < statement.at < block.end] or every
+        if not candidates:
+            return None
+        failure = self._describe(Fault(likely_culprit(candidates, found.logged.message)))
+        return replace(failure, message=found.logged.message)
+
+    def _describe(self, fault: Fault) -> Failure:
+        with closing(Lookahead(self.takeover, self._start)) as lookahead:
+            return Explainer(self.takeover.keys, lookahead, Exclusions()).explain(fault)
+
+
+def _place(failure: Failure) -> tuple[int, int] | None:
+    return (failure.operation.segment, failure.operation.offset) if failure.operation else None
+
+
+def _end(segment: int, offset: int) -> int:
+    return position(segment, offset) if offset else position(segment + 1, 0)
+
+
+def group_key(failure: Failure) -> tuple[str, str | None, str | None]:
+    operation = failure.operation
+    return failure.cause, (operation.table or operation.sequence) if operation else None, failure.constraint
+
+
+def group(failures: list[Failure], but: Failure | None) -> list[FailureGroup]:
+    groups = defaultdict(list)
+    for failure in failures:
+        if but is None or (_place(failure), failure.cause) != (_place(but), but.cause):
+            groups[group_key(failure)].append(failure)
+    return [
+        FailureGroup(
+            cause=cause,
+            table=table,
+            constraint=constraint,
+            count=len(members),
+            transactions=list(dict.fromkeys(m.transaction for m in members if m.transaction is not None)),
+            first=members[0],
+        )
+        for (cause, table, constraint), members in groups.items()
+    ]
