@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("lab")
 
 from fbreplay.engine import client  # noqa: E402
 from lab import Lab  # noqa: E402
+from lab.containers import COMPOSE_FILE, Container, compose_variables  # noqa: E402
 from lab.providers import local_provider  # noqa: E402
 from lab.server import Server, build_template, clone_template  # noqa: E402
 
@@ -18,10 +19,20 @@ ENGINES = ("4.0", "5.0")
 
 
 @pytest.fixture(scope="session")
+def docker_compose_file(tmp_path_factory):
+    """pytest-docker asks for this before it starts the containers, and lets go of it after it has removed them."""
+    with compose_variables(tmp_path_factory.getbasetemp()):
+        yield str(COMPOSE_FILE)
+
+
+@pytest.fixture(scope="session")
 def provider_for(request):
     choice = os.environ.get("FBREPLAY_TEST_SERVER", "local")
     if choice == "local":
         return local_provider
+    if choice == "docker":
+        request.getfixturevalue("docker_services")
+        return functools.partial(Container, request.getfixturevalue("docker_compose_project_name"))
     raise pytest.UsageError(f"FBREPLAY_TEST_SERVER is {choice!r}; it must be local or docker")
 
 

@@ -12,7 +12,7 @@ from firebird.embedded.provider import FirebirdProvider
 
 from lab.ports import HOST, reserved_port
 
-_INSTALLED = ("plugins", "intl", "lib", "tzdata", "firebird.msg", "plugins.conf")
+INSTALLED = ("plugins", "intl", "lib", "tzdata", "firebird.msg", "plugins.conf")
 
 
 class Provider:
@@ -83,7 +83,7 @@ class Installation(Provider):
         self.version = found[1]
 
     def fill(self, root: Path) -> None:
-        for source in (self.folder / name for name in _INSTALLED):
+        for source in (self.folder / name for name in INSTALLED):
             if source.is_dir():
                 shutil.copytree(source, root / source.name)
             elif source.exists():
