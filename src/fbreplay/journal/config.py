@@ -15,7 +15,11 @@ from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.text import decode_file
 
 MAX_SIZE = 16 << 20
-_MAX_FILES = 10_000
+"""For a file and all that it includes."""
+MAX_FILES = 10_000
+_MAX_DEPTH = 64
+_HINT = "Give --config a replication.conf."
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _TOKEN = re.compile(r'"[^"]*"|\{\{|\}\}|[{}#"]|[^"{}#]+')
 _MACRO = re.compile(r"\$\((root|install|dir_conf|this)\)", re.I)
 _INCLUDE = re.compile(r"include[ \t]+(.+)", re.I)
@@ -55,6 +59,14 @@ class _Item:
         return FormatError(self.path, self.offset, f"line {self.line}: {problem}", hint)
 
 
+@dataclass(slots=True)
+class _Budget:
+    """What may still be read, so that includes cannot multiply without end."""
+
+    size: int = MAX_SIZE
+    files: int = MAX_FILES
+
+
 def usual_configs() -> list[Path]:
     """The replication.conf under $FIREBIRD, or else those in the usual install folders."""
     for folders in ([os.environ.get("FIREBIRD")], _USUAL_FOLDERS):
@@ -75,8 +87,9 @@ def server_port(config: Path) -> int | None:
     path = config.with_name("firebird.conf")
     if not os.access(path, os.R_OK):
         return None
-    ports = [item.value for item in _items(path, path.parent, []) if item.key == "remoteserviceport"]
-    return int(ports[-1]) if ports and re.fullmatch(r"[1-9][0-9]{0,4}", ports[-1]) else None
+    ports = [item.value for item in _items(path, path.parent, _Budget()) if item.key == "remoteserviceport"]
+    port = int(ports[-1]) if ports and re.fullmatch(r"[0-9]{1,5}", ports[-1]) else 0
+    return port if 0 < port < 1 << 16 else None
 
 
 def read_config(path: Path) -> list[ConfiguredReplica]:
@@ -104,10 +117,12 @@ def _sections(path: Path) -> Iterator[tuple[_Item, dict[str, _Item]]]:
     opened: list[_Item] = []
     settings: dict[str, _Item] = {}
     previous = None
-    for item in _items(path, path.absolute().parent, []):
+    for item in _items(path, path.absolute().parent, _Budget()):
         if item.key == "{":
-            if previous is None or previous.key in "{}":
+            if previous is None or previous.key in ("", "{", "}"):
                 raise item.error("a { has no setting before it")
+            if opened and previous.key in ("source_guid", "journal_source_directory"):
+                raise item.error(f"{previous.key} needs double quotes around a value with braces")
             opened.append(previous)
         elif item.key == "}":
             if not opened:
@@ -124,42 +139,50 @@ def _sections(path: Path) -> Iterator[tuple[_Item, dict[str, _Item]]]:
         raise opened[-1].error("the section's closing } is missing")
 
 
-def _items(path: Path, root: Path, read: list[Path], depth: int = 0) -> Iterator[_Item]:
-    read.append(path)
-    offset = 0
-    for number, line in enumerate(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", _text(path)), 1):
-        here = _Item("", "", path, number, offset)
-        offset += len(line)
-        for part in _parts(line, here):
+def _items(path: Path, root: Path, budget: _Budget, parents: tuple[str, ...] = ()) -> Iterator[_Item]:
+    parents += (os.path.realpath(path),)
+    for number, line in enumerate(_LINE.finditer(_text(path, budget)), 1):
+        if not line[1]:
+            continue
+        here = _Item("", "", path, number, line.start())
+        for part in _parts(line[1], here):
             part = _MACRO.sub(lambda m: str(path.absolute().parent if m[1].lower() == "this" else root), part)
             if included := _INCLUDE.fullmatch(part):
-                if depth >= 64 or len(read) > _MAX_FILES:
-                    raise here.error("includes go round in a circle")
                 for file in _included(path.parent / included[1].strip('"'), here):
-                    yield from _items(file, root, read, depth + 1)
+                    if os.path.realpath(file) in parents:
+                        raise here.error("includes go round in a circle")
+                    if len(parents) > _MAX_DEPTH or budget.files <= 0:
+                        raise here.error(f"includes are over the limit of {MAX_FILES} files, {_MAX_DEPTH} deep")
+                    yield from _items(file, root, budget, parents)
             else:
                 key, _, value = part.partition("=")
                 yield _Item(key.strip().lower(), value.strip().strip('"'), path, number, here.offset)
 
 
 def _included(pattern: Path, item: _Item) -> list[Path]:
-    files = [Path(name) for name in sorted(glob.glob(str(pattern))) if Path(name).is_file()]  # noqa: PTH207
+    """Only * and ? are wildcards to Firebird, and they match hidden files too."""
+    if len(pattern.parts) > _MAX_DEPTH:
+        raise item.error("the included path is too deep")
+    names = glob.glob(str(pattern).replace("[", "[[]"), include_hidden=True)  # noqa: PTH207
+    files = [Path(name) for name in sorted(names) if os.path.isfile(name)]  # noqa: PTH113 - it never raises
     if not files and not set("*?") & set(str(pattern)):
-        raise item.error("the included file does not exist")
+        raise item.error("the included file does not exist, or this account cannot see it")
     return files
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, budget: _Budget) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_SIZE + 1)
+            data = file.read(budget.size + 1)
     except OSError as error:
         raise unreadable(path, error) from error
-    if len(data) > MAX_SIZE:
-        raise FormatError(path, MAX_SIZE, "the file is over the 16 MiB limit", "Give --config a replication.conf.")
+    if len(data) > budget.size:
+        raise FormatError(path, budget.size, "the configuration is over the 16 MiB limit", _HINT)
+    budget.size -= len(data)
+    budget.files -= 1
     text = decode_file(data, "surrogateescape")  # a path keeps its bytes, whatever their code page
     if "\0" in text:
-        raise FormatError(path, text.index("\0"), "this is not a text file", "Give --config a replication.conf.")
+        raise FormatError(path, text.index("\0"), "this is not a text file", _HINT)
     return text
 
 
@@ -171,10 +194,10 @@ def _parts(line: str, item: _Item) -> Iterator[str]:
             break
         if token == '"':
             raise item.error("a quote is not closed")
-        if token in "{}":
+        if token in ("{", "}"):
             yield from filter(None, (text.strip(), token))
             text = ""
         else:
-            text += token[0] if token in ("{{", "}}") else token
+            text += token.replace("{{", "{").replace("}}", "}")
     if text.strip():
         yield text.strip()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, Self
 
-from fbreplay.errors import FormatError
+from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.operations import BlobPart, Operation, parse
 from fbreplay.journal.position import END, FINISHED, offset_of, position, segment_of
 from fbreplay.journal.segment import BLOCK_HEADER, HEADER, Block, Segment
@@ -55,8 +55,11 @@ class Journal:
     def read(self, at: int, size: int) -> bytes:
         sequence = at >> 32
         file = self._files.get(sequence) or self._open(sequence)
-        file.seek(at & FINISHED)
-        data = file.read(size)
+        try:
+            file.seek(at & FINISHED)
+            data = file.read(size)
+        except OSError as error:
+            raise unreadable(self._names[sequence], error) from error
         if len(data) != size:
             hint = "Wait until it has been copied whole, and run the command again."
             raise FormatError(self._names[sequence], offset_of(at), "the file shrank while it was being read", hint)

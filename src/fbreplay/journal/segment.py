@@ -94,8 +94,11 @@ class Segment:
         present, unpack = min(length, self.file_size), BLOCK_HEADER.unpack
         with self.open() as file:
             while offset < length:
-                file.seek(offset)
-                frame = file.read(min(16, length - offset))
+                try:
+                    file.seek(offset)
+                    frame = file.read(min(16, length - offset))
+                except OSError as error:
+                    raise unreadable(self.path, error) from error
                 if len(frame) < 16:
                     raise self._bad_frame(offset, frame)
                 transaction, protocol, flags, size = unpack(frame)
