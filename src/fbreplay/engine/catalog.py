@@ -28,9 +28,13 @@ _INDEXES = """
     LEFT JOIN RDB$INDEX_SEGMENTS s ON s.RDB$INDEX_NAME = i.RDB$INDEX_NAME
     WHERE i.RDB$RELATION_NAME = ? AND COALESCE(i.RDB$INDEX_INACTIVE, 0) = 0 AND {which}
     ORDER BY i.RDB$INDEX_ID, s.RDB$FIELD_POSITION"""
-_INDEX_DEPENDENCIES = """
+_DEPENDENCIES = """
     SELECT DISTINCT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$DEPENDENCIES
     WHERE RDB$DEPENDENT_NAME = ? AND RDB$DEPENDED_ON_NAME = ? AND RDB$FIELD_NAME IS NOT NULL"""
+_COMPUTED = """
+    SELECT TRIM(TRAILING FROM rf.RDB$FIELD_NAME), TRIM(TRAILING FROM rf.RDB$FIELD_SOURCE)
+    FROM RDB$RELATION_FIELDS rf JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = rf.RDB$FIELD_SOURCE
+    WHERE rf.RDB$RELATION_NAME = ? AND f.RDB$COMPUTED_BLR IS NOT NULL"""
 _TYPES_BY_BLR = {
     7: Type.SMALLINT,
     8: Type.INTEGER,
@@ -40,6 +44,8 @@ _TYPES_BY_BLR = {
     14: Type.CHAR,
     16: Type.BIGINT,
     23: Type.BOOLEAN,
+    24: Type.DECFLOAT16,
+    25: Type.DECFLOAT34,
     26: Type.INT128,
     27: Type.DOUBLE,
     28: Type.TIME_TZ,
@@ -143,9 +149,20 @@ class Catalog:
         for (index, constraint, primary, plain, target, parent), segments in groupby(rows, lambda row: row[:-1]):
             names = [segment[-1] for segment in segments if segment[-1]]
             if not plain:
-                names += [name for (name,) in snapshot.query(_INDEX_DEPENDENCIES, [index, table]) if name not in names]
+                names += [name for name in _columns_read_by(snapshot, table, index) if name not in names]
             ids, collations = (tuple(columns[name][part] for name in names) for part in (0, 1))
             yield index, constraint, primary, plain, target, parent, ids, collations
+
+
+def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:
+    """The stored columns under an index's expression and condition. A computed column is in no record image."""
+    computed = dict(snapshot.query(_COMPUTED, [table]))
+    seen, readers = set[str](), [index]
+    while readers:
+        names = {name for (name,) in snapshot.query(_DEPENDENCIES, [readers.pop(), table])} - seen
+        readers += [computed[name] for name in names if name in computed]
+        seen |= names
+    return sorted(seen - computed.keys())
 
 
 def _system_field(

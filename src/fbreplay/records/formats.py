@@ -174,7 +174,7 @@ def _reader(field: Field, format: Format) -> tuple[str, Convert | None]:
     if field.type == Type.TIME_TZ:
         return whole, lambda raw: times.zoned(format.regions, None, *struct.unpack_from("<IH", raw))
     if field.type == Type.TIMESTAMP_TZ:
-        return whole, lambda raw: times.zoned(format.regions, *struct.unpack_from("<iIH", raw))
+        return whole, lambda raw: times.zoned(format.regions, *struct.unpack_from("<iiH", raw))
     return whole, None
 
 

@@ -7,13 +7,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 _EPOCH = dt.datetime(1858, 11, 17)
 _TICKS_A_DAY = 24 * 60 * 60 * 10_000
+_FIRST_DAY, _LAST_DAY = (dt.datetime.min - _EPOCH).days, (dt.datetime.max - _EPOCH).days
 _ZERO_OFFSET = 24 * 60 - 1
 _DAY_OF_A_ZONED_TIME = (dt.datetime(2020, 1, 1) - _EPOCH).days
 """The engine applies a region's rules to a TIME as of this day."""
 
 
 def timestamp(days: int, ticks: int) -> dt.datetime:
-    if ticks >= _TICKS_A_DAY:
+    if not 0 <= ticks < _TICKS_A_DAY:
         raise ValueError(f"{ticks} is not a time of day")
     return _EPOCH + dt.timedelta(days, 0, ticks * 100)
 
@@ -54,8 +55,11 @@ class Zoned:
     def _offset(self) -> dt.timedelta:
         if self.zone[0] in "+-":
             return dt.timedelta(hours=int(self.zone[:3]), minutes=int(self.zone[0] + self.zone[4:]))
+        # In UTC, the calendar's first and last hours can lie outside it; a day nearby has the same rules.
+        days = _DAY_OF_A_ZONED_TIME if self.days is None else min(max(self.days, _FIRST_DAY + 1), _LAST_DAY - 1)
         try:
-            return self.utc.replace(tzinfo=dt.UTC).astimezone(ZoneInfo(self.zone)).utcoffset() or dt.timedelta()
+            moment = timestamp(days, self.ticks).replace(tzinfo=dt.UTC)
+            return moment.astimezone(ZoneInfo(self.zone)).utcoffset() or dt.timedelta()
         except (ZoneInfoNotFoundError, ValueError, OverflowError, OSError):
             return dt.timedelta()
 
@@ -71,6 +75,8 @@ def zoned(regions: Mapping[int, str], days: int | None, ticks: int, zone: int) -
         name = f"{'-' if zone < _ZERO_OFFSET else '+'}{hours:02}:{minutes:02}"
     else:
         name = regions.get(zone) or f"zone {zone}"
+    if days is not None and -_TICKS_A_DAY < ticks < 0:  # how the engine stores a UTC value before the year 1
+        days, ticks = days - 1, ticks + _TICKS_A_DAY
     value = Zoned(days, ticks, name)
     time(ticks), value.local()  # out of range fails here, not when it is shown
     return value
