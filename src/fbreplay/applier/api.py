@@ -45,6 +45,10 @@ def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progres
     except RefusedError as error:
         log_refusal(replica, options, error)
         raise
+    except ConnectionLostError as error:
+        if run.connected and not options.dry_run:  # the address was right, and the server may be fenced out
+            error.hint = "The run is not finished. Once the server can be reached, run the same command again."
+        raise
     if options.dry_run:
         result = run.result
         reason = f"Dry run of `{' '.join(options.arguments())}`: {result.outcome}, {len(result.failures)} failure(s)."

@@ -43,9 +43,17 @@ class Ledger:
         self._file = RunRecordFile(self._state_dir)
         self.record, self.control = self._read()
         intent = self.record.intent if self.record and self.record.active else None
-        self._committed = intent if intent and read_marker(database, guid) == intent.token else None
+        self._marker = read_marker(database, guid)
+        self._committed = intent if intent and self._marker == intent.token else None
         if self.record and self._committed:
             self.record = replace(self.record, checkpoint=self._committed.after)
+        if self.record and self.control.fenced and not _is_latest(self.record, self.control, self._marker):
+            raise RefusedError(
+                f"An interrupted run fenced {lock.path}, and the record in {self._state_dir} does not fit it and the "
+                "database. One of them must be an older copy, so what has been applied cannot be told.",
+                "Give the --state-dir that the last run used, as it left it. Do not delete or edit the control file.",
+                cause="control_file",
+            )
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
         self.arguments: list[str] = []
         self.moved = False
@@ -57,7 +65,7 @@ class Ledger:
             raise RefusedError(error.message, error.hint, cause="control_file") from None
         ours = record and (record.source, record.database_sequence) == (self._guid, control.database_sequence)
         if control.fenced:
-            if not (record and ours and record.active and _agree(record, control)):
+            if not (record and ours and record.active):
                 raise RefusedError(
                     f"An interrupted run fenced {self._lock.path}, and its record is not in {self._state_dir}. "
                     "Without it, whether the run's last commit happened cannot be told.",
@@ -65,8 +73,9 @@ class Ledger:
                     cause="control_file",
                 )
             return record, control
-        if record and not (ours and same_path(record.source_dir, self._source_dir)):
-            if record.active:
+        here = record and record.source == self._guid and same_path(record.source_dir, self._source_dir)
+        if record and not (ours and here):
+            if record.active and not here:  # here, but not ours: a fresh copy has replaced that run's database
                 message = f"{self._state_dir} holds an unfinished run for {record.source_dir}."
                 raise RefusedError(message, "Finish that run, or give this replica a --state-dir of its own.")
             return None, control
@@ -94,10 +103,12 @@ class Ledger:
             raise BusyError(f"Another fbreplay is using {self._state_dir}.", "Give each replica its own --state-dir.")
 
     def recover(self) -> list[Decision]:
-        """Finish or forget the commit that an interrupted run was in the middle of."""
-        decisions = self.unconfirmed
+        """Finish or forget the commit that an interrupted run was in the middle of. Returns what it adds to the log."""
+        decisions = []
         if self._committed:
-            self._confirm(self._committed, self.log.count(self._committed.token, self._committed.log_size))
+            logged = self.log.count(self._committed.token, self._committed.log_size)
+            decisions = self.unconfirmed[logged:]
+            self._confirm(self._committed, logged)
         self.quarantine.discard_pending()
         if self.record and self.interrupted:
             fate = "had happened, and is confirmed" if self._committed else "is discarded, if it had begun one"
@@ -120,6 +131,7 @@ class Ledger:
         self._fence(intent)
         channel.send([statement(f"CREATE OR ALTER EXCEPTION {marker_name(self._guid)} '{intent.token}'")])
         channel.commit()
+        self._marker = intent.token
         self._confirm(intent, 0)
         self.checkpoint, self.moved = after, True
         self._write_control(fenced=True)
@@ -152,6 +164,7 @@ class Ledger:
             channel.begin()
             channel.send([statement(f"DROP EXCEPTION {marker_name(self._guid)}")])
             channel.commit()
+            self._marker = None
         if self.control.fenced and not waiting_for:
             self._write_control(fenced=False)
             self._save(checkpoint, active=False)
@@ -170,9 +183,17 @@ class Ledger:
     def _save(
         self, checkpoint: Checkpoint, *, active: bool, intent: Intent | None = None, waiting_for: str | None = None
     ) -> None:
-        sequence = self.control.database_sequence
         record = RunRecord(
-            self._guid, self._source_dir, checkpoint, sequence, active, self.arguments, waiting_for, intent
+            source=self._guid,
+            source_dir=self._source_dir,
+            checkpoint=checkpoint,
+            database_sequence=self.control.database_sequence,
+            active=active,
+            arguments=self.arguments,
+            waiting_for=waiting_for,
+            intent=intent,
+            marker=self._marker,
+            control_at=self.control.checkpoint.at,
         )
         self._file.save(record)
         self.record = record
@@ -182,7 +203,8 @@ class Ledger:
         self._lock.write(self.control)
 
 
-def _agree(record: RunRecord, control: ControlState) -> bool:
-    """A fenced control file is never ahead of its record; if it is, the record is an older run's."""
-    furthest = record.intent.after if record.intent else record.checkpoint
-    return control.checkpoint.at <= furthest.at
+def _is_latest(record: RunRecord, control: ControlState, marker: str | None) -> bool:
+    """Does the record account for the marker, and for the position in the fenced control file?"""
+    next_marker = record.intent.token if record.intent else None  # with no intent, it can only have been dropped
+    furthest = max(record.checkpoint.at, record.control_at)  # a segment's end has two spellings
+    return marker in (record.marker, next_marker) and control.checkpoint.at <= furthest

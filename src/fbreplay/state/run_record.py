@@ -36,6 +36,10 @@ class RunRecord:
     waiting_for: str | None = None
     """Why a finished run has kept the fence up."""
     intent: Intent | None = None
+    marker: str | None = None
+    """The marker's token when this was written."""
+    control_at: int = 0
+    """The control file's position when this was written."""
 
 
 class RunRecordFile:
@@ -57,6 +61,8 @@ class RunRecordFile:
                 content["arguments"],
                 content["waiting_for"],
                 intent and Intent(**{**intent, "after": _checkpoint(intent["after"])}),
+                content["marker"],
+                int(content["control_at"]),
             )
         except (KeyError, TypeError, ValueError, AttributeError):
             raise files.damaged(self.path) from None
@@ -71,6 +77,8 @@ class RunRecordFile:
             "active": record.active,
             "arguments": record.arguments,
             "waiting_for": record.waiting_for,
+            "marker": record.marker,
+            "control_at": record.control_at,
             "intent": intent
             and {**{name: getattr(intent, name) for name in intent.__slots__}, "after": _json(intent.after)},
         }
