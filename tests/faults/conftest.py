@@ -1,0 +1,34 @@
+from contextlib import closing
+
+import pytest
+
+pytest.register_assert_rewrite("faults.harness")
+
+from faults.harness import Scene  # noqa: E402
+
+_SMALL = {"buffer_size": 2048, "segment_size": 4096}
+
+
+@pytest.fixture
+def scene(lab):
+    with closing(Scene(lab)) as scene:
+        yield scene
+
+
+@pytest.fixture
+def scene4(lab4):
+    with closing(Scene(lab4)) as scene:
+        yield scene
+
+
+@pytest.fixture
+def scene5(lab5):
+    with closing(Scene(lab5)) as scene:
+        yield scene
+
+
+@pytest.fixture
+def small_segments(lab):
+    """A scene in which one long row fills a segment, and reaches the journal before its transaction ends."""
+    with closing(Scene(lab, **_SMALL)) as scene:
+        yield scene

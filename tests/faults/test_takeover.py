@@ -1,0 +1,116 @@
+"""fbreplay and the server's own loop, or two runs, never work on the replica at once."""
+
+import fcntl
+import os
+
+import pytest
+
+from faults.harness import AFTER_BLOCKS, BEFORE_APPLY, BEFORE_COMMIT, PAUSE, at
+from lab import run as execute
+from lab import wait_for
+from lab.files import sequence_of
+from lab.sql import query
+
+_LONG = "x" * 3900
+_APPLIER_AT_WORK = """SELECT 1 FROM MON$ATTACHMENTS JOIN MON$RECORD_STATS USING (MON$STAT_ID)
+                      WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$RECORD_INSERTS > 0"""
+
+
+def start_while_server_is_attached(scene, command, give_work=lambda: None, has_work=lambda: True):
+    """Give a run the control file's lock at the worst moment: between two segments of one of the server's passes."""
+    lab = scene.lab
+    with lab.control_path.open("r+b") as control, lab.replica() as watcher:
+        fault = at(BEFORE_APPLY, ("inherit_lock", str(lab.control_path), control.fileno()))
+        run = scene.start(command, fault, pass_fds=(control.fileno(),)).wait_fired()
+
+        def caught():
+            if not has_work():
+                give_work()
+            for _ in range(50):
+                fcntl.flock(control, fcntl.LOCK_UN)
+                os.sched_yield()
+                fcntl.flock(control, fcntl.LOCK_EX)
+                watcher.begin()
+                if query(watcher, _APPLIER_AT_WORK):
+                    return has_work()
+            return False
+
+        fcntl.flock(control, fcntl.LOCK_EX)
+        wait_for(caught, "the server to be caught between two segments")
+    return run.resume()
+
+
+def test_server_in_mid_retry_over_a_long_open_transaction(small_segments):
+    scene, lab = small_segments, small_segments.lab
+    long = lab.primary()
+    for _ in range(30):
+        execute(long, scene.event(_LONG))
+        lab.commit(scene.event(_LONG))
+    lab.ship()
+    command = scene.stick()
+    assert lab.control().open
+    result = start_while_server_is_attached(scene, command).finish()
+    assert (result["outcome"], result["skipped"]) == ("applied", scene.orphans)
+    execute(long, scene.event())
+    long.commit()
+    scene.assert_repaired()
+
+
+@pytest.mark.parametrize("open_transaction", [True, False], ids=["open-transaction", "nothing-open"])
+def test_lock_alone_is_not_enough(small_segments, open_transaction):
+    scene, lab, last = small_segments, small_segments.lab, 0
+    scene.good()
+    lab.wait_caught_up()
+
+    def give_work():
+        nonlocal last
+        with lab.primary() as long:
+            for _ in range(30):
+                lab.commit(scene.event(_LONG))
+                if open_transaction:
+                    execute(long, scene.event(_LONG))
+            if open_transaction:
+                long.commit()
+        last = sequence_of(lab.ship()[-1])
+
+    run = start_while_server_is_attached(scene, ("apply", "--yes"), give_work, lambda: lab.control().segment < last - 2)
+    result = run.finish()
+    lab.assert_resumed()
+    assert result["outcome"] == "nothing_to_do"
+    lab.validate()
+
+
+def test_segments_that_arrive_during_a_run_are_left_to_the_server(scene):
+    lab, command = scene.lab, scene.stick(orphans=2)
+    faults = at(AFTER_BLOCKS, PAUSE), at(BEFORE_COMMIT, PAUSE, 2)
+    run = scene.start((*command, "--batch-size", 2), *faults)
+    for count in (1, 2):
+        run.wait_fired(count)
+        scene.good()
+        assert lab.ship()
+        run.resume()
+    assert run.finish()["transactions"] == 2
+    scene.assert_repaired()
+
+
+def test_second_run_waits_for_the_first(scene5):
+    lab, command = scene5.lab, scene5.stick()
+    first = scene5.start(command, at(BEFORE_COMMIT, PAUSE)).wait_fired()
+    attachments = scene5.attachments()
+    for options in ((), ("--dry-run",), ("--state-dir", lab.root / "elsewhere")):
+        assert "another fbreplay" in lab.json(*command, *options, "--wait", 0, expect=3)["error"]["message"]
+    second = scene5.start(command, at("after fbreplay.applier.lock.ControlLock.acquire", PAUSE, 2)).wait_fired()
+    assert scene5.attachments() == attachments
+    second.resume()
+    assert first.resume().finish()["outcome"] == "applied"
+    assert second.finish()["outcome"] == "nothing_to_do"
+    scene5.assert_repaired()
+
+
+def test_two_runs_that_made_the_same_plan(scene5):
+    command = scene5.stick()
+    runs = [scene5.start(command, at(BEFORE_APPLY, PAUSE)) for _ in range(2)]
+    for run in [run.wait_fired() for run in runs]:
+        run.resume()
+    assert sorted(run.finish()["outcome"] for run in runs) == ["applied", "nothing_to_do"]
+    scene5.assert_repaired()
