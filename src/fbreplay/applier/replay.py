@@ -157,6 +157,7 @@ class Replay:
                 self._end_batch(self._batch, after)
             elif options.dry_run and self._batch.statements:
                 self._stop_at_ddl(self._batch.statements[0])
+            scanner.eager = bool(self._batch and self._batch.statements)  # DDL waits for a commit
             if self._progress:
                 self._progress(takeover.journal.size(self._scope.start.at, after.at), total)
         if self._batch and self._batch.waiting:

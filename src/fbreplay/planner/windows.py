@@ -50,6 +50,8 @@ class Scanner:
     def __init__(self, journal: Blocks, start: Checkpoint, lost: Callable[[int, int], bool] | None = None) -> None:
         """`lost` tells whether any segment from one number up to another is missing."""
         self._journal, self._start = journal, start
+        self.eager = False
+        """Set between windows: end the next one as soon as a transaction ends."""
         self.unreported: list[Transaction] = []
         """The transactions that have ended since the last window."""
         self.open = {number: Transaction(number, first) for number, first in start.open.items()}
@@ -79,7 +81,7 @@ class Scanner:
             if not block.flags & ENDS:
                 continue
             fullness = max(window.size / limits.size, len(window.ended) / limits.transactions)
-            if window.has_ddl or fullness >= (2 * budget if self.open else 1):
+            if window.has_ddl or self.eager or fullness >= (2 * budget if self.open else 1):
                 if self._closes(window, at, entangled):
                     yield window
                     window, budget = Window(), 1

@@ -1,0 +1,126 @@
+"""Replays that go wrong, mostly in silence, if the journal is sent as it stands."""
+
+import struct
+
+import pytest
+from firebird.driver import Isolation, tpb
+
+from lab import run
+from shop import actions, flushed, item, numbers, order, orphan, stick, strict_shop, tally
+
+
+def replay_all(lab, *options):
+    """Have fbreplay, not the server, apply all that the primary has written."""
+    with lab.paused():
+        lab.ship()
+        result = lab.json("apply", "--yes", *options)
+        assert result["outcome"] == "applied"
+        assert lab.contents() == lab.contents("primary")
+    lab.assert_resumed()
+
+
+def started(lab, *more, **options):
+    strict_shop(lab, *more, **options).assert_resumed()
+    return lab
+
+
+def test_undone_and_rolled_back_work_stays_out_but_its_sequence_values_go_in(lab):
+    writer = started(lab).primary()
+    kept = run(writer, tally(1), "SAVEPOINT A", tally(2), "SAVEPOINT B", order(1), "ROLLBACK TO SAVEPOINT A", tally(3))
+    run(writer, order(2), "DELETE FROM ORDERS", order(3, note="'x'"), "UPDATE ORDERS SET NOTE = 'y'")
+    writer.commit()
+    gone = flushed(writer, tally("GEN_ID(TICKET, 50)"))
+    writer.rollback()
+    run(writer, tally(4))  # engine 4.0 journals the sequence with the connection's next commit, 5.0 with the rollback
+    writer.commit()
+
+    replay_all(lab)
+
+    assert (numbers(lab), lab.sequences(), set(actions(lab, "drop"))) == ([1, 3, 4], {"TICKET": 50}, {kept, gone})
+
+
+@pytest.mark.parametrize("flush", [run, flushed], ids=["after", "around"])
+def test_a_key_held_in_passing_does_not_touch_its_later_owner(lab, flush):
+    slow = started(lab, order(1, 1), order(2, 2)).primary()
+    flush(slow, order(8), order(20, 9), item(1, 20), "UPDATE ORDERS SET NUM = 7 WHERE ID = 1")
+    run(slow, "UPDATE ORDERS SET NUM = 1 WHERE ID = 2", "UPDATE ORDERS SET NUM = 2, NOTE = 'swapped' WHERE ID = 1")
+    run(slow, "DELETE FROM ORDERS WHERE ID = 8", "UPDATE ORDERS SET NUM = 10, NOTE = 'final' WHERE ID = 20")
+    other = lab.primary()
+    other.main_transaction.default_tpb = tpb(Isolation.SNAPSHOT, 0)
+    run(other, order(8, note="'mine'"), order(30, 9), order(31, 7))
+    other.commit()
+    slow.commit()
+
+    replay_all(lab, "--batch-size", 1)
+
+
+def test_rows_that_refer_to_each_other_and_hold_a_key_in_passing(lab):
+    started(lab, "ALTER TABLE ORDERS ADD LAST_ITEM INTEGER REFERENCES ITEM")
+    lab.commit(order(1, 9), item(1, 1), "UPDATE ORDERS SET NUM = 10, LAST_ITEM = 1")
+
+    replay_all(lab)
+
+
+def test_a_large_transaction_with_large_blobs(lab):
+    started(lab, buffer_size=20_000, segment_size=300_000)
+    lab.commit(
+        """EXECUTE BLOCK AS DECLARE I INTEGER = 0; DECLARE B BLOB SUB_TYPE TEXT = 'seed'; BEGIN
+           WHILE (I < 19) DO BEGIN B = B || B; I = I + 1; END
+           INSERT INTO ORDERS VALUES (0, 0, :B); INSERT INTO ORDERS VALUES (1, 1, '');
+           WHILE (I < 9000) DO BEGIN INSERT INTO ITEM VALUES (:I, 0, 'x', :I); I = I + 1; END END""",
+        "UPDATE ITEM SET NAME = 'y' WHERE MOD(ID, 3) = 0",
+        "UPDATE ORDERS SET NUM = 5 WHERE ID = 0",
+    )
+
+    replay_all(lab)
+
+
+def test_a_commit_that_is_journalled_late_keeps_its_place(lab):
+    """The primary writes a commit block after the commit, so a dependent transaction's can come first."""
+    started(lab)
+    lab.commit(order(1, 1))
+    lab.commit("UPDATE ORDERS SET NUM = 2")
+    lab.commit(tally(1))
+    (path,) = lab.cut()
+    data, blocks = path.read_bytes(), []
+    offset, length = 48, struct.unpack_from("<Q", data, 40)[0]
+    while offset < length:
+        blocks.append(data[offset : offset + 16 + struct.unpack_from("<I", data, offset + 12)[0]])
+        offset += len(blocks[-1])
+    assert len(blocks) == 6
+    path.write_bytes(data[:48] + b"".join(blocks[index] for index in (0, 2, 3, 4, 5, 1)))
+
+    replay_all(lab, "--batch-size", 1)
+
+
+def test_the_server_is_kept_from_a_replay_that_would_remove_a_row(lab):
+    strict_shop(lab)
+    number = orphan(lab, tally(1))
+    slow = lab.primary()
+    passing = flushed(slow, order(8), "DELETE FROM ORDERS WHERE ID = 8")
+    lab.commit(order(8, note="'mine'"))
+    stick(lab)
+
+    result = lab.json("apply", "--skip", number, "--yes", expect=1)
+
+    assert (result["outcome"], result["waiting_for"], result["handed_back"]) == ("incomplete", [passing], False)
+    slow.commit()
+    stick(lab, "appears corrupted")
+    found = lab.json("diagnose", expect=1)
+    assert found["state"] == "waiting"
+    assert lab.run_remedy(found["remedies"][0])["outcome"] == "applied"
+    lab.assert_resumed(equal=False)
+    assert lab.rows("SELECT ID, NOTE FROM ORDERS") == [(8, "mine")]
+
+
+def test_a_sequence_made_again_under_its_old_name(lab):
+    started(lab)
+    lab.commit(tally("GEN_ID(TICKET, 5)"))
+    lab.commit("DROP SEQUENCE TICKET")
+    lab.commit("CREATE SEQUENCE OTHER", "CREATE SEQUENCE TICKET")
+    run(fresh := lab.primary(), tally("GEN_ID(TICKET, 70)"))
+    fresh.commit()
+
+    replay_all(lab)
+
+    assert lab.sequences() == {"TICKET": 70, "OTHER": 0}
