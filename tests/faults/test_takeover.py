@@ -11,17 +11,22 @@ from lab import wait_for
 from lab.files import sequence_of
 from lab.sql import query
 
+_BEFORE_HAND_BACK = "before fbreplay.applier.ledger.Ledger.finish"
 _LONG = "x" * 3900
-_APPLIER_AT_WORK = """SELECT 1 FROM MON$ATTACHMENTS JOIN MON$RECORD_STATS USING (MON$STAT_ID)
-                      WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$RECORD_INSERTS > 0"""
+_ROWS_APPLIED = """SELECT MON$RECORD_INSERTS FROM MON$ATTACHMENTS JOIN MON$TABLE_STATS USING (MON$STAT_ID)
+                   JOIN MON$RECORD_STATS ON MON$RECORD_STATS.MON$STAT_ID = MON$RECORD_STAT_ID
+                   WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$TABLE_NAME = 'EVENT'"""
 
 
-def start_while_server_is_attached(scene, command, give_work=lambda: None, has_work=lambda: True):
-    """Give a run the control file's lock at the worst moment: between two segments of one of the server's passes."""
+def start_while_server_is_attached(scene, command, give_work=lambda: None, has_work=lambda: True, rows=range(3, 25)):
+    """Give a run the control file's lock at the worst moment: between two segments of one of the server's passes.
+
+    By then that pass has inserted a number of rows in `rows`. Returns the run, paused just before it hands back.
+    """
     lab = scene.lab
     with lab.control_path.open("r+b") as control, lab.replica() as watcher:
         fault = at(BEFORE_APPLY, ("inherit_lock", str(lab.control_path), control.fileno()))
-        run = scene.start(command, fault, pass_fds=(control.fileno(),)).wait_fired()
+        run = scene.start(command, fault, at(_BEFORE_HAND_BACK, PAUSE), pass_fds=(control.fileno(),)).wait_fired()
 
         def caught():
             if not has_work():
@@ -31,16 +36,18 @@ def start_while_server_is_attached(scene, command, give_work=lambda: None, has_w
                 os.sched_yield()
                 fcntl.flock(control, fcntl.LOCK_EX)
                 watcher.begin()
-                if query(watcher, _APPLIER_AT_WORK):
+                if any(count in rows for (count,) in query(watcher, _ROWS_APPLIED)):
                     return has_work()
             return False
 
         fcntl.flock(control, fcntl.LOCK_EX)
         wait_for(caught, "the server to be caught between two segments")
-    return run.resume()
+    return run.resume().wait_fired(2)
 
 
-def test_server_in_mid_retry_over_a_long_open_transaction(small_segments):
+@pytest.mark.parametrize("ended", [True, False], ids=["ended-in-the-backlog", "still-open"])
+def test_server_in_mid_retry_over_a_long_transaction(small_segments, ended):
+    """A server that is still attached remembers the transaction as open, and replays it after the run."""
     scene, lab = small_segments, small_segments.lab
     long = lab.primary()
     for _ in range(30):
@@ -49,16 +56,26 @@ def test_server_in_mid_retry_over_a_long_open_transaction(small_segments):
     lab.ship()
     command = scene.stick()
     assert lab.control().open
-    result = start_while_server_is_attached(scene, command).finish()
+
+    def end():
+        execute(long, scene.event())
+        long.commit()
+        lab.ship()
+
+    if ended:
+        end()
+    run = start_while_server_is_attached(scene, command)
+    if not ended:
+        end()
+    result = run.resume().finish()
     assert (result["outcome"], result["skipped"]) == ("applied", scene.orphans)
-    execute(long, scene.event())
-    long.commit()
     scene.assert_repaired()
 
 
 @pytest.mark.parametrize("open_transaction", [True, False], ids=["open-transaction", "nothing-open"])
 def test_lock_alone_is_not_enough(small_segments, open_transaction):
     scene, lab, last = small_segments, small_segments.lab, 0
+    late = lab.primary()  # begins after the place where the server is caught, and stays open in the backlog
     scene.good()
     lab.wait_caught_up()
 
@@ -71,10 +88,17 @@ def test_lock_alone_is_not_enough(small_segments, open_transaction):
                     execute(long, scene.event(_LONG))
             if open_transaction:
                 long.commit()
+        execute(late, scene.event(_LONG), scene.event(_LONG))
+        lab.commit(scene.event(_LONG))
         last = sequence_of(lab.ship()[-1])
 
-    run = start_while_server_is_attached(scene, ("apply", "--yes"), give_work, lambda: lab.control().segment < last - 2)
-    result = run.finish()
+    def has_work():
+        return lab.control().segment < last - 2
+
+    run = start_while_server_is_attached(scene, ("apply", "--yes"), give_work, has_work, range(3, 10_000))
+    late.commit()
+    lab.ship()
+    result = run.resume().finish()
     lab.assert_resumed()
     assert result["outcome"] == "nothing_to_do"
     lab.validate()
