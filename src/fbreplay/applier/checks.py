@@ -1,5 +1,6 @@
 """The reasons not to touch a database at all."""
 
+import shlex
 from pathlib import Path
 
 from fbreplay.engine.login import Login
@@ -12,12 +13,20 @@ from fbreplay.replica import Replica, same_path
 
 def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
     user = user or (login.username[1:-1] if login.username.startswith('"') else login.username.upper())
+    database = shlex.quote(login.dsn)
     return UnavailableError(
         f"User {user} lacks the system privilege{'s' * (len(missing) > 1)} {', '.join(missing)}.",
-        "Connect as SYSDBA, or have SYSDBA run this (on the primary, from where it replicates, "
-        "while the replica is moving):\n"
-        f"  CREATE ROLE FBREPLAY SET SYSTEM PRIVILEGES TO {', '.join(PRIVILEGES)};\n"
-        f"  GRANT DEFAULT FBREPLAY TO USER {quote(user)};",
+        "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: from the primary it would wait "
+        "behind the backlog. A read-only replica refuses it, so disconnect its users, and keep them out during:\n"
+        f"  gfix -user SYSDBA -replica read_write {database}\n"
+        f"  isql -user SYSDBA {database}\n"
+        f"    CREATE ROLE FBREPLAY SET SYSTEM PRIVILEGES TO {', '.join(PRIVILEGES)};\n"
+        f"    GRANT DEFAULT FBREPLAY TO USER {quote(user)};\n"
+        "    EXIT;\n"
+        f"  gfix -user SYSDBA -replica read_only {database}\n"
+        "Set ISC_PASSWORD first. If gfix says that the database is in use, try again. A read-write replica needs no "
+        "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: "
+        "that statement would stop the replica.",
         cause="no_privilege",
     )
 
