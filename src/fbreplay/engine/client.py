@@ -12,9 +12,11 @@ from typing import Any
 from firebird.driver import Error as DriverError
 from firebird.driver import fbapi
 
-from fbreplay.errors import UnavailableError
+from fbreplay.errors import InputError, UnavailableError
 
 _SONAME = "libfbclient.so.2"
+_RTLD_DI_LINKMAP = 2
+_NAME_ONE = "Name a Firebird client library, version 4 or later, with --client-library."
 _ASK_VERSION = (
     "import ctypes,sys;text=ctypes.create_string_buffer(256);"
     "ctypes.CDLL(sys.argv[1]).isc_get_client_version(text);print(text.value.decode())"
@@ -28,6 +30,8 @@ def load(library: Path | None = None, *, embedded: bool = False) -> None:
     """
     if fbapi.has_api():
         return
+    if library:
+        _check_named(library)
     provider = bundled()
     chosen = library or (None if embedded and provider else host_library())
     if chosen:
@@ -37,6 +41,13 @@ def load(library: Path | None = None, *, embedded: bool = False) -> None:
     else:
         hint = "Install Firebird's client library, version 4 or later, or name one with --client-library."
         raise UnavailableError("No Firebird client library was found.", hint)
+
+
+def _check_named(library: Path) -> None:
+    if not os.path.isfile(library):  # noqa: PTH113 - it never raises
+        raise InputError(f"The client library {library} is not a file.", _NAME_ONE)
+    if 0 < (version := _major_version(str(library))) < 4:
+        raise UnavailableError(f"{library} is Firebird {version}'s client, which cannot replicate.", _NAME_ONE)
 
 
 def bundled() -> Any:
@@ -86,9 +97,15 @@ def load_runtime(root: Path) -> None:
             os.environ["FIREBIRD"] = server_root
 
 
+def _file_of(soname: str) -> str:
+    """Ask the loader. The driver wants a file, and its own search misses a library found by LD_LIBRARY_PATH."""
+    link_map = ctypes.POINTER(ctypes.c_char_p)()  # its second member is the file's name
+    ctypes.CDLL(None).dlinfo(ctypes.c_void_p(ctypes.CDLL(soname)._handle), _RTLD_DI_LINKMAP, ctypes.byref(link_map))
+    return os.fsdecode(link_map[1])
+
+
 def _load(name: str) -> None:
     try:
-        fbapi.load_api(None if name == _SONAME else name)  # with None, the driver searches the system
+        fbapi.load_api(_file_of(name) if name == _SONAME else name)
     except (OSError, AttributeError, DriverError) as error:
-        hint = "Name a Firebird client library, version 4 or later, with --client-library."
-        raise UnavailableError(f"Cannot load the client library {name}: {error}", hint) from error
+        raise UnavailableError(f"Cannot load the client library {name}: {error}", _NAME_ONE) from error
