@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fbreplay.decisions import Decision
-from fbreplay.engine.login import Login, without_host
+from fbreplay.engine.login import Login, holds_password, without_host
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.journal.config import ConfiguredReplica, read_config, server_port, usual_configs, usual_log
 from fbreplay.state.decision_log import DecisionLog
@@ -68,8 +68,11 @@ def _not_found(part: str, option: str) -> InputError:
 
 
 def default_state_dir(source_dir: Path) -> Path:
-    real = source_dir.resolve()
-    return Path(f"{real}.fbreplay")
+    return Path(f"{_real(source_dir)}.fbreplay")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises at a loop of symbolic links
 
 
 def same_path(one: AnyPath, other: AnyPath) -> bool:
@@ -91,19 +94,25 @@ def find_replica(
     client_library: AnyPath | None = None,
 ) -> Replica:
     """What is not given is read from `config`, or from a replication.conf in the usual install folders."""
+    if database and holds_password(database):
+        hint = "Give --database as HOST:PATH, the user with --username, and the password in ISC_PASSWORD."
+        raise InputError("The database's name holds a user and a password.", hint)
     source, log_path, config_path = _absolute(source_dir), _absolute(log), _absolute(config)
     configured = tuple(read_config(config_path)) if config_path else _usual_replicas()
-    chosen = _choose(configured, database, source)
+    chosen = _choose(configured, database, source, source_guid)
     sole = len(configured) == 1 and not (database or source)
     if chosen:
         database, source = database or chosen.database, source or chosen.source_dir.absolute()
         source_guid = source_guid or chosen.source_guid
         log_path = log_path or usual_log(chosen.config)
+    elif config_path and configured and not (source or log_path):
+        message = f"{config_path} has no such replica. It has:{_listing(configured)}"
+        raise InputError(message, "Name one of these, or give --source-dir too.")
     elif config_path and not (database or source or log_path):
         hint = "A replica's section has journal_source_directory. Or give --database and --source-dir."
         raise InputError(f"{config_path} configures no replica.", hint)
     state = _absolute(state_dir) or (default_state_dir(source) if source else None)
-    if state and source and state.resolve().is_relative_to(source.resolve()):
+    if state and source and _real(state).is_relative_to(_real(source)):
         hint = "Choose a --state-dir elsewhere: the server reads the source directory's files as segments."
         raise InputError(f"The state directory {state} is inside the source directory.", hint)
     server_config = chosen.config if chosen else config_path
@@ -139,7 +148,7 @@ def _absolute(path: AnyPath | None) -> Path | None:
 
 def _usual_replicas() -> tuple[ConfiguredReplica, ...]:
     found: list[ConfiguredReplica] = []
-    for path in usual_configs():
+    for path in {_real(path): path for path in usual_configs()}.values():  # one folder may link to another
         try:
             found += read_config(path)
         except UnavailableError:  # not readable by this account, so not at hand
@@ -148,16 +157,29 @@ def _usual_replicas() -> tuple[ConfiguredReplica, ...]:
 
 
 def _choose(
-    configured: tuple[ConfiguredReplica, ...], database: str | None, source: Path | None
+    configured: tuple[ConfiguredReplica, ...], database: str | None, source: Path | None, guid: uuid.UUID | None
 ) -> ConfiguredReplica | None:
     matches = [
         replica
         for replica in configured
         if (database is None or same_path(replica.database, without_host(database)))
         and (source is None or same_path(replica.source_dir, source))
+        and (guid is None or replica.source_guid in (None, guid))
     ]
-    if len(matches) > 1 and not (database and source):
-        listing = "".join(f"\n  {replica.database} from {replica.source_dir}" for replica in matches)
-        option = "--database" if len({replica.database for replica in matches}) == len(matches) else "--source-dir"
-        raise InputError(f"{matches[0].config} has several replicas:{listing}", f"Choose one with {option}.")
+    choices = {
+        "--database": len({replica.database for replica in matches}),
+        "--source-dir": len({replica.source_dir for replica in matches}),
+        "--source-guid": len({replica.source_guid for replica in matches} - {None}),
+    }
+    option = max(choices, key=choices.__getitem__)
+    if choices[option] > 1:
+        raise InputError(f"{matches[0].config} has several replicas:{_listing(matches)}", f"Choose one with {option}.")
     return matches[0] if matches else None
+
+
+def _listing(replicas: Iterable[ConfiguredReplica]) -> str:
+    return "".join(
+        f"\n  {replica.database} from {replica.source_dir}"
+        + (f", source {replica.source_guid}" if replica.source_guid else "")
+        for replica in replicas
+    )

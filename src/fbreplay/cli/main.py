@@ -1,14 +1,19 @@
 """The `fbreplay` command. Each command imports its machinery when it runs, so that --help is quick."""
 
+import locale
 import os
+import re
 import signal
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
 import typer
 
 from fbreplay import __version__
 from fbreplay.cli import apply, decisions, demo, diagnose, quarantine, skip
+from fbreplay.cli.common import report
+from fbreplay.errors import InputError
 
 app = typer.Typer(
     help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
@@ -56,7 +61,44 @@ def _signals() -> list[int]:
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+# Typer does not export this class, and where it lives depends on typer's version.
+_UsageError: Any = next(base for base in typer.BadParameter.__mro__ if base.__name__ == "UsageError")
+_ISQL_STYLE = re.compile(r"-(user|pas|pass|password)", re.I)
+
+
+def _run(words: list[str]) -> int:
+    """Report what goes wrong outside a command just as a command reports its own errors."""
+    try:
+        for before, word in zip(["", *words], words, strict=False):
+            # The parser reads `-password x` as `-p assword`, and would quote x as a stray argument.
+            if _ISQL_STYLE.fullmatch(word) and before not in ("-p", "--password"):
+                raise InputError(f"No such option: {word}", "Use --username, and ISC_PASSWORD or --password.")
+        return int(app(prog_name="fbreplay", standalone_mode=False) or 0)
+    except InputError as bad:
+        error = bad
+    except _UsageError as usage:
+        if type(usage).__name__ == "NoArgsIsHelpError":
+            usage.show()
+            return 2
+        command = usage.ctx.command_path if usage.ctx else "fbreplay"
+        error = InputError(usage.format_message(), f"See `{command} --help`.")
+    except typer.Abort:
+        error = InputError("The input ended at a prompt.", "Give the password in ISC_PASSWORD or with --password-file.")
+    except UnicodeEncodeError as bad:  # the text is not quoted: it may be the password
+        message = f"A path, user name or password cannot be written in {bad.encoding}."
+        error = InputError(message, "Run fbreplay in a UTF-8 locale, such as LC_ALL=C.UTF-8, and give them in UTF-8.")
+    return report(error, as_json="--json" in words)
+
+
+def _leave_the_c_locale() -> None:
+    """The client library recodes a database's path for the locale, and so fails on all but ASCII under LC_ALL=C."""
+    if os.name == "posix" and locale.setlocale(locale.LC_CTYPE) in ("C", "POSIX"):
+        with suppress(locale.Error):
+            os.environ["LC_ALL"] = locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+
+
 def main() -> None:
+    _leave_the_c_locale()
     for number in _signals():
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
@@ -64,7 +106,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="fbreplay")
+        sys.exit(_run(sys.argv[1:]))
     except _Signalled as stop:
         try:
             print("\nInterrupted. Nothing is lost: run the same command again to finish.", file=sys.stderr, flush=True)

@@ -7,12 +7,10 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 _LABEL_WIDTH = 10
+_NARROWEST = 30
 
 
 def safe(text: str) -> str:
@@ -22,10 +20,21 @@ def safe(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
+def _shows_as_it_is(word: str) -> bool:
+    try:
+        word.encode(sys.stdout.encoding or "ascii")
+    except UnicodeError:
+        return False
+    return word.isprintable()
+
+
 def shell_word(word: str) -> str:
     if sys.platform == "win32":
-        return word if re.fullmatch(r"[\w:/\\.-]+", word) else '"' + safe(word).replace('"', '""') + '"'
-    if word.isprintable():
+        if re.fullmatch(r"[\w:/\\.-]+", word):
+            return word
+        # Backslashes ahead of a quote would escape it.
+        return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", safe(word)).replace('"', '""') + '"'
+    if _shows_as_it_is(word):
         return shlex.quote(word)
     return (
         "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)) + "'"
@@ -55,7 +64,7 @@ class Screen:
         """A label, and paragraphs wrapped beside it."""
         from rich.text import Text
 
-        width = max(30, self.console.width - _LABEL_WIDTH)
+        width = max(_NARROWEST, self.console.width - _LABEL_WIDTH)
         for paragraph in filter(None, lines):
             for line in Text(safe(paragraph), style).wrap(self.console, width):
                 line.rstrip()
@@ -67,15 +76,18 @@ class Screen:
         self.line(" " * indent + shell_line(words), "cyan")
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        from rich.table import Table
+        """Only the last column wraps, and no cell is ever cut short, however narrow the terminal."""
+        from rich.cells import cell_len
         from rich.text import Text
 
-        table = Table(box=None, pad_edge=False)
-        for heading in headings:
-            table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
-        for row in rows:
-            table.add_row(*(Text("" if cell is None else safe(str(cell))) for cell in row))
-        self.console.print(table)
+        cells = [["" if cell is None else safe(str(cell)) for cell in row] for row in (headings, *rows)]
+        widths = [max(cell_len(row[column]) for row in cells) + 2 for column in range(len(headings) - 1)]
+        room = max(_NARROWEST, self.console.width - sum(widths))
+        for number, (*firsts, last) in enumerate(cells):
+            start = "".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(firsts, widths, strict=True))
+            for line in Text(last).wrap(self.console, room):
+                self.line((start + line.plain).rstrip(), None if number else "bold")
+                start = " " * sum(widths)
 
 
 @contextmanager
@@ -86,13 +98,14 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
         return
     from rich import progress
 
+    console = Screen(stderr=True).console
     columns = (
-        progress.SpinnerColumn(),
+        progress.SpinnerColumn("line" if console.options.ascii_only else "dots"),
         title,
         progress.BarColumn(),
         progress.DownloadColumn(),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(*columns, console=Screen(stderr=True).console, transient=True) as bar:
+    with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -12,6 +12,11 @@ def names_host(database: str) -> bool:
     return bool(_WITH_HOST.match(database))
 
 
+def holds_password(database: str) -> bool:
+    """Is this `user:password@host:path`, as in a sync_replica line?"""
+    return bool(re.match(r"[^/\\:@]{2,}:[^/\\].*@(\[[^\]]+\]|[^/\\:@]+)(/[\w-]+)?:", database, re.S))
+
+
 def without_host(database: str) -> str:
     """The path or alias in a connection string."""
     if url := re.match(r"\w+://(?:[^/]+/(?=.))?(.*)", database, re.S):
