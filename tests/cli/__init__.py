@@ -1,0 +1,1 @@
+"""The command as an administrator meets it: terminals, shells, privileges and mistakes."""
