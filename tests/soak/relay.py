@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import suppress
 
+from firebird.driver import DatabaseError
+
 from lab import Lab, files, wait_for
 from soak.history import Reader, State, difference
 from soak.workload import Workload, schema
@@ -146,10 +148,16 @@ class Relay:
         self.counts["seeds that ended equal"] += 1
 
     def _server_lost_rows(self) -> bool:
-        """Asked before fbreplay writes again. A key held in passing cannot explain a wrong table with no key."""
-        control, state = self._lab.control(), self._state()
+        """Asked before fbreplay writes again. No known fault of the server explains a wrong table with no key."""
+        control = self._lab.control()
         if _fenced(control):
             return False
+        try:
+            state = self._state()
+        except DatabaseError as error:
+            if "BLOB not found" in str(error):
+                return True
+            raise
         # A failed replay of open transactions can move the server's position back within a finished segment.
         readings = [difference(state, self._history.before(control.segment, at)) for at in (control.offset, 0)]
         return all(readings) and any(not any("TALLY" in line for line in wrong) for wrong in readings)

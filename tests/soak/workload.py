@@ -36,6 +36,7 @@ class _Writer:
     transaction: TransactionManager
     savepoints: int = 0
     prepared: bool = False
+    moved_keys: bool = False
 
 
 class Workload:
@@ -51,7 +52,10 @@ class Workload:
         self.counts = Counter[str]()
 
     def play(self, steps: int, *, in_order: bool = False) -> None:
-        """`in_order` journals each statement at once, so that the journal has them in the order in which they ran."""
+        """`in_order` is for a stretch that the server can replay without loss.
+
+        It journals each statement at once, so in the order in which they ran, and it updates no primary key.
+        """
         self._in_order = in_order
         weights = {
             self._change: 60,
@@ -75,8 +79,11 @@ class Workload:
             step(writer)
 
     def flush(self) -> None:
+        """Get all that is open into the journal, and commit what has updated a primary key."""
         for writer in self._writers:
-            if writer.transaction.is_active() and not writer.prepared:
+            if writer.moved_keys:
+                self._commit(writer)
+            elif writer.transaction.is_active() and not writer.prepared:
                 self._flush(writer)
 
     def finish(self) -> None:
@@ -100,6 +107,7 @@ class Workload:
         """Stop at the first statement that the primary refuses."""
         try:
             for statement in statements:
+                writer.moved_keys |= "SET ID" in statement
                 writer.transaction.execute_immediate(statement)
                 self.counts["statements"] += 1
             return True
@@ -115,6 +123,9 @@ class Workload:
 
     def _key_or_null(self) -> object:
         return "NULL" if self._rng.random() < 0.3 else self._key()
+
+    def _key_column(self) -> str:
+        return "CODE" if self._in_order else self._rng.choice(["ID", "ID", "CODE"])
 
     def _table(self) -> str:
         return self._rng.choice(["PARENT", "CHILD"] * 3 + self._made["TABLE"])
@@ -143,7 +154,7 @@ class Workload:
                 f"UPDATE {table} SET {stamp} WHERE ID BETWEEN {key} AND {key + 1}",
                 f"UPDATE {table} SET {stamp}, NOTE = {self._note()} WHERE ID = {key}",
                 f"UPDATE {table} SET {stamp}, CODE = {self._key_or_null()} WHERE ID = {key}",
-                f"UPDATE {table} SET ID = {self._key()} WHERE ID = {key}",
+                f"UPDATE {table} SET {self._key_column()} = {self._key()} WHERE ID = {key}",
                 f"UPDATE CHILD SET PARENT_ID = {self._key_or_null()} WHERE ID = {key}",
             ]
         )
@@ -152,14 +163,14 @@ class Workload:
         self._run(writer, self._statement())
 
     def _swap(self, writer: _Writer) -> None:
-        table, column = self._table(), self._rng.choice(["ID", "CODE"])
+        table, column = self._table(), self._key_column()
         one, other, spare = self._key(), self._key(), self._keys + self._rng.randrange(2)
         moves = ((one, spare), (other, one), (spare, other))
         self._run(writer, *(f"UPDATE {table} SET {column} = {new} WHERE {column} = {old}" for old, new in moves))
 
     def _pass_through(self, writer: _Writer) -> None:
         table, key = self._table(), self._key()
-        leave = [f"DELETE FROM {table}", f"UPDATE {table} SET ID = {self._key()}", f"UPDATE {table} SET CODE = NULL"]
+        leave = [f"DELETE FROM {table}", f"UPDATE {table} SET {self._key_column()} = {self._key()}"]
         self._run(writer, self._insert(table, key), f"{self._rng.choice(leave)} WHERE ID = {key}")
 
     def _savepoint(self, writer: _Writer) -> None:
@@ -186,7 +197,7 @@ class Workload:
     def _commit(self, writer: _Writer, *, retaining: bool = False) -> None:
         number = writer.transaction.info.id
         writer.transaction.commit(retaining=retaining)
-        writer.savepoints, writer.prepared = 0, False
+        writer.savepoints, writer.prepared, writer.moved_keys = 0, False, False
         self._committed(number)
 
     def _committed(self, number: int) -> None:
@@ -202,7 +213,7 @@ class Workload:
 
     def _rollback(self, writer: _Writer) -> None:
         writer.transaction.rollback()
-        writer.savepoints, writer.prepared = 0, False
+        writer.savepoints, writer.prepared, writer.moved_keys = 0, False, False
 
     def _ddl(self, _: _Writer) -> None:
         name, designer = f"X{next(self._serial)}", self._designer

@@ -86,6 +86,14 @@ class Keys:
             return None
         return "row of " + table, tuple([value if type(value) is int else _exact(value) for value in values])
 
+    def moves(self, table: str, old: bytes, new: bytes) -> bool:
+        """Is this an update of the key by which the engine finds the table's rows?"""
+        before, after = self._of(table, old), self._of(table, new)
+        if not (before and before.identity and after and after.identity):
+            return False
+        was, becomes = _read(before.identity, old), _read(after.identity, new)
+        return bool(was and becomes) and was != becomes
+
     def unique(self, table: str, image: bytes) -> frozenset[Token]:
         keys = self._of(table, image)
         found = ((key, _read(extract, image)) for key, extract in (keys.unique if keys else ()))

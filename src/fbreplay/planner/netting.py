@@ -4,6 +4,10 @@ A transaction's blocks reach the journal long after it made the changes in them.
 have taken a key that this one held for a moment, or deleted a parent that it used for a moment. Replaying that
 moment fails at best; at worst an insert overwrites the other transaction's row, and a delete then removes it.
 The journal cannot show which transactions overlapped in time, so every transaction is treated as if it did.
+
+An update of the key that identifies a row goes as a delete and an insert. As an update, it would leave an index entry
+for the old key that leads to a live row. When the engine's applier later looks that key up, it reads that row over
+the one that it found: the row gets the other's blobs, and an undo or a rollback restores the other's values into it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -42,12 +46,21 @@ class Netting:
     early_deletes: dict[int, _Chain] = field(default_factory=dict)
     """By the position of the chain's first change."""
     passing_inserts: set[int] = field(default_factory=set)
+    moves: set[int] = field(default_factory=set)
+    """The positions of the updates, merged or not, that change the identifying key."""
     rows: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self.rows or self.passing_inserts)
+        return bool(self.rows or self.passing_inserts or self.moves)
 
     def rewrite(self, changes: Iterable[Change]) -> Iterator[Change]:
+        for change in self._net(changes):
+            if change.at in self.moves and isinstance(change, Row) and change.tag == op.UPDATE:
+                yield from halves(change)
+            else:
+                yield change
+
+    def _net(self, changes: Iterable[Change]) -> Iterator[Change]:
         for change in changes:
             if chain := self.early_deletes.get(change.at):
                 # It shares its position with the insert that follows, so that they are skipped together or not at all.
@@ -66,6 +79,10 @@ class Netting:
                 yield _guarded(change) if change.at in self.passing_inserts else change
 
 
+def halves(update: Row) -> tuple[Row, GuardedInsert]:
+    return Row(op.DELETE, update.transaction, update.at, update.table, update.old, b""), _guarded(update)
+
+
 def _guarded(row: Row) -> GuardedInsert:
     return GuardedInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
 
@@ -77,7 +94,7 @@ def net(changes: Changes, tables: Collection[str], count: int, keys: Keys, keep_
         return (change for change in changes() if isinstance(change, Row) and change.table in tables)
 
     plan = Netting()
-    revisited = _revisited(rows(), count, keys)
+    revisited, plan.moves = _first_look(rows(), count, keys)
     for chain in _chains(rows(), revisited, keys) if revisited else ():
         passing = chain.held - _keys(chain.table, chain.old, keys) - _keys(chain.table, chain.new, keys)
         first, last = chain.positions[0], chain.positions[-1]
@@ -90,6 +107,9 @@ def net(changes: Changes, tables: Collection[str], count: int, keys: Keys, keep_
             plan.dropped.update(chain.positions[:-1] if chain.new else chain.positions)
             if chain.new:
                 plan.merged[last] = chain
+                plan.moves.discard(last)
+                if keys.moves(chain.table, chain.old, chain.new):
+                    plan.moves.add(last)
             elif chain.old:
                 plan.early_deletes[first] = chain
     if plan.merged:
@@ -101,19 +121,25 @@ def _keys(table: str, image: bytes, keys: Keys) -> frozenset[Token]:
     return keys.unique(table, image) | keys.parents(table, image)
 
 
-def _revisited(rows: Iterable[Row], count: int, keys: Keys) -> set[int]:
-    """Hashes of the rows that may be changed twice, found with a bitmap so that a huge transaction fits in memory."""
+def _first_look(rows: Iterable[Row], count: int, keys: Keys) -> tuple[set[int], set[int]]:
+    """Hashes of the rows that may be changed twice, and positions of the updates that change the identifying key.
+
+    A bitmap finds the former, so that a huge transaction fits in memory.
+    """
     size = min(8 * count + 1, 1 << 25)
-    written, found = bytearray(size), set()
+    written, found, moves = bytearray(size), set(), set()
     for row in rows:
+        before = None
         if row.old:
-            mark = hash(keys.identity(row.table, row.old))
+            mark = hash(before := keys.identity(row.table, row.old))
             if written[(mark >> 3) % size] >> (mark & 7) & 1:
                 found.add(mark)
         if row.new:
-            mark = hash(keys.identity(row.table, row.new))
+            mark = hash(after := keys.identity(row.table, row.new))
             written[(mark >> 3) % size] |= 1 << (mark & 7)
-    return found
+            if before and before != after and keys.moves(row.table, row.old, row.new):
+                moves.add(row.at)
+    return found, moves
 
 
 def _chains(rows: Iterable[Row], revisited: set[int], keys: Keys) -> Iterator[_Chain]:

@@ -46,7 +46,7 @@ class Transaction:
     written: set[str] = field(default_factory=set)
     """Tables with an insert or update."""
     rewritten: set[str] = field(default_factory=set)
-    """Tables in which it may change one row twice."""
+    """Tables in which it may change a key, or one row twice."""
     parsed: dict[int, list[Change]] = field(default_factory=dict)
     """Blocks that need not be parsed again, by position."""
 
@@ -59,9 +59,9 @@ class Transaction:
         for operation in operations:
             if type(operation) is Row:
                 changes.append(operation)
-                if operation.old and operation.table in written:
+                if operation.old and (operation.new or operation.table in written):
                     self.rewritten.add(operation.table)
-                elif operation.new:
+                if operation.new:
                     written.add(operation.table)
             elif isinstance(operation, Control):
                 committed |= operation.tag == op.COMMIT

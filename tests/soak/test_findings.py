@@ -1,0 +1,42 @@
+"""What the random workloads have found, each cut down to a few statements."""
+
+import pytest
+
+from shop import order, strict_shop
+
+ORDERS = "SELECT ID, NUM, NOTE FROM ORDERS ORDER BY ID"
+BEFORE = [(3, 30, "second"), (5, 50, "first")]
+HAND_DOWN = ("UPDATE ORDERS SET ID = 9 WHERE ID = 3", "UPDATE ORDERS SET ID = 3 WHERE ID = 5")
+"""The index still leads from key 3 to the row that had it, which is stored after the row that has it now."""
+
+
+def two_orders(lab):
+    strict_shop(lab).commit(order(5, 50, "'first'"), order(3, 30, "'second'"))
+    lab.assert_resumed()
+    return lab
+
+
+@pytest.mark.parametrize("last", ["UPDATE ORDERS SET NUM = 51 WHERE ID = 3", "DELETE FROM ORDERS WHERE ID = 3"])
+def test_a_row_that_takes_over_a_primary_key_is_not_mixed_up_with_its_last_owner(lab, last):
+    with two_orders(lab).paused():
+        for statement in (*HAND_DOWN, last):
+            lab.commit(statement)
+        lab.ship()
+
+        lab.json("apply", "--dry-run")
+        assert lab.rows(ORDERS) == BEFORE
+
+        lab.json("apply", "--yes")
+        assert lab.rows(ORDERS) == lab.rows(ORDERS, "primary")
+
+
+def test_an_update_of_a_primary_key_does_not_overwrite_a_row_of_the_replica(lab):
+    two_orders(lab).on_replica(order(9, 90, "'local'"))
+    with lab.paused():
+        lab.commit(HAND_DOWN[0])
+        lab.ship()
+
+        result = lab.json("apply", "--yes", expect=1)
+
+        assert result["failures"][0]["cause"] == "duplicate_key"
+        assert lab.rows(ORDERS) == [*BEFORE, (9, 90, "local")]
