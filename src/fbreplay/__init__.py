@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fbreplay.decisions import Decision
     from fbreplay.diagnosis.diagnose import diagnose
     from fbreplay.diagnosis.report import Diagnosis, Remedy
+    from fbreplay.engine.login import Login
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
     from fbreplay.replica import Replica, find_replica, read_decisions
 
@@ -28,6 +29,7 @@ __all__ = [
     "FbreplayError",
     "FormatError",
     "InputError",
+    "Login",
     "Operation",
     "RefusedError",
     "Remedy",
@@ -47,6 +49,7 @@ _HOMES = {
     "decisions": ("Decision",),
     "diagnosis.diagnose": ("diagnose",),
     "diagnosis.report": ("Diagnosis", "Remedy"),
+    "engine.login": ("Login",),
     "errors": ("FbreplayError", "FormatError", "InputError", "RefusedError", "UnavailableError"),
     "replica": ("Replica", "find_replica", "read_decisions"),
 }

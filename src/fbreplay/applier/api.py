@@ -10,6 +10,7 @@ from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.replay import Replay
 from fbreplay.applier.results import ApplyResult, Plan
 from fbreplay.applier.scope import describe_plan
+from fbreplay.applier.scratch import scratch_replica
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError
@@ -32,7 +33,7 @@ def plan(replica: Replica, options: ApplyOptions = _DEFAULTS) -> Plan:
 
 def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progress | None = None) -> ApplyResult:
     """Replay the backlog, and hand the replica back to the server. It asks nobody."""
-    run = _Run(replica, options, progress)
+    run = (_RunOnCopy if options.on_copy else _Run)(replica, options, progress)
     retrying = Retrying(
         retry=retry_if_exception(lambda error: isinstance(error, ConnectionLostError) and run.connected),
         stop=lambda state: state.idle_for >= options.wait,
@@ -84,6 +85,23 @@ class _Run:
             decision = Decision("retry", f"The connection was lost; try {state.attempt_number + 1} follows.")
             _log_if_possible(self._replica, decision)
             self.result.count([decision])
+
+
+class _RunOnCopy(_Run):
+    def attempt(self) -> None:
+        with (
+            Takeover(self._replica, write=False, wait=self._options.wait) as takeover,
+            scratch_replica(takeover) as copy,
+        ):
+            result = apply(copy, replace(self._options, dry_run=False, on_copy=False), self._progress)
+        self.result = replace(
+            result,
+            outcome="would_apply" if result.outcome == "applied" else result.outcome,
+            dry_run=True,
+            decisions=[decision for decision in result.decisions if decision.action != "hand_back"],
+            quarantined=[],
+            notes=[*result.notes, "This ran on a scratch copy of the replica, which has been removed."],
+        )
 
 
 def log_refusal(replica: Replica, options: ApplyOptions, error: FbreplayError) -> None:

@@ -7,6 +7,8 @@ from typing import cast
 
 from fbreplay.applier.channel import SMALLEST_VALUE
 from fbreplay.applier.faults import Explainer, Fault, foreign_key
+from fbreplay.applier.fetch import Fetcher
+from fbreplay.applier.keyless import Matcher
 from fbreplay.applier.ledger import Staged
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.sender import Lessons, Sender, StartAgainError, attempt
@@ -31,10 +33,12 @@ class Batch:
         explainer: Explainer,
         lessons: Lessons,
         fail: Callable[[Fault], None],
+        fetcher: Fetcher | None,
     ) -> None:
         self._takeover, self._options, self._planner = takeover, options, planner
         self._explainer, self._fail = explainer, fail
-        self._sender = Sender(takeover, lessons, self._may_wait, fail)
+        matcher = Matcher(takeover) if options.match_all_columns else None
+        self._sender = Sender(takeover, lessons, self._may_wait, fail, fetcher, matcher)
         self._verdicts = Verdicts(takeover, planner, dry_run=options.dry_run)
         self._netted: set[int] = set()
         self._sequences: dict[str, SequenceValue] = {}
@@ -42,7 +46,8 @@ class Batch:
         self.transactions: dict[int, Transaction] = {}
         self.statements: list[Statement] = []
         """DDL goes last: rows sent after it, in the same transaction, can land in the wrong table."""
-        takeover.channel.begin(rehearsal=options.dry_run)
+        if not takeover.channel.active:  # a rehearsal of --run-sql has begun it
+            takeover.channel.begin(rehearsal=options.dry_run)
 
     @property
     def waiting(self) -> bool:
@@ -127,6 +132,12 @@ class Batch:
 
     def _note_sequence(self, value: SequenceValue) -> None:
         """Values from skipped and rolled-back transactions count too, or a failover would hand out used numbers."""
+        if value.at in self._planner.exclusions.operations or value.name in self._options.exclude_sequences:
+            reason = f"The value {value.value} of sequence {value.name} is left out on request."
+            details = {"sequence": value.name, "value": value.value, "operations": [list(split(value.at))]}
+            self._verdicts.note(Decision("skip_op", reason, value.transaction, *split(value.at), details))
+            return
+        value = replace(value, name=self._options.map_sequences.get(value.name, value.name))
         known = self._sequences.get(value.name)
         owner = self.transactions.get(value.transaction)
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:

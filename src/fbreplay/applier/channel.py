@@ -3,24 +3,38 @@
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from fbreplay.engine.connection import Database
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.replicator import Replicator
 from fbreplay.journal import operations as op
 from fbreplay.journal.encoder import ReadBlob, encode, frame
-from fbreplay.journal.operations import Operation, Statement
+from fbreplay.journal.operations import BlobPart, Operation, Statement
 
 NUMBER = 1
 """The replicator maps this to a transaction of its own; any number but 0 serves."""
 SMALLEST_VALUE = -(1 << 63)
 """A sequence only ever rises, so this value checks its name and changes nothing."""
+_PIECE = 32_000
 _ANSWER = "FBREPLAY_ANSWER"
 
 
 def statement(text: str) -> Statement:
     # REPLICATE_INTO_DATABASE lets a block name any user; the journal's own DDL relies on that too.
     return Statement(op.SQL, NUMBER, 0, "SYSDBA", op.UTF8_CHARSET, text.encode())
+
+
+@dataclass(slots=True)
+class _HeldBlob(BlobPart):
+    pieces: bytes
+
+
+def held_blob(high: int, low: int, content: bytes) -> BlobPart:
+    """A blob that comes from memory, not from the journal."""
+    pieces = (content[start : start + _PIECE] for start in range(0, len(content), _PIECE))
+    data = b"".join(len(piece).to_bytes(2, "little") + piece for piece in (*pieces, b""))
+    return _HeldBlob(op.BLOB, NUMBER, 0, high, low, 0, len(data), True, data)
 
 
 def marker_name(source: uuid.UUID) -> str:
@@ -36,7 +50,7 @@ def read_marker(database: Database, source: uuid.UUID) -> str | None:
 class Channel:
     def __init__(self, database: Database, read_blob: ReadBlob) -> None:
         self.database = database
-        self.read_blob = read_blob
+        self.read_blob: ReadBlob = lambda part: part.pieces if isinstance(part, _HeldBlob) else read_blob(part)
         self._replicator = Replicator(database)
         self.active = False
         self._rehearsal = False

@@ -58,7 +58,8 @@ def describe_operation(operation: op.Operation, schema: Schema) -> Operation:
         table = operation.table
         row = decode(schema, table, operation.new or operation.old)
         old = decode(schema, table, operation.old) if operation.new else None
-        return Operation(kind=kind, segment=segment, offset=offset, table=table, row=row, old=old)
+        length = len(operation.new or operation.old)
+        return Operation(kind=kind, segment=segment, offset=offset, table=table, row=row, old=old, length=length)
     if isinstance(operation, Statement):
         text = charsets.readable(operation.text, operation.charset)
         return Operation(kind=kind, segment=segment, offset=offset, sql=text)
@@ -114,7 +115,7 @@ class Explainer:
         if isinstance(error, LockConflictError):
             cause, explanation = "local_lock", "A transaction on the replica holds what this needs."
         elif isinstance(fault.operation, Statement):
-            cause, explanation = "ddl_failed", "The replica refuses this statement."
+            cause, explanation = "ddl_failed", "The primary ran this statement, but the replica refuses it."
         elif error and error.is_foreign_key and isinstance(fault.operation, Row):
             cause, explanation, parent = self._orphan(fault.operation, error)
         elif error and error.is_unique_key:

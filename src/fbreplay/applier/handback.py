@@ -7,6 +7,7 @@ from fbreplay.applier.results import ApplyResult, Failure
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
+from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.windows import Entanglement, Scanner
@@ -48,9 +49,9 @@ class HandBack:
             result.failures.append(
                 Failure(cause=gap.cause, transaction=None, operation=None, message=None, explanation=gap.explanation)
             )
-            if gap.whole and self._takeover.ledger.control.fenced:
-                self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
-                result.notes.append(self._hold[-1])
+        if gap and gap.whole and self._takeover.ledger.control.fenced:
+            self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
+            result.notes.append(self._hold[-1] + " Give --archive a folder with a whole copy.")
         result.position = split(self._takeover.journal.settle(reached.at))
         worked = result.transactions or result.decisions or self._takeover.ledger.moved
         if failed:
@@ -69,7 +70,10 @@ class HandBack:
             return []
         if not takeover.channel.active:
             takeover.channel.begin(rehearsal=True)
-        return try_open(takeover, planner, Scanner(takeover.journal, reached, takeover.lost).open.values())
+        try:
+            return try_open(takeover, planner, Scanner(takeover.journal, reached, takeover.lost).open.values())
+        except DamagedSegmentError:  # reported as the gap
+            return []
 
     def _release(self, reached: Checkpoint) -> None:
         ledger, result = self._takeover.ledger, self._result
@@ -83,8 +87,8 @@ class HandBack:
             decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *where))
             if result.outcome == "nothing_to_do":
                 result.outcome = "applied"
+        ledger.log.append(decisions)  # first: after a crash, a line twice is better than none
         ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)
-        ledger.log.append(decisions)
         result.decisions += decisions
 
     def _spell(self, reached: Checkpoint) -> Checkpoint:

@@ -10,7 +10,7 @@ from fbreplay.journal.position import Checkpoint, position, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.keys import Token
 from fbreplay.planner.plan import Planner
-from fbreplay.planner.transactions import Fate, Transaction
+from fbreplay.planner.transactions import Blocks, Fate, Transaction, rebuild
 from fbreplay.planner.windows import Limits, Scanner
 
 
@@ -19,6 +19,7 @@ class Arrival:
     transaction: int
     at: int
     committed: bool
+    inserted: bool
 
 
 class Lookahead:
@@ -28,7 +29,7 @@ class Lookahead:
         self._takeover, self._start = takeover, start
         self._indexed: set[str] = set()
         self._index = sqlite3.connect("")
-        self._index.execute("CREATE TABLE arrival (key, segment, offset, number, committed)")
+        self._index.execute("CREATE TABLE arrival (key, segment, offset, number, committed, inserted, taken)")
         self._index.execute("CREATE INDEX by_key ON arrival (key, segment, offset)")
 
     def close(self) -> None:
@@ -42,31 +43,53 @@ class Lookahead:
 
     def arrivals(self, table: str, key: Token) -> list[Arrival]:
         """The changes that give a row this key, in journal order. Rolled-back and undone ones do not count."""
+        return self._find(table, key, taken=True)
+
+    def departure(self, table: str, key: Token, after: int) -> Row | None:
+        """The next committed change that takes this key away from its row."""
+        for found in self._find(table, key, taken=False):
+            if found.committed and found.at > after:
+                first = self._start.open.get(found.transaction)
+                start = self._start.at if first is None else position(first, 0)
+                transaction = rebuild(self._takeover.journal, found.transaction, start)
+                assert transaction
+                return next(row for row in self._rows(transaction, table) if row.at == found.at and row.old)
+        return None
+
+    def _find(self, table: str, key: Token, *, taken: bool) -> list[Arrival]:
         if table not in self._indexed:
-            self._index.executemany("INSERT INTO arrival VALUES (?, ?, ?, ?, ?)", self._takers(table))
+            self._index.executemany("INSERT INTO arrival VALUES (?, ?, ?, ?, ?, ?, ?)", self._key_changes(table))
             self._indexed.add(table)
-        sql = "SELECT number, segment, offset, committed FROM arrival WHERE key = ? ORDER BY segment, offset"
+        sql = """SELECT number, segment, offset, committed, inserted FROM arrival
+                 WHERE key = ? AND taken = ? ORDER BY segment, offset"""
         return [
-            Arrival(int(number), position(segment, offset), bool(committed))
-            for number, segment, offset, committed in self._index.execute(sql, [repr(key)])
+            Arrival(int(number), position(segment, offset), bool(committed), bool(inserted))
+            for number, segment, offset, committed, inserted in self._index.execute(sql, [repr(key), taken])
         ]
 
-    def _takers(self, table: str) -> Iterator[tuple[str, int, int, str, bool]]:
+    def _key_changes(self, table: str) -> Iterator[tuple[object, ...]]:
         keys = self._takeover.keys
-        planner = Planner(self._takeover.journal, keys)
-        for transaction in self._transactions():
-            if transaction.fate is Fate.ROLLED_BACK or table not in transaction.written:
-                continue
-            for row in planner.net_changes(planner.plan(transaction)):
-                if isinstance(row, Row) and row.table == table:
-                    for key in keys.unique(table, row.new) - keys.unique(table, row.old):
-                        yield repr(key), *split(row.at), str(row.transaction), transaction.fate is Fate.COMMITTED
+        for transaction in transactions_from(self._takeover.journal, self._start):
+            committed = transaction.fate is Fate.COMMITTED
+            for row in self._rows(transaction, table) if transaction.fate is not Fate.ROLLED_BACK else ():
+                after = keys.unique(table, row.new)
+                for key in after ^ keys.unique(table, row.old):
+                    yield repr(key), *split(row.at), str(row.transaction), committed, not row.old, key in after
 
-    def _transactions(self) -> Iterator[Transaction]:
-        scanner = Scanner(self._takeover.journal, self._start)
-        try:
-            for window in scanner.windows(Limits()):
-                yield from window.ended
-        except DamagedSegmentError:  # the run reports the damage; what lies before it is all there is to see
-            yield from scanner.unreported
-        yield from scanner.open.values()
+    def _rows(self, transaction: Transaction, table: str) -> Iterator[Row]:
+        planner = Planner(self._takeover.journal, self._takeover.keys)
+        found = planner.net_changes(planner.plan(transaction))
+        return (row for row in found if isinstance(row, Row) and row.table == table)
+
+
+def transactions_from(journal: Blocks, start: Checkpoint) -> Iterator[Transaction]:
+    """Those that end, in that order, then the unfinished ones. Damage ends the list; the run itself reports it."""
+    scanner = None
+    try:
+        scanner = Scanner(journal, start)
+        for window in scanner.windows(Limits()):
+            yield from window.ended
+            scanner.unreported = []
+    except DamagedSegmentError:
+        yield from scanner.unreported if scanner else ()
+    yield from scanner.open.values() if scanner else ()

@@ -1,21 +1,25 @@
 """One replay of the backlog, batch by batch. A dry run is this same code, in one batch that is never committed."""
 
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from fbreplay.applier.archive import install
 from fbreplay.applier.batch import Batch
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
+from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.handback import HandBack
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.results import ApplyResult, Failure
-from fbreplay.applier.scope import damage_gap, find_scope
+from fbreplay.applier.run_sql import ScriptError
+from fbreplay.applier.scope import damage_gap, find_scope, foresee
 from fbreplay.applier.sender import Lessons, StartAgainError
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.engine.primary import Primary
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, describe, position, split
 from fbreplay.journal.segment import DamagedSegmentError
@@ -53,23 +57,56 @@ class Replay:
         self._untried = False
 
     def run(self) -> None:
-        result, options = self._result, self._options
+        takeover, result, options = self._takeover, self._result, self._options
         if not options.dry_run:
             self._ledger.open_for_writing(options.arguments())
             result.count(self._ledger.recover())
         self._scope = scope = find_scope(self._takeover, options)
         result.notes += scope.notes
-        if scope.rewind:
-            decision = Decision("correct", scope.rewind.reason, None, *split(self._ledger.checkpoint.at))
-            result.count([decision])
-            if not options.dry_run:
-                self._ledger.move(scope.start, decision)
-        self._reached = scope.start
-        self._planner = Planner(self._takeover.journal, self._takeover.keys, scope.exclusions)
-        with closing(Lookahead(self._takeover, scope.start)) as self._lookahead:
-            hand_back = HandBack(self._takeover, options, result)
-            self._go_as_far_as_possible(hand_back)
+        with ExitStack() as exits:
+            self._lookahead = exits.enter_context(closing(Lookahead(takeover, scope.start)))
+            self._fetcher = None
+            if options.fetch_parents and options.primary:
+                primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
+                self._fetcher = Fetcher(takeover, primary, self._lookahead)
+            self._mend_files()
+            result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
+            self._reached = scope.start
+            self._planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
+            hand_back = HandBack(takeover, options, result)
+            try:
+                self._commit_script()
+                self._go_as_far_as_possible(hand_back)
+            except ScriptError as error:
+                result.failures.append(error.failure)
             hand_back.finish(self._reached, self._planner, self._explainer(), scope.gap, untried=self._untried)
+
+    def _mend_files(self) -> None:
+        """The position first, behind the fence: the server must not meet a whole segment from a wrong place."""
+        scope, where = self._scope, split(self._ledger.checkpoint.at)
+        corrected = [Decision("correct", " ".join(scope.corrections), None, *where)] if scope.corrections else []
+        supplied = scope.supply.decisions() if scope.supply else []
+        if corrected and not self._options.dry_run:
+            self._ledger.move(scope.start, corrected[0])
+        if scope.supply and supplied and not self._options.dry_run:
+            install(self._takeover, scope.supply)
+            self._ledger.log.append(supplied)
+        self._result.count(corrected + supplied)
+
+    def _commit_script(self) -> None:
+        script = self._scope.script
+        for number in script.steps if script and not self._options.dry_run else ():
+            assert script
+            self._result.count([script.commit_step(number)])
+            self._planner.keys = self._takeover.keys
+
+    def _rehearse_script(self) -> None:
+        script = self._scope.script
+        if script and script.steps and self._options.dry_run:
+            if reason := script.why_not_rehearsed():
+                raise _EnoughError(reason)
+            self._takeover.channel.begin(rehearsal=True)
+            self._rehearsed.count(script.rehearse())
 
     def _explainer(self) -> Explainer:
         return Explainer(self._takeover.keys, self._lookahead, self._scope.exclusions)
@@ -127,7 +164,7 @@ class Replay:
             except _EnoughError as enough:
                 self._untried = True
                 self._takeover.channel.abandon()
-                self._result.notes.append(str(enough))
+                self._result.notes.append(f"{enough} What follows was not tried.")
                 break
             except (_StopError, EntangledError, DamagedSegmentError):
                 self._takeover.channel.abandon()
@@ -143,14 +180,17 @@ class Replay:
     def _send_windows(self, stop: int) -> None:
         takeover, options = self._takeover, self._options
         self._batch, self._reached = None, self._start()
-        scanner, total = (
-            Scanner(takeover.journal, self._reached, takeover.lost),
-            takeover.journal.size(self._scope.start.at, stop),
-        )
+        self._rehearse_script()
+        if stop == self._reached.at:
+            return
+        scanner = Scanner(takeover.journal, self._reached, takeover.lost)
+        total = takeover.journal.size(self._scope.start.at, stop)
         limits, after = Limits(transactions=options.batch_size), self._reached
         for window in scanner.windows(limits, stop, self._planner.entanglement):
             if self._batch is None:
-                self._batch = Batch(takeover, options, self._planner, self._explainer(), self._lessons, self._fail)
+                self._batch = Batch(
+                    takeover, options, self._planner, self._explainer(), self._lessons, self._fail, self._fetcher
+                )
             self._batch.add(window)
             after = window.after
             if not self._batch.waiting:
@@ -202,7 +242,7 @@ class Replay:
     def _stop_at_ddl(self, statement: Statement) -> None:
         raise _EnoughError(
             f"The dry run stops at the DDL of transaction {statement.transaction}, at {describe(statement.at)}: "
-            "even undone, DDL changes a database. What follows was not tried."
+            "even undone, DDL changes a database. --dry-run --on-copy can try it."
         )
 
     def _fail(self, fault: Fault) -> None:
@@ -213,6 +253,6 @@ class Replay:
         failures: list[Failure] = self._rehearsed.failures
         failures.append(self._explainer().explain(fault))
         if isinstance(fault.error, LockConflictError):
-            raise _EnoughError("The dry run stops at a lock. What follows was not tried.")
+            raise _EnoughError("The dry run stops at a lock.")
         if len(self._lessons.errors) >= _MOST_ODD_ERRORS and fault.operation.at not in self._lessons.errors:
             raise _EnoughError(f"The dry run stops after {_MOST_ODD_ERRORS} errors that each made it start again.")

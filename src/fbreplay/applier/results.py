@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fbreplay.decisions import Decision
+from fbreplay.planner.forecast import Consequence
 from fbreplay.records.values import JsonValue
 
 
@@ -17,6 +18,8 @@ class Operation:
     """The new values; for a delete, the old ones. None when the replica has no format that fits."""
     old: dict[str, JsonValue] | None = None
     """An update's old values."""
+    length: int | None = None
+    """Of the record image."""
     sql: str | None = None
     sequence: str | None = None
     value: int | None = None
@@ -77,6 +80,8 @@ class Plan:
     steps: list[str]
     """What the options add to a plain replay."""
     skips: list[TransactionSummary]
+    skipped_operations: list[Operation]
+    forecast: list[Consequence]
     notes: list[str]
     has_work: bool
 
@@ -91,6 +96,7 @@ class ApplyResult:
     decisions: list[Decision] = field(default_factory=list)
     """All but the routine `apply` ones, which are only counted here."""
     quarantined: list[int] = field(default_factory=list)
+    forecast: list[Consequence] = field(default_factory=list)
     position: tuple[int, int] | None = None
     handed_back: bool = True
     waiting_for: list[int] = field(default_factory=list)
@@ -120,6 +126,7 @@ class ApplyResult:
             "failures": [failure.to_json() for failure in self.failures],
             "decisions": [decision.to_json() for decision in self.decisions],
             "quarantined": self.quarantined,
+            "forecast": [asdict(consequence) for consequence in self.forecast],
             "position": self.position and {"segment": self.position[0], "offset": self.position[1]},
             "handed_back": self.handed_back,
             "waiting_for": self.waiting_for,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from fbreplay.applier.causes import cause_of_message
 from fbreplay.applier.faults import Fault
@@ -15,6 +16,10 @@ from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import describe, split
 from fbreplay.planner.netting import GuardedInsert
 from fbreplay.planner.waitlist import Waiting, Waitlist
+
+if TYPE_CHECKING:
+    from fbreplay.applier.fetch import Fetcher
+    from fbreplay.applier.keyless import Matcher
 
 _CHUNK_BYTES, _CHUNK_ROWS = 1 << 19, 2_000
 _ALWAYS_FAILS = re.compile(r"Table .* has no unique key")
@@ -56,10 +61,13 @@ class Sender:
         lessons: Lessons,
         may_wait: Callable[[Row], bool],
         fail: Callable[[Fault], None],
+        fetcher: "Fetcher | None",
+        matcher: "Matcher | None",
     ) -> None:
         """`fail` raises, unless this is a rehearsal."""
         self._takeover, self._channel, self._lessons = takeover, takeover.channel, lessons
         self._may_wait, self._fail = may_wait, fail
+        self._fetcher, self._matcher = fetcher, matcher
         self._chunk: list[Row] = []
         self._size = 0
         self.waitlist = Waitlist()
@@ -68,14 +76,9 @@ class Sender:
         self.decisions: list[Decision] = []
 
     def send(self, rows: Iterable[Row]) -> None:
-        lessons = self._lessons
-        wary = bool(lessons.send_singly or lessons.errors)
+        wary = bool(self._lessons.send_singly or self._lessons.errors or self._matcher)
         for row in rows:
-            if (
-                type(row) is not Row
-                or self.waitlist
-                or (wary and (row.at in lessons.send_singly or lessons.error_for(row)))
-            ):
+            if type(row) is not Row or self.waitlist or (wary and self._goes_alone(row)):
                 self.flush()
                 self._place(row)
                 continue
@@ -83,6 +86,12 @@ class Sender:
             self._size += len(row.old) + len(row.new)
             if self._size > _CHUNK_BYTES or len(self._chunk) >= _CHUNK_ROWS:
                 self.flush()
+
+    def _goes_alone(self, row: Row) -> bool:
+        lessons = self._lessons
+        return bool(
+            row.at in lessons.send_singly or lessons.error_for(row) or (self._matcher and self._matcher.wants(row))
+        )
 
     def flush(self) -> None:
         chunk, self._chunk, self._size = self._chunk, [], 0
@@ -104,8 +113,14 @@ class Sender:
 
     def _drain(self, newest: Waiting | None) -> None:
         while entry := self.waitlist.next_ready():
-            fault = self._try(entry.row)
-            if fault and fault.error and fault.error.is_foreign_key and self._may_wait(entry.row):
+            fault = self._try_with_parents(entry.row)
+            if (
+                fault
+                and fault.error
+                and fault.error.is_foreign_key
+                and not fault.explanation
+                and self._may_wait(entry.row)
+            ):
                 references = self._takeover.keys.references(entry.row.table, entry.row.new)
                 self.errors[entry.order] = fault.error
                 self.waitlist.orphaned(entry, references.get(fault.error.constraint or ""))
@@ -117,13 +132,32 @@ class Sender:
             self.errors.pop(entry.order, None)
             self.waitlist.finished(entry)
 
+    def _try_with_parents(self, row: Row) -> Fault | None:
+        fault = self._try(row)
+        while self._fetcher and fault and fault.error and fault.error.is_foreign_key:
+            fetched = self._fetcher.fetch(row, fault.error)
+            if not fetched.done:
+                return Fault(row, fault.error, None, fetched.obstacle)
+            self.decisions += fetched.decisions
+            fault = self._try(row)
+        return fault
+
     def _try(self, row: Row) -> Fault | None:
         if known := self._lessons.error_for(row):
             return Fault(row, known)
         if isinstance(row, GuardedInsert) and (key := colliding_key(self._takeover, row)):
             text = f"Another row of {row.table} on the replica has this value in {key}; the engine would overwrite it."
             return Fault(row, None, "duplicate_key", text)
-        error = attempt(self._takeover, [row])
+        if self._matcher and self._matcher.wants(row):
+            fault = self._matcher.send(row)
+            if fault is None:
+                reason = f"The {op.KINDS[row.tag]} on {row.table} found its row by all of its columns."
+                self.decisions.append(Decision("match", reason, row.transaction, *split(row.at), {"table": row.table}))
+            if fault is None or fault.error is None:
+                return fault
+            error: EngineError | None = fault.error
+        else:
+            error = attempt(self._takeover, [row])
         if error is None:
             return None
         if not (error.is_foreign_key or error.is_unique_key):

@@ -15,6 +15,7 @@ from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.engine.failures import EngineError
 from fbreplay.errors import BusyError, RefusedError
+from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.keys import Keys
@@ -121,7 +122,10 @@ class Takeover:
 
     def rescan(self) -> None:
         self.source = SourceDirectory.scan(self.replica.need_source_dir())
-        self.backlog = self.source.backlog(self.guid, self.ledger.checkpoint)
+        self.read_from(self.ledger.checkpoint)
+
+    def read_from(self, start: Checkpoint) -> None:
+        self.backlog = self.source.backlog(self.guid, start)
         self.journal.close()
         self.journal = Journal(self.backlog.segments)
 

@@ -82,6 +82,7 @@ class Verdicts:
         reason = f"{count(planned.excluded, 'change')} left out on request, from {describe(first)}; the rest goes in."
         blocks = as_transaction(number, left_out(), self._takeover.journal.blob)
         details = self._stage(number, "operations", reason, first, planned.excluded, tables, blocks)
+        details["operations"] = [list(split(c.at)) for c in left_out() if c.at in planner.exclusions.operations]
         self.note(Decision("skip_op", reason, number, *split(first), details))
 
     def _stage(

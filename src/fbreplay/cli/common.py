@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fbreplay.cli.screen import Screen, print_json
+from fbreplay.engine.login import Login, names_host
 from fbreplay.errors import FbreplayError, InputError, UnavailableError, unreadable
 
 if TYPE_CHECKING:
@@ -37,6 +38,31 @@ Rewound = Annotated[
         "--rewound/--not-rewound", help="Only when asked: has the server moved its position back over applied work?"
     ),
 ]
+
+
+Archive = Annotated[
+    Path | None, option("--archive", metavar="DIR", help="Spare segments, as in the primary's archive.")
+]
+
+
+@dataclass(frozen=True)
+class PrimaryOptions:
+    primary: Annotated[str | None, option("--primary", metavar="DSN", help="The primary; it is only read.")] = None
+    primary_username: Annotated[
+        str | None, option("--primary-username", metavar="NAME", help="If it is not the replica's.")
+    ] = None
+    primary_password_file: Annotated[
+        Path | None, option("--primary-password-file", metavar="FILE", help="Or set FBREPLAY_PRIMARY_PASSWORD.")
+    ] = None
+
+    def login(self, replica: "Replica") -> Login | None:
+        if self.primary is None:
+            return None
+        own, file = replica.need_login(), self.primary_password_file
+        password = read_password(file) if file else os.environ.get("FBREPLAY_PRIMARY_PASSWORD") or own.password
+        embedded = own.embedded and not names_host(self.primary)
+        username = self.primary_username or own.username
+        return replace(own, database=self.primary, username=username, password=password, embedded=embedded)
 
 
 @dataclass(frozen=True)
@@ -111,15 +137,16 @@ def read_password(path: Path) -> str:
 
 
 def command(function: Callable[..., int | None]) -> Callable[..., None]:
-    """Spread a `where` parameter into its options, turn errors into messages, and exit with the returned code."""
+    """Spread each group of options into its members, turn errors into messages, and exit with the returned code."""
     parameters = dict(inspect.signature(function).parameters)
-    takes_where = parameters.pop("where", None) is not None
-    shared = inspect.signature(Where).parameters if takes_where else {}
+    groups = {name: parameters.pop(name).annotation for name in ("primary_options", "where") if name in parameters}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    shared = {name: parameter for group in members.values() for name, parameter in group.items()}
 
     @functools.wraps(function)
     def run(**given: Any) -> None:
-        if takes_where:
-            given["where"] = Where(**{name: given.pop(name) for name in shared})
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
         try:
             code = function(**given)
             sys.stdout.flush()

@@ -8,6 +8,7 @@ from fbreplay.cli.screen import Screen
 if TYPE_CHECKING:
     from fbreplay.applier.results import Operation, TransactionSummary
     from fbreplay.decisions import Decision
+    from fbreplay.planner.forecast import Consequence
 
 _VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
 _MOST_COLUMNS = 24
@@ -55,6 +56,13 @@ def transaction(summary: "TransactionSummary") -> str:
     ]
     parts += [count(len(summary.statements), "DDL statement")] * bool(summary.statements)
     return f"transaction {summary.number} ({summary.fate}); {'; '.join(parts) or 'no rows'}"
+
+
+def forecast(consequences: "list[Consequence]") -> list[str]:
+    return [
+        found.explanation + (f" So will {count(found.count - 1, 'more change')}." if found.count > 1 else "")
+        for found in consequences
+    ]
 
 
 def show_decisions(screen: Screen, decisions: Iterable["Decision"], *, stamps: bool) -> None:

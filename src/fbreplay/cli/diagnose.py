@@ -1,9 +1,9 @@
 """`fbreplay diagnose`"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from fbreplay.cli import describe
-from fbreplay.cli.common import Json, Rewound, Wait, Where, command
+from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
 from fbreplay.cli.screen import Screen, print_json, progress_bar
 
 if TYPE_CHECKING:
@@ -14,13 +14,29 @@ _MOST_GROUPS = 6
 
 
 @command
-def diagnose(where: Where, as_json: Json = False, wait: Wait = 10, rewound: Rewound = None) -> int:
+def diagnose(
+    where: Where,
+    primary_options: PrimaryOptions,
+    archive: Archive = None,
+    no_probe: Annotated[bool, option("--no-probe", help="Take no lock and send nothing; for monitoring.")] = False,
+    as_json: Json = False,
+    wait: Wait = 10,
+    rewound: Rewound = None,
+) -> int:
     """Say what state the replica is in, why, and which commands mend it. Changes no data."""
     from fbreplay.diagnosis.diagnose import diagnose as run
 
-    replica = where.replica()
+    replica = where.replica(connect=not no_probe)
     with progress_bar("Trying the backlog") as progress:
-        found = run(replica, wait=wait, rewound=rewound, progress=progress)
+        found = run(
+            replica,
+            probe=not no_probe,
+            primary=primary_options.login(replica),
+            archive=archive,
+            wait=wait,
+            rewound=rewound,
+            progress=progress,
+        )
     if as_json:
         print_json(found.to_json())
     else:
@@ -34,12 +50,13 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     screen.line()
     screen.section("Where", _where(found))
     screen.section("What", [describe.operation(found.operation)] if found.operation else [])
-    screen.section("Why", [found.explanation])
+    screen.section("Why", [found.explanation, found.origin])
     screen.section("Engine" if found.reproduced else "Log", [found.message], "dim")
     ahead = [
         f"{describe.count(group.count, 'more failure')}: {group.cause}"
         + (f" on {group.table}" if group.table else "")
         + (f", from transaction {group.transactions[0]}" if group.transactions else f". {group.first.explanation}")
+        + (f". {group.origin}" if group.origin else "")
         for group in found.ahead
     ]
     if len(ahead) > _MOST_GROUPS:
@@ -50,7 +67,13 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     for number, remedy in enumerate(found.remedies, 1):
         cost = "Loses nothing." if remedy.lossless else "The replica will differ from the primary."
         screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost}"])
+        screen.section("", [f"Then: {line}" for line in describe.forecast(remedy.forecast)])
         screen.command(remedy.command)
+    if not found.remedies:
+        for group in (group for group in found.ahead[:_MOST_GROUPS] if group.remedy):
+            assert group.remedy
+            screen.section("Later", [f"For {group.cause}: {group.remedy.summary}."])
+            screen.command(group.remedy.command)
     screen.section("Prevent", [found.prevention])
     conflicts = ", ".join(f"{table} {number:,}" for table, number in found.conflicts.items())
     screen.section("Warnings", [conflicts and f"Conflicts that the engine resolved by itself, by table: {conflicts}"])

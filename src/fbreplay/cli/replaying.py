@@ -49,8 +49,11 @@ def confirm(yes: bool) -> None:
 def show_plan(screen: Screen, plan: "Plan") -> None:
     span = f"from {describe.place(*plan.start)} to {describe.place(*plan.stop)}"
     work = f"{describe.count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
-    screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *plan.steps])
-    screen.section("Leave out", _few([describe.transaction(summary) for summary in plan.skips]))
+    screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *_few(plan.steps)])
+    left_out = [*map(describe.transaction, plan.skips), *map(describe.operation, plan.skipped_operations)]
+    screen.section("Leave out", _few(left_out))
+    clear = ["Nothing later in the backlog depends on it."] if left_out else []
+    screen.section("Forecast", describe.forecast(plan.forecast) or clear)
     screen.section("Note", plan.notes)
     screen.line()
 
@@ -83,6 +86,7 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
                 f"... and {hidden:,} more; {'--json' if result.dry_run else '`fbreplay decisions`'} has them all."
             )
     screen.line()
+    screen.section("Forecast", describe.forecast(result.forecast if result.dry_run else []))
     screen.section("Note", result.notes)
     screen.section("Next", _next(result))
 

@@ -1,21 +1,31 @@
 """The diagnosis: as much as the parts at hand allow."""
 
 import sys
+from pathlib import Path
 
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.diagnosis import files as on_disk
-from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.report import Diagnosis
-from fbreplay.engine.login import without_host
+from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import BusyError, InputError, RefusedError
 from fbreplay.journal.log import read_log
 from fbreplay.replica import Replica
 
 
 def diagnose(
-    replica: Replica, *, wait: float = 10, rewound: bool | None = None, progress: Progress | None = None
+    replica: Replica,
+    *,
+    probe: bool = True,
+    primary: Login | None = None,
+    archive: Path | None = None,
+    wait: float = 10,
+    rewound: bool | None = None,
+    progress: Progress | None = None,
 ) -> Diagnosis:
-    """Say what state the replica is in, why, and how to mend it. Changes no data."""
+    """Say what state the replica is in, why, and how to mend it. Changes no data.
+
+    Without `probe` it takes no lock and sends nothing. `primary` and `archive` open more remedies.
+    """
     if not (replica.log or replica.source_dir):
         hint = "Give --config with the server's replication.conf; or --source-dir and --database; or at least --log."
         raise InputError("No replica was found.", hint)
@@ -27,11 +37,18 @@ def diagnose(
     files = on_disk.look_at_files(replica, found)
     if files is None:
         return found
-    obstacle = _why_no_engine(replica)
+    obstacle = _why_no_connection(replica)
     if obstacle is None:
-        try:
-            _ask_engine(replica, ApplyOptions(wait=wait, rewound=rewound), found, progress)
+        from fbreplay.diagnosis import engine  # here, so that a diagnosis from files loads no database client
+
+        if not engine.check_availability(replica, files, found):
             return found
+        obstacle = _why_no_probe(probe)
+        try:
+            if obstacle is None:
+                options = ApplyOptions(primary=primary, archive=archive, wait=wait, rewound=rewound)
+                engine.ask_engine(replica, options, found, progress)
+                return found
         except BusyError as error:
             obstacle = error.message
             files = on_disk.look_at_files(replica, found) or files
@@ -41,7 +58,11 @@ def diagnose(
             found.conclude("stuck", error.cause, f"{error.message} {error.hint}")
             return found
     found.unchecked.append(f"The failing operation and the rest of the backlog were not tried. {obstacle}")
-    _conclude_without_engine(replica, files, found)
+    if files.control.fenced:
+        on_disk.interrupted_run(replica, archive, found)
+    else:
+        on_disk.conclude_from_files(files, found)
+        on_disk.advise_on_files(files, found)
     return found
 
 
@@ -67,49 +88,15 @@ def _conclude_from_log(found: Diagnosis) -> None:
         found.conclude("unknown", None, "The log has no replica error. A replica can also stop with nothing logged.")
 
 
-def _why_no_engine(replica: Replica) -> str | None:
+def _why_no_connection(replica: Replica) -> str | None:
     if replica.login is None:
         return "Give --database."
-    if sys.platform == "win32":
-        return "That needs the server's lock, which fbreplay cannot take on Windows."
     if replica.login.password is None and not replica.login.embedded:
         return "Give a password, in ISC_PASSWORD or with --password-file."
     return None
 
 
-def _conclude_without_engine(replica: Replica, files: Files, found: Diagnosis) -> None:
-    if files.control.fenced:
-        on_disk.interrupted_run(replica, found)
-    else:
-        on_disk.conclude_from_files(files, found)
-
-
-def _ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> None:
-    # Imported here, so that a diagnosis from files alone loads no database client.
-    from fbreplay.applier.takeover import Takeover
-    from fbreplay.diagnosis.remedies import Adviser
-    from fbreplay.diagnosis.trial import Trial, group
-
-    with Takeover(replica, write=False, wait=options.wait) as takeover:
-        found.notes.clear()
-        files = on_disk.look_at_files(replica, found)  # again, now that nothing moves
-        assert files
-        if files.control.fenced:
-            on_disk.interrupted_run(replica, found)
-            return
-        trial = Trial(takeover, options, progress)
-        failure = trial.find_stop(files, found)
-        found.ahead = group(trial.rehearsal.failures, failure)
-        found.unchecked += [note for note in trial.rehearsal.notes if note.startswith("The dry run stops")]
-        for decision in trial.rehearsal.decisions:
-            if decision.action == "correct":
-                found.notes.append(f"{decision.reason} Left to itself, the server would apply those rows twice.")
-        if failure:
-            Adviser(trial, options, found).advise(failure)
-            return
-        logged, found.logged = found.logged, None  # the engine has just got past whatever the log says
-        on_disk.conclude_from_files(files, found)
-        found.logged = logged
-        if logged and found.ok:
-            found.explanation += " The last error in the log has cleared."
-        found.ahead = [later for later in found.ahead if found.ok or later.cause != found.cause]
+def _why_no_probe(probe: bool) -> str | None:
+    if sys.platform == "win32":
+        return "That needs the server's lock, which fbreplay cannot take on Windows."
+    return None if probe else "Leave out --no-probe for that."

@@ -1,12 +1,14 @@
 """What the log, the source directory and the control file show, with no lock and no database."""
 
+import os
 import re
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 from fbreplay.applier.causes import cause_of_message
 from fbreplay.diagnosis.report import Diagnosis, Remedy
-from fbreplay.errors import FbreplayError, FormatError
+from fbreplay.errors import FbreplayError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
@@ -20,6 +22,7 @@ _LOGGED_CAUSES = {
     r"Database is not in the replica mode": "not_a_replica",
     r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
     r"Required segment \d+ is missing": "missing_segment",
+    r"(?s).*(lock time-out|lock conflict|is in use)": "local_lock",
     r"Control file ": "control_file",
     r"Journal file .* read failed": "damaged_segment",
     r"violation of PRIMARY or UNIQUE KEY|attempt to store duplicate value": "duplicate_key",
@@ -33,6 +36,8 @@ class Files:
     guid: uuid.UUID
     control: ControlState
     backlog: Backlog
+    filtered: bool
+    """replication.conf has a source_guid, so the server passes over other primaries' segments."""
 
 
 def logged_cause(error: LoggedError) -> str | None:
@@ -44,7 +49,14 @@ def logged_cause(error: LoggedError) -> str | None:
 def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     """None when there is no position to go by; `found` then has its conclusion."""
     source = SourceDirectory.scan(replica.need_source_dir())
-    guid = source.choose_guid(replica.source_guid)
+    try:
+        guid = source.choose_guid(replica.source_guid)
+    except InputError as error:
+        if error.cause != "foreign_segment":
+            raise
+        found.conclude("stuck", error.cause, error.message)
+        found.notes.append(f"Move the other primary's files out of {source.path}. {error.hint}")
+        return None
     found.notes += [f"The server ignores {error.message}." for error in source.unusable]
     if guid is None:
         found.conclude("healthy", None, f"{source.path} holds no segment and no control file: nothing has arrived.")
@@ -63,7 +75,8 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
     found.backlog = _measure(source, guid, control.checkpoint)
-    return Files(source, guid, control, source.backlog(guid, control.checkpoint))
+    filtered = any(entry.source_guid == guid for entry in replica.configured)
+    return Files(source, guid, control, source.backlog(guid, control.checkpoint), filtered)
 
 
 def _measure(source: SourceDirectory, guid: uuid.UUID, checkpoint: Checkpoint) -> dict[str, int]:
@@ -93,7 +106,7 @@ def logged_block(files: Files, error: LoggedError | None) -> Block | None:
     return block if block and block.at == at and block.transaction in start.open else None
 
 
-def interrupted_run(replica: Replica, found: Diagnosis) -> None:
+def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:
     """Explain a fenced control file."""
     try:
         record = RunRecordFile(replica.need_state_dir()).load()
@@ -108,7 +121,11 @@ def interrupted_run(replica: Replica, found: Diagnosis) -> None:
     else:
         explanation = "An fbreplay run has not finished. It has fenced the control file, so the server waits."
         found.conclude("stuck", "control_file", explanation)
-    found.remedies = [Remedy("Finish the run", True, ["fbreplay", *record.arguments, *replica.arguments()])]
+    words = record.arguments
+    if archive and "--archive" not in words and words[:1] == ["apply"]:
+        words = [*words, "--archive", str(archive.absolute())]
+    lossless = not {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence"} & set(words)
+    found.remedies = [Remedy("Finish the run", lossless, ["fbreplay", *words, *replica.arguments()])]
 
 
 def gap_is_next(files: Files) -> Gap | None:
@@ -117,13 +134,20 @@ def gap_is_next(files: Files) -> Gap | None:
         return None if journal.size(files.control.checkpoint.at) else files.backlog.gap
 
 
-def conclude_from_files(files: Files, found: Diagnosis) -> None:
+def conclude_from_files(files: Files, found: Diagnosis, *, trust_log: bool = True) -> None:
     """The verdict when the engine is not asked, or has nothing to add."""
     start, logged = files.control.checkpoint, found.logged
-    if logged and (block := logged_block(files, logged)):
+    strangers = _strangers(files)
+    if logged and trust_log and (block := logged_block(files, logged)):
         explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
-        found.conclude("stuck", logged_cause(logged), explanation)
+        cause = logged_cause(logged)
+        found.conclude("blocked" if cause == "local_lock" else "stuck", cause, explanation)
         found.transaction, found.message, found.reproduced = block.transaction, logged.message, False
+    elif strangers:
+        names = ", ".join(path.name for path in strangers[:10])
+        found.conclude(
+            "stuck", "foreign_segment", f"The server takes another primary's segments for this one's: {names}."
+        )
     elif gap := gap_is_next(files):
         found.conclude("stuck" if gap.cause == "foreign_segment" else "waiting", gap.cause, gap.explanation)
     elif found.backlog and found.backlog["bytes"]:
@@ -133,3 +157,27 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
         found.conclude(
             "healthy", None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
         )
+
+
+def _strangers(files: Files) -> list[Path]:
+    return [] if files.filtered else [segment.path for segment in files.source.segments if segment.guid != files.guid]
+
+
+def advise_on_files(files: Files, found: Diagnosis) -> None:
+    gap = files.backlog.gap
+    if found.cause == "foreign_segment":
+        found.prevention = "Keep only this primary's segments here, one file each; set source_guid in replication.conf."
+        spare = _strangers(files) or (_spare_twins(gap.files) if gap else [])
+        if spare:
+            folder = f"{files.source.path.resolve().parent}{os.sep}"
+            command = ["mv", "-n", "--", *map(str, spare), folder]
+            found.remedies = [Remedy(f"Move the stray files out of the source directory, to {folder}", True, command)]
+    elif found.cause in ("missing_segment", "damaged_segment") and found.state == "waiting":
+        found.prevention = "Deliver segments in order, under a temporary name outside the source directory, and rename."
+
+
+def _spare_twins(paths: tuple[Path, ...]) -> list[Path]:
+    """All but one of the files with one sequence, if each is a copy of that one or of its beginning."""
+    keep, *others = sorted(paths, key=lambda path: (-path.stat().st_size, len(path.name)))
+    content = keep.read_bytes()
+    return others if all(content.startswith(path.read_bytes()) for path in others) else []

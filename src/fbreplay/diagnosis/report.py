@@ -5,6 +5,7 @@ from typing import Any
 
 from fbreplay.applier.results import Failure, Operation, Parent
 from fbreplay.journal.log import LoggedError
+from fbreplay.planner.forecast import Consequence
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,8 @@ class Remedy:
     lossless: bool
     command: list[str]
     """Whole: it runs as it stands, given the password and --yes."""
+    forecast: list[Consequence] = field(default_factory=list)
+    """What it does to the rest of the backlog, if it leaves something out."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +28,10 @@ class FailureGroup:
     count: int
     transactions: list[int]
     first: Failure
+    remedy: Remedy | None = None
+    """For the whole group, once the replica has got that far."""
+    origin: str | None = None
+    prevention: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -45,6 +52,7 @@ class Diagnosis:
     """Did the engine raise the error again just now? False when it is taken from the log."""
     ahead: list[FailureGroup] = field(default_factory=list)
     remedies: list[Remedy] = field(default_factory=list)
+    origin: str | None = None
     prevention: str | None = None
     conflicts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

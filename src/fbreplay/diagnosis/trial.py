@@ -10,12 +10,14 @@ from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.probe import Probed, probe
 from fbreplay.applier.replay import Replay
 from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.applier.scope import damage_gap, find_scope
 from fbreplay.applier.takeover import Takeover
-from fbreplay.diagnosis.files import Files, logged_block
+from fbreplay.diagnosis.files import Files, logged_block, logged_cause
 from fbreplay.diagnosis.report import Diagnosis, FailureGroup
+from fbreplay.engine import objects
 from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
-from fbreplay.journal.position import describe, position, split
+from fbreplay.journal.position import FINISHED, describe, offset_of, position, segment_of, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
@@ -24,22 +26,28 @@ from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 class Trial:
     def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None) -> None:
         self.takeover, self._options, self._progress = takeover, options, progress
-        self._start = takeover.ledger.checkpoint
+        self.start = takeover.ledger.checkpoint
+        self.next_segment = segment_of(self.start.at) + (offset_of(self.start.at) == FINISHED)
+        as_it_is = find_scope(takeover, replace(options, archive=None))
+        self.damage = as_it_is.gap if as_it_is.gap and as_it_is.gap.whole else None
+        """A damaged segment that the server takes for a sound one."""
         try:
-            self._probed = probe(takeover, self._start)
-        except DamagedSegmentError:  # the rehearsal reports it
-            self._probed = None
+            self._probed = probe(takeover, self.start)
+        except DamagedSegmentError as damage:
+            self._probed, self.damage = None, damage_gap(takeover, damage)
         self.rehearsal = self.rehearse(options)
 
     def rehearse(self, options: ApplyOptions) -> ApplyResult:
         result = ApplyResult(dry_run=True)
+        if options.archive:  # an earlier rehearsal has put its spares in place of the files
+            self.takeover.rescan()
         Replay(self.takeover, replace(options, dry_run=True), result, self._progress).run()
         return result
 
     def transaction(self, number: int) -> Transaction | None:
-        first = self._start.open.get(number)
+        first = self.start.open.get(number)
         try:
-            return rebuild(self.takeover.journal, number, self._start.at if first is None else position(first, 0))
+            return rebuild(self.takeover.journal, number, self.start.at if first is None else position(first, 0))
         except DamagedSegmentError:
             return None
 
@@ -78,6 +86,8 @@ class Trial:
         if isinstance(probed.error, LockConflictError) and (reached or moot):
             text = "It collides with a transaction that had ended on the primary, but whose end is journalled later."
             return replace(raw, cause="journal_order", explanation=text)
+        if raw.cause == "missing_start":
+            return raw
         if raw.cause == "blob_error" and reached:
             return replace(raw, explanation="The primary sent a blob twice ahead of its row; fbreplay sends it once.")
         if moot or (reached and raw.constraint):
@@ -114,10 +124,14 @@ class Trial:
         if not candidates:
             return None
         failure = self._describe(Fault(likely_culprit(candidates, found.logged.message)))
+        if logged_cause(found.logged) == "local_lock":
+            if not objects.lock_holders(self.takeover.database, None):
+                return None
+            failure = replace(failure, cause="local_lock", explanation="A user of the replica has this object in use.")
         return replace(failure, message=found.logged.message)
 
     def _describe(self, fault: Fault) -> Failure:
-        with closing(Lookahead(self.takeover, self._start)) as lookahead:
+        with closing(Lookahead(self.takeover, self.start)) as lookahead:
             return Explainer(self.takeover.keys, lookahead, Exclusions()).explain(fault)
 
 

@@ -16,6 +16,7 @@ class DatabaseFacts:
     is_replica: bool
     read_only: bool
     shut_down: bool
+    """So far that the server's applier cannot attach beside anyone else."""
     sequence: int
     user: str
     missing_privileges: tuple[str, ...]
@@ -30,7 +31,7 @@ def database_facts(database: Database) -> DatabaseFacts:
     )
     missing = tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has)
     return DatabaseFacts(
-        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), bool(shutdown), int(sequence), user, missing
+        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), shutdown > 1, int(sequence), user, missing
     )
 
 

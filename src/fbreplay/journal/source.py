@@ -78,10 +78,8 @@ class SourceDirectory:
         with_segments = {segment.guid for segment in self.segments}
         choices = set(self.controls) or with_segments
         if len(choices) > 1:
-            listing = "".join(
-                f"\n  {format_guid(guid)}: {sum(segment.guid == guid for segment in self.segments)} segment(s)"
-                for guid in sorted(choices)
-            )
+            names = {guid: [s.path.name for s in self.segments if s.guid == guid][:5] for guid in sorted(choices)}
+            listing = "".join(f"\n  {format_guid(guid)}: {', '.join(names[guid]) or 'no segment'}" for guid in names)
             message = f"{self.path} holds the files of several primaries:{listing}"
             raise InputError(message, "Name this replica's primary with --source-guid.", cause="foreign_segment")
         if not choices and self.unusable:

@@ -63,6 +63,11 @@ class Field:
         return self.scale & 0xFF if self.type == Type.BLOB and self.sub_type == 1 else None
 
     @property
+    def shape(self) -> tuple[int, int, int, int | None]:
+        """Two fields with one shape store a value in the same bytes."""
+        return self.type, self.scale, self.length, self.charset
+
+    @property
     def characters(self) -> int:
         return (self.length - 2 * (self.type == Type.VARCHAR)) // charsets.charset(self.sub_type & 0xFF).width
 

@@ -1,0 +1,119 @@
+"""The part of a diagnosis that asks the engine."""
+
+from contextlib import ExitStack, closing
+
+from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.takeover import Takeover, open_replica
+from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.remedies import Adviser
+from fbreplay.diagnosis.report import Diagnosis, Remedy
+from fbreplay.diagnosis.schema import Comparison
+from fbreplay.diagnosis.trial import Trial, group
+from fbreplay.engine.failures import EngineError
+from fbreplay.engine.monitor import database_facts
+from fbreplay.engine.primary import Primary
+from fbreplay.errors import RefusedError
+from fbreplay.replica import Replica
+
+
+def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool:
+    """Can the server write to the database at all? This takes no lock, and sends no block."""
+    login = replica.need_login()
+
+    def unavailable(cause: str, explanation: str, summary: str, *options: str) -> bool:
+        found.conclude("stuck", cause, explanation)
+        command = ["gfix", *options, "-user", login.username, login.dsn]
+        found.remedies = [Remedy(summary, True, command)]
+        found.notes.append("gfix reads the password from ISC_PASSWORD. To change a mode it needs the database alone.")
+        return False
+
+    try:
+        with open_replica(replica) as database:
+            facts = database_facts(database)
+    except EngineError as error:
+        if error.cause != "database_unavailable":
+            raise
+        return unavailable(error.cause, "The database is shut down.", "Bring it online", "-online")
+    if facts.shut_down:
+        return unavailable("database_unavailable", "The database is shut down.", "Bring it online", "-online")
+    if not facts.is_replica:
+        if facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
+            message = f"{facts.path} is not a replica, nor the database that this control file belongs to."
+            raise RefusedError(message, "Check --database: it may name the primary.")
+        explanation = "The database is not in replica mode. Check that it is not the primary, nor a promoted replica."
+        return unavailable("not_a_replica", explanation, "Make it a replica again", "-replica", "read_only")
+    if facts.read_only:
+        explanation = "The database file is in read-only mode, in which not even replication can write."
+        return unavailable("database_unavailable", explanation, "Let it be written", "-mode", "read_write")
+    return True
+
+
+def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> None:
+    with Takeover(replica, write=False, wait=options.wait) as takeover, ExitStack() as exits:
+        found.notes.clear()
+        files = on_disk.look_at_files(replica, found)  # again, now that nothing moves
+        assert files
+        if files.control.fenced:
+            on_disk.interrupted_run(replica, options.archive, found)
+            return
+        comparison = None
+        if options.primary:
+            primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
+            comparison = Comparison(primary.catalog, takeover.catalog)
+        trial = Trial(takeover, options, progress)
+        failure = (
+            trial.find_stop(files, found)
+            if trial.damage is None or trial.damage.sequence > trial.next_segment
+            else None
+        )
+        found.ahead = group(trial.rehearsal.failures, failure)
+        found.unchecked += [note for note in trial.rehearsal.notes if note.startswith("The dry run stops")]
+        corrected = [decision.reason for decision in trial.rehearsal.decisions if decision.action == "correct"]
+        found.notes += corrected
+        if failure is None:
+            _conclude_with_no_failing_operation(replica, files, trial, options, found)
+        adviser = Adviser(trial, options, comparison, found)
+        adviser.advise(failure)
+        if comparison and found.state == "healthy":
+            _look_for_divergence(comparison, adviser, found)
+        elif comparison and found.state == "behind":
+            found.unchecked.append("Tables are compared with the primary's only when the replica has caught up.")
+
+
+def _conclude_with_no_failing_operation(
+    replica: Replica, files: Files, trial: Trial, options: ApplyOptions, found: Diagnosis
+) -> None:
+    actions = {decision.action for decision in trial.rehearsal.decisions}
+    if trial.damage and trial.damage.sequence <= trial.next_segment:
+        found.conclude(
+            "stuck", "damaged_segment", f"{trial.damage.explanation} The server reads zeros as empty blocks."
+        )
+        found.prevention = (
+            "Do not copy the file again by hand: the server's position may be past the damage, and rows would be lost. "
+            "Deliver segments under a temporary name outside the source directory, and rename them into it."
+        )
+    elif "correct" in actions and "supply" not in actions:
+        found.conclude("stuck", "control_file", "The control file stands before work that the replica already has.")
+    else:
+        on_disk.conclude_from_files(files, found, trust_log=False)
+    found.ahead = [later for later in found.ahead if later.cause != found.cause]
+    on_disk.advise_on_files(files, found)
+    if actions & {"supply", "correct"} and not found.ok:
+        summary = "Take checked copies from the archive" if "supply" in actions else "Correct the position, and replay"
+        found.remedies.insert(0, Remedy(summary, True, ["fbreplay", *options.arguments(), *replica.arguments()]))
+    elif found.cause in ("missing_segment", "damaged_segment"):
+        lacking = f"{options.archive} has no whole copy of it." if options.archive else None
+        found.notes.append(lacking or "Diagnose again with --archive DIR, a folder that has a whole copy of it.")
+
+
+def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:
+    divergences = list(comparison.divergences())
+    if divergences:
+        found.conclude("diverging", divergences[0].cause, divergences[0].explanation)
+        found.notes += [divergence.explanation for divergence in divergences[1:]]
+        found.remedies = [adviser.for_divergence(divergence.mend) for divergence in divergences if divergence.mend]
+        found.prevention = (
+            "Make replicas with nbackup, never with gbak or a script; run DDL on the primary only, while no "
+            "transaction is writing to the table. A replica whose field ids differ has to be made afresh."
+        )

@@ -1,0 +1,70 @@
+"""Questions to the system tables about triggers, routines, sequences and publication."""
+
+from fbreplay.engine.connection import Database
+
+_ACTIVE = "COALESCE(RDB$TRIGGER_INACTIVE, 0) = 0"
+
+
+def _names(database: Database, sql: str, *parameters: object) -> set[str]:
+    return {name.rstrip() for (name,) in database.query(sql, parameters) if name}
+
+
+def names_with_code(database: Database) -> set[str]:
+    """Everything whose mere use can run code: routines, views, and tables with triggers or with such columns."""
+    return _names(
+        database,
+        f"""SELECT RDB$RELATION_NAME FROM RDB$TRIGGERS WHERE {_ACTIVE}
+            UNION SELECT RDB$PROCEDURE_NAME FROM RDB$PROCEDURES
+            UNION SELECT RDB$FUNCTION_NAME FROM RDB$FUNCTIONS
+            UNION SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$VIEW_BLR IS NOT NULL
+            UNION SELECT rf.RDB$RELATION_NAME FROM RDB$RELATION_FIELDS rf
+                  JOIN RDB$DEPENDENCIES d ON d.RDB$DEPENDENT_NAME = rf.RDB$FIELD_SOURCE
+                  WHERE d.RDB$DEPENDED_ON_TYPE IN (5, 14, 15)""",
+    )
+
+
+def tables_with_identity(database: Database) -> set[str]:
+    return _names(database, "SELECT RDB$RELATION_NAME FROM RDB$RELATION_FIELDS WHERE RDB$GENERATOR_NAME IS NOT NULL")
+
+
+def delete_triggers(database: Database, table: str) -> list[str]:
+    """A trigger's type packs up to three actions, two bits each, above its before-or-after bit; 3 is delete."""
+    sql = f"SELECT RDB$TRIGGER_NAME, RDB$TRIGGER_TYPE FROM RDB$TRIGGERS WHERE {_ACTIVE} AND RDB$RELATION_NAME = ?"
+    found = database.query(sql, [table])
+    return [name.rstrip() for name, kind in found if any((kind + 1) >> shift & 3 == 3 for shift in (1, 3, 5))]
+
+
+def published_tables(database: Database) -> set[str]:
+    return _names(database, "SELECT RDB$TABLE_NAME FROM RDB$PUBLICATION_TABLES")
+
+
+def identity_column(database: Database, sequence: str) -> tuple[str, str] | None:
+    sql = "SELECT RDB$RELATION_NAME, RDB$FIELD_NAME FROM RDB$RELATION_FIELDS WHERE RDB$GENERATOR_NAME = ?"
+    return next(((table.rstrip(), column.rstrip()) for table, column in database.query(sql, [sequence])), None)
+
+
+def identity_sequence(database: Database, table: str, column: str) -> str | None:
+    sql = "SELECT RDB$GENERATOR_NAME FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ? AND RDB$FIELD_NAME = ?"
+    return min(_names(database, sql, table, column), default=None)
+
+
+def has_other_files(database: Database) -> bool:
+    """Shadows, secondary files, or an nbackup difference file in use."""
+    sql = "SELECT (SELECT COUNT(*) FROM RDB$FILES) + MON$BACKUP_STATE FROM MON$DATABASE"
+    return bool(database.value(sql))
+
+
+def lock_holders(database: Database, transaction: int | None) -> list[str]:
+    """In words: the attachment with this transaction, or else each one that has any open."""
+    rows = database.query(
+        """SELECT t.MON$TRANSACTION_ID, a.MON$ATTACHMENT_ID, TRIM(a.MON$USER), a.MON$REMOTE_ADDRESS,
+                  a.MON$REMOTE_PROCESS, a.MON$REMOTE_PID
+           FROM MON$ATTACHMENTS a LEFT JOIN MON$TRANSACTIONS t USING (MON$ATTACHMENT_ID)
+           WHERE a.MON$SYSTEM_FLAG = 0 AND a.MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+    )
+    rows = [row for row in rows if transaction and row[0] == transaction] or [row for row in rows if row[0]] or rows
+    holders = (
+        f"attachment {id} ({user} from {address}, {program}, process {pid})"
+        for _, id, user, address, program, pid in rows
+    )
+    return list(dict.fromkeys(holders))
