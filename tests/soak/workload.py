@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from firebird.driver import TPB, DatabaseError, Isolation, TransactionManager
 
@@ -36,7 +36,10 @@ class _Writer:
     transaction: TransactionManager
     savepoints: int = 0
     prepared: bool = False
-    moved_keys: bool = False
+    statements: list[str] = field(default_factory=list)
+
+    def has_run(self, text: str) -> bool:
+        return any(text in statement for statement in self.statements)
 
 
 class Workload:
@@ -81,7 +84,7 @@ class Workload:
     def flush(self) -> None:
         """Get all that is open into the journal, and commit what has updated a primary key."""
         for writer in self._writers:
-            if writer.moved_keys:
+            if writer.has_run("SET ID"):
                 self._commit(writer)
             elif writer.transaction.is_active() and not writer.prepared:
                 self._flush(writer)
@@ -107,7 +110,7 @@ class Workload:
         """Stop at the first statement that the primary refuses."""
         try:
             for statement in statements:
-                writer.moved_keys |= "SET ID" in statement
+                writer.statements.append(statement)
                 writer.transaction.execute_immediate(statement)
                 self.counts["statements"] += 1
             return True
@@ -197,7 +200,7 @@ class Workload:
     def _commit(self, writer: _Writer, *, retaining: bool = False) -> None:
         number = writer.transaction.info.id
         writer.transaction.commit(retaining=retaining)
-        writer.savepoints, writer.prepared, writer.moved_keys = 0, False, False
+        writer.savepoints, writer.prepared, writer.statements = 0, False, []
         self._committed(number)
 
     def _committed(self, number: int) -> None:
@@ -213,17 +216,20 @@ class Workload:
 
     def _rollback(self, writer: _Writer) -> None:
         writer.transaction.rollback()
-        writer.savepoints, writer.prepared, writer.moved_keys = 0, False, False
+        writer.savepoints, writer.prepared, writer.statements = 0, False, []
 
     def _ddl(self, _: _Writer) -> None:
         name, designer = f"X{next(self._serial)}", self._designer
         columns = "ID INTEGER PRIMARY KEY, CODE INTEGER UNIQUE, STAMP INTEGER, NOTE BLOB SUB_TYPE TEXT"
+        # If a table changes between a row's insert and its update, a rollback leaves that row on the primary itself.
+        table = self._table()
+        alterable = [] if any(writer.has_run(f"INTO {table} ") for writer in self._writers) else [table]
         statement = self._rng.choice(
             [
                 f"CREATE TABLE {name} ({columns})",
                 f"CREATE SEQUENCE {name}",
                 f"CREATE INDEX {name} ON {self._table()} (STAMP)",
-                f"ALTER TABLE {self._table()} ADD {name} VARCHAR(9)",
+                *(f"ALTER TABLE {table} ADD {name} VARCHAR(9)" for table in alterable),
                 f"ALTER TABLE TALLY ADD {name} BIGINT",
                 *(f"DROP TABLE {table}" for table in self._made["TABLE"][:1]),
             ]
