@@ -40,7 +40,9 @@ def orphan(lab, *more, id=1, parent=812):
 
 def flushed(connection, *statements):
     """Run statements, and get them into the journal while their transaction stays open: an undo flushes at once."""
-    return run(connection, *statements, "SAVEPOINT FLUSH", tally(-1), "ROLLBACK TO SAVEPOINT FLUSH")
+    return run(
+        connection, *statements, "SAVEPOINT FLUSH", tally(-1), "ROLLBACK TO SAVEPOINT FLUSH", "RELEASE SAVEPOINT FLUSH"
+    )
 
 
 def stick(lab, text="At segment"):

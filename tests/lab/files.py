@@ -47,7 +47,7 @@ def awaits_archiving(segment: Path) -> bool:
 
 def replica_errors(log: Path) -> list[str]:
     text = log.read_text(errors="replace") if log.exists() else ""
-    entries = re.findall(r"^\S+ \(replica\) .*\n(?:\t.*\n)+", text, re.M)
+    entries = re.findall(r"^\S+ \(replica\) .*\n(?:.+\n)+", text, re.M)
     return [entry for entry in entries if "\tERROR: " in entry]
 
 

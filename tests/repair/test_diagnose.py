@@ -10,7 +10,9 @@ def test_names_the_operation_among_interleaved_blocks_and_segments(lab):
     number = run(slow, order(1), item(1, 1), item(2, 1))
     for n in range(20):
         lab.commit(tally(n))
-    run(slow, item(3, 1), item(4, 812, "'a note'"), item(5, 1), "UPDATE TALLY SET N = NEXT VALUE FOR TICKET WHERE 1 = 0")
+    run(
+        slow, item(3, 1), item(4, 812, "'a note'"), item(5, 1), "UPDATE TALLY SET N = NEXT VALUE FOR TICKET WHERE 1 = 0"
+    )
     slow.commit()
     segment, offset = stick(lab)
     before = evidence(lab)
@@ -25,7 +27,11 @@ def test_names_the_operation_among_interleaved_blocks_and_segments(lab):
     assert (operation["row"]["ID"], operation["row"]["ORDER_ID"], operation["row"]["NAME"]) == (4, 812, "item 4")
     assert sorted(lab.archive.iterdir())[segment - 1].read_bytes()[operation["offset"]] == 9  # the insert's tag
     assert found["constraint"] == "FK_ITEM_ORDER"
-    assert (found["parent"]["table"], found["parent"]["key"], found["parent"]["transaction"]) == ("ORDERS", {"ID": 812}, None)
+    assert (found["parent"]["table"], found["parent"]["key"], found["parent"]["transaction"]) == (
+        "ORDERS",
+        {"ID": 812},
+        None,
+    )
     assert evidence(lab) == before
 
     assert lab.run_remedy(found["remedies"][-1])["skipped"] == [number]
@@ -44,9 +50,15 @@ def test_a_parent_that_comes_later_is_found_and_its_remedy_runs_as_printed(lab):
     found = lab.json("diagnose", expect=1)
     screen = lab.fbreplay("diagnose", expect=1).stdout
 
-    assert (found["cause"], found["transaction"], found["parent"]["transaction"]) == ("parent_out_of_order", child, parent)
+    assert (found["cause"], found["transaction"], found["parent"]["transaction"]) == (
+        "parent_out_of_order",
+        child,
+        parent,
+    )
     assert [remedy["lossless"] for remedy in found["remedies"]] == [True, False]
-    places = [screen.index(text) for text in ("STUCK", "Where", "ORDER_ID = 812", "Why", "Ahead", "--reorder-fk", "Prevent")]
+    places = [
+        screen.index(text) for text in ("STUCK", "Where", "ORDER_ID = 812", "Why", "Ahead", "--reorder-fk", "Prevent")
+    ]
     assert places == sorted(places)
     assert len(screen.splitlines()) <= 24
     assert lab.run_remedy(found["remedies"][0])["outcome"] == "applied"
@@ -93,7 +105,11 @@ def test_it_does_what_it_can_with_less(lab4):
     no_log = lab.json("diagnose", "--source-dir", lab.source, "-d", lab.replica_dsn, where=False, expect=1)
     bare = lab.json("diagnose", where=False, expect=1, env={"FIREBIRD": str(lab.root)})
 
-    assert (from_log["state"], from_log["logged"]["segment"], from_log["logged"]["offset"]) == ("unknown", segment, offset)
+    assert (from_log["state"], from_log["logged"]["segment"], from_log["logged"]["offset"]) == (
+        "unknown",
+        segment,
+        offset,
+    )
     assert (from_files["state"], from_files["transaction"], from_files["operation"]) == ("stuck", number, None)
     assert (no_log["cause"], no_log["logged"]) == ("missing_parent", None)
     assert all(found["unchecked"] for found in (from_log, from_files, no_log))

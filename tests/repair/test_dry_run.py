@@ -6,7 +6,9 @@ def test_reports_every_failure_and_changes_nothing(lab):
     lab.unpublished("CREATE TABLE SECRET (ID INTEGER, NOTE BLOB SUB_TYPE TEXT)")
     first = orphan(lab, tally("NEXT VALUE FOR TICKET"))
     lab.commit(order(1, note="'fine'"), item(2, 1, "'fine too'"), tally("NEXT VALUE FOR TICKET"))
-    hidden = lab.commit("INSERT INTO SECRET VALUES (1, 'x')", "INSERT INTO SECRET VALUES (2, 'y')", order(2, note="'z'"))
+    hidden = lab.commit(
+        "INSERT INTO SECRET VALUES (1, 'x')", "INSERT INTO SECRET VALUES (2, 'y')", order(2, note="'z'")
+    )
     second = orphan(lab, id=3, parent=813)
     stick(lab)
     before = evidence(lab)

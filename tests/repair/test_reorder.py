@@ -43,7 +43,10 @@ def test_composite_and_self_referencing_keys(lab):
 
 @pytest.mark.parametrize(
     ("rows", "cause", "words"),
-    [(["1, 2", "2, 1"], "parent_out_of_order", "cycle"), (["1, 2", "2, 99"], "missing_parent", "nothing in the backlog")],
+    [
+        (["1, 2", "2, 1"], "parent_out_of_order", "cycle"),
+        (["1, 2", "2, 99"], "missing_parent", "nothing in the backlog"),
+    ],
 )
 def test_what_no_order_mends_is_explained_and_nothing_goes_in_in_part(lab, rows, cause, words):
     lab.create(NODE, "CREATE TABLE TALLY (N INTEGER)", replica_only=[NODE_KEY])

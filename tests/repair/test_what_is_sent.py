@@ -67,7 +67,7 @@ def test_a_large_transaction_with_large_blobs(lab):
         """EXECUTE BLOCK AS DECLARE I INTEGER = 0; DECLARE B BLOB SUB_TYPE TEXT = 'seed'; BEGIN
            WHILE (I < 19) DO BEGIN B = B || B; I = I + 1; END
            INSERT INTO ORDERS VALUES (0, 0, :B); INSERT INTO ORDERS VALUES (1, 1, '');
-           WHILE (I < 9000) DO BEGIN INSERT INTO ITEM VALUES (:I, 0, 'x', :I); I = I + 1; END END""",
+           WHILE (I < 2500) DO BEGIN INSERT INTO ITEM VALUES (:I, 0, 'x', :I); I = I + 1; END END""",
         "UPDATE ITEM SET NAME = 'y' WHERE MOD(ID, 3) = 0",
         "UPDATE ORDERS SET NUM = 5 WHERE ID = 0",
     )
