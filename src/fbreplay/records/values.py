@@ -21,6 +21,14 @@ Value = bool | int | float | Decimal | str | bytes | dt.date | dt.time | dt.date
 JsonValue = bool | int | float | str | None
 
 
+class _Number(str):
+    """A number that JSON carries as a string, to keep it exact."""
+
+
+class _Blob(str):
+    """A blob's id, not its content."""
+
+
 def to_json(value: Value) -> JsonValue:
     """Exact decimals become strings, bytes become hexadecimal, and dates ISO 8601."""
     if value is None or isinstance(value, int | str):
@@ -32,8 +40,8 @@ def to_json(value: Value) -> JsonValue:
     if isinstance(value, dt.datetime | dt.time):
         return iso(value)
     if isinstance(value, Decimal) and value.is_finite() and -38 <= int(value.as_tuple().exponent) <= 0:
-        return f"{value:f}"
-    return str(value)
+        return _Number(f"{value:f}")
+    return (_Number if isinstance(value, Decimal) else _Blob if isinstance(value, BlobId) else str)(value)
 
 
 def row_to_json(row: Mapping[str, Value]) -> dict[str, JsonValue]:
@@ -44,7 +52,9 @@ def show(value: JsonValue, limit: int = 60) -> str:
     """A value for a person to read, spelled much as SQL spells it."""
     if value is None:
         return "NULL"
-    if not isinstance(value, str):
+    if isinstance(value, _Blob):
+        return f"<blob {value}>"
+    if isinstance(value, _Number) or not isinstance(value, str):
         return str(value).upper() if isinstance(value, bool) else str(value)
     text = value if len(value) <= limit else value.rstrip(" ")
     return "'" + text[:limit].replace("'", "''") + ("'" if len(text) <= limit else "...'")
