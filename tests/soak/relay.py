@@ -42,6 +42,7 @@ class Relay:
         return files.sequence_of(segments[-1])
 
     def run(self, kills: int = 0) -> None:
+        self._errors = len(files.replica_errors(self._lab.log))  # the server may have met gfix during the set-up
         self._deliver(self._rng.randint(1, self._opening))
         self._server_gets_through()
         with self._lab.paused():

@@ -153,6 +153,8 @@ class Batch:
         self._sender.give_up([(entry, None) for entry in fresh if self._is_hopeless(entry)])
 
     def _is_hopeless(self, entry: Waiting) -> bool:
+        if entry.order in self._sender.fetched_later:
+            return False
         error = self._sender.errors.get(entry.order)
         key = foreign_key(self._takeover.catalog, entry.row, error.constraint) if error else None
         collated = entry.missing and any(isinstance(value, str) for value in entry.missing[1])  # only the engine knows

@@ -100,7 +100,7 @@ class Explainer:
         """The next change that supplies this row's parent, or else the last; with `left_out`, of those left out."""
         token = self._keys.references(row.table, row.new).get(key.constraint)
         out = self._exclusions
-        arrivals = self._lookahead.arrivals(key.parent, token) if token else []
+        arrivals = self._lookahead.arrivals_for(key.parent, token, row.at) if token else []
         found = [
             arrival
             for arrival in arrivals

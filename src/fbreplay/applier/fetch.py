@@ -26,7 +26,9 @@ class Fetched:
     decisions: list[Decision]
     done: bool = False
     obstacle: str | None = None
-    """Why the parent cannot be had. With neither this nor `done`, the backlog brings it."""
+    """Why the parent cannot be had."""
+    awaits: Token | None = None
+    """The parent, or a parent of that, which the backlog brings later."""
 
 
 class _ObstacleError(Exception):
@@ -42,13 +44,13 @@ class Fetcher:
         channel, fetched = self._takeover.channel, Fetched([])
         channel.control(op.SAVE)
         try:
-            fetched.done = self._insert_ancestors(child, error, fetched.decisions)
+            fetched.done = self._insert_ancestors(child, error, fetched)
         except _ObstacleError as obstacle:
             fetched.obstacle = f"Its parent cannot be fetched: {obstacle}."
         channel.control(op.RELEASE if fetched.done else op.UNDO)
         return fetched
 
-    def _insert_ancestors(self, child: Row, first: EngineError, decisions: list[Decision]) -> bool:
+    def _insert_ancestors(self, child: Row, first: EngineError, fetched: Fetched) -> bool:
         pending: dict[Token, tuple[Row, Decision]] = {}
         error: EngineError | None = first
         row = child
@@ -60,10 +62,9 @@ class Fetcher:
                     if error.is_foreign_key or error.is_unique_key:
                         raise _ObstacleError(f"the replica refuses a {row.table} row: {error.message}")
                     raise error  # its blobs may have stayed behind, so nothing more can be sent
-                if any(
-                    arrival.at > child.at or not arrival.committed
-                    for arrival in self._lookahead.arrivals(key.parent, token)
-                ):
+                arrivals = self._lookahead.arrivals_for(key.parent, token, child.at)
+                if any(arrival.at > child.at or not arrival.committed for arrival in arrivals):
+                    fetched.awaits = token
                     return False
                 if token in pending:
                     raise _ObstacleError(f"the {key.parent} rows that it needs refer to each other in a cycle")
@@ -75,7 +76,7 @@ class Fetcher:
                     f"another {row.table} row on the replica has its value in {taken}, and would be lost"
                 )
             if (error := attempt(self._takeover, [row])) is None:
-                decisions.append(decision)
+                fetched.decisions.append(decision)
                 del pending[last]
         return True
 
@@ -87,7 +88,7 @@ class Fetcher:
         values = format.extractor(key.fields)(child.new)
         pairs = [(table.formats[0].by_id[id], value) for id, value in zip(key.target.fields, values, strict=True)]
         wanted = {field.name: to_json(value) for field, value in pairs}
-        if self._lookahead.arrivals(key.parent, token):
+        if self._lookahead.arrivals_for(key.parent, token, child.at):
             raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
         condition = " AND ".join(sql.equals(field, value, self._primary.catalog.dialect) for field, value in pairs)
         if row := self._from_backlog(child, table, token):

@@ -15,6 +15,8 @@ from fbreplay.journal.operations import Row
 from fbreplay.records import sql
 from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Format, Type
 
+_SPELLED_MANY_WAYS = (Type.DECFLOAT16, Type.DECFLOAT34, Type.TIME_TZ, Type.TIMESTAMP_TZ)
+
 
 class Matcher:
     def __init__(self, takeover: Takeover) -> None:
@@ -62,7 +64,7 @@ class Matcher:
 
 
 def _same_row(format: Format, newest: Format, image: bytes, dialect: int) -> tuple[str, bool]:
-    """SQL's `=` ignores trailing blanks, and perhaps letter case; so text is compared by its bytes as well."""
+    """SQL's `=` ignores trailing blanks and zeros, time zones, and perhaps letter case; so more is compared."""
     stored, values = format.by_id.keys() & newest.by_id.keys(), format.decode(image)
     terms, has_blobs = [sql.matching(format, image, stored, dialect)], False
     for field in (format.by_id[id] for id in stored):
@@ -70,6 +72,8 @@ def _same_row(format: Format, newest: Format, image: bytes, dialect: int) -> tup
         if field.type in BLOB_TYPES:
             terms.append(f"{name} IS {'' if value is None else 'NOT '}NULL")
             has_blobs |= value is not None
+        elif field.type in _SPELLED_MANY_WAYS and value is not None and field.shape == newest.by_id[field.id].shape:
+            terms.append(f"CAST({name} AS VARCHAR(80)) = CAST({sql.literal(value, field)} AS VARCHAR(80))")
         elif field.type in TEXT_TYPES and value is not None and field == newest.by_id[field.id]:
             raw = image[field.offset : field.offset + field.length]
             if field.type == Type.VARCHAR:

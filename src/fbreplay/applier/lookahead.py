@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import Row
-from fbreplay.journal.position import Checkpoint, position, split
+from fbreplay.journal.position import END, Checkpoint, position, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.keys import Token
 from fbreplay.planner.plan import Planner
@@ -44,6 +44,11 @@ class Lookahead:
     def arrivals(self, table: str, key: Token) -> list[Arrival]:
         """The changes that give a row this key, in journal order. Rolled-back and undone ones do not count."""
         return self._find(table, key, taken=True)
+
+    def arrivals_for(self, table: str, key: Token, child: int) -> list[Arrival]:
+        """Those that can be this child's parent. Once the key has been taken away, it comes back as another row."""
+        gone = next((found.at for found in self._find(table, key, taken=False) if found.at > child), END)
+        return [arrival for arrival in self.arrivals(table, key) if arrival.at < gone]
 
     def departure(self, table: str, key: Token, after: int) -> Row | None:
         """The next committed change that takes this key away from its row."""

@@ -14,6 +14,7 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConfl
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import describe, split
+from fbreplay.planner.keys import Token
 from fbreplay.planner.netting import GuardedInsert
 from fbreplay.planner.waitlist import Waiting, Waitlist
 
@@ -73,6 +74,8 @@ class Sender:
         self.waitlist = Waitlist()
         self.errors: dict[int, EngineError] = {}
         """Why each orphan on the waitlist failed, by its order."""
+        self.fetched_later: set[int] = set()
+        """The orphans, by order, whose parent can be had once the backlog has got further."""
         self.decisions: list[Decision] = []
 
     def send(self, rows: Iterable[Row]) -> None:
@@ -113,7 +116,7 @@ class Sender:
 
     def _drain(self, newest: Waiting | None) -> None:
         while entry := self.waitlist.next_ready():
-            fault = self._try_with_parents(entry.row)
+            fault, ancestor = self._try_with_parents(entry.row)
             if (
                 fault
                 and fault.error
@@ -123,7 +126,9 @@ class Sender:
             ):
                 references = self._takeover.keys.references(entry.row.table, entry.row.new)
                 self.errors[entry.order] = fault.error
-                self.waitlist.orphaned(entry, references.get(fault.error.constraint or ""))
+                self.waitlist.orphaned(entry, ancestor or references.get(fault.error.constraint or ""))
+                if ancestor:
+                    self.fetched_later.add(entry.order)
                 continue
             if fault:
                 self._fail(fault)
@@ -132,15 +137,16 @@ class Sender:
             self.errors.pop(entry.order, None)
             self.waitlist.finished(entry)
 
-    def _try_with_parents(self, row: Row) -> Fault | None:
+    def _try_with_parents(self, row: Row) -> tuple[Fault | None, Token | None]:
+        """With a fault, the key that the backlog must bring before the row's parent can be had."""
         fault = self._try(row)
         while self._fetcher and fault and fault.error and fault.error.is_foreign_key:
             fetched = self._fetcher.fetch(row, fault.error)
             if not fetched.done:
-                return Fault(row, fault.error, None, fetched.obstacle)
+                return Fault(row, fault.error, None, fetched.obstacle), fetched.awaits
             self.decisions += fetched.decisions
             fault = self._try(row)
-        return fault
+        return fault, None
 
     def _try(self, row: Row) -> Fault | None:
         if known := self._lessons.error_for(row):

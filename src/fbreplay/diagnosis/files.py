@@ -13,9 +13,9 @@ from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError
+from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
-from fbreplay.replica import Replica
+from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 
 _LOGGED_CAUSES = {
@@ -58,8 +58,19 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
         found.notes.append(f"Move the other primary's files out of {source.path}. {error.hint}")
         return None
     found.notes += [f"The server ignores {error.message}." for error in source.unusable]
-    if guid is None:
-        found.conclude("healthy", None, f"{source.path} holds no segment and no control file: nothing has arrived.")
+    present = {*source.controls, *(segment.guid for segment in source.segments)}
+    entries = [entry for entry in replica.configured if same_path(entry.source_dir, source.path)]
+    filtered = guid is not None and any(entry.source_guid == guid for entry in entries)
+    if guid and present and guid not in present:
+        listing = "".join(f"\n  {format_guid(other)}" for other in sorted(present))
+        message = f"{source.path} holds no file of primary {format_guid(guid)}, only of:{listing}"
+        raise InputError(message, "Correct source_guid in replication.conf." if filtered else "Correct --source-guid.")
+    if guid is None or not present:
+        empty = f"{source.path} holds no segment and no control file"
+        if entries:
+            found.conclude("healthy", None, f"{empty}: nothing has arrived.")
+        else:
+            found.conclude("unknown", None, f"{empty}, and no replication.conf at hand names it. Check --source-dir.")
         return None
     if guid not in source.controls:
         found.backlog = _measure(source, guid, Checkpoint(0))
@@ -75,7 +86,6 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
     found.backlog = _measure(source, guid, control.checkpoint)
-    filtered = any(entry.source_guid == guid for entry in replica.configured)
     return Files(source, guid, control, source.backlog(guid, control.checkpoint), filtered)
 
 

@@ -121,7 +121,7 @@ class Adviser:
             fix = _Fix("Find each such row by all of its columns", True, {"match_all_columns": True})
             yield from self._tried(failure, fix, notes)
         elif cause == "duplicate_key":
-            yield from self._remove_own_row(failure, notes)
+            yield from self._remove_own_rows(failure, notes)
         elif cause == "ddl_failed":
             yield from self._for_ddl(failure, notes)
         elif cause == "missing_start":
@@ -147,24 +147,30 @@ class Adviser:
         else:
             yield fix
 
-    def _remove_own_row(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
+    def _remove_own_rows(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
+        table, first = failure.operation and failure.operation.table, self._own_row(failure, notes)
+        if not (table and first):
+            return
+        if self._comparison is None:
+            notes.append("Make sure that the primary does not have that row; --primary DSN checks it.")
+        rows = dict([first, *filter(None, (self._own_row(other, []) for other in self._alike(failure)[1:]))])
+        target = sql.quote(table, self._takeover.catalog.dialect)
+        statements = [f"DELETE FROM {target} WHERE {condition}" for condition in rows.values()]
+        what = "the replica's own row" if len(rows) == 1 else f"the replica's {len(rows):,} own rows"
+        more = f", and {len(rows) - 1:,} more" * (len(rows) > 1)
+        yield _Fix(f"Delete {what}, then replay", True, mend=Mend(f"Delete from {table}: {first[0]}{more}", statements))
+
+    def _own_row(self, failure: Failure, notes: list[str]) -> tuple[str, str] | None:
         found, table = origins.row_in_the_way(self._takeover, failure), failure.operation and failure.operation.table
         if not (found and table):
-            return
+            return None
         notes.append(f"The row in the way, on the replica: {found[0]}")
         if origins.earlier_skip(self._takeover, failure) or (
             self._comparison and self._comparison.has_row(table, found[1])
         ):
             notes.append("That row is not the replica's own, but out of date. Correct it with --run-sql.")
-            return
-        if self._comparison is None:
-            notes.append("Make sure that the primary does not have that row; --primary DSN checks it.")
-        statement = f"DELETE FROM {sql.quote(table, self._takeover.catalog.dialect)} WHERE {found[1]}"
-        yield _Fix(
-            "Delete the replica's own row, then replay",
-            True,
-            mend=Mend(f"Delete from {table}: {found[0]}", [statement]),
-        )
+            return None
+        return found
 
     def _for_ddl(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         message, text = failure.message or "", failure.operation.sql or "" if failure.operation else ""

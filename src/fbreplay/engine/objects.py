@@ -3,6 +3,7 @@
 from fbreplay.engine.connection import Database
 
 _ACTIVE = "COALESCE(RDB$TRIGGER_INACTIVE, 0) = 0"
+_CODE = "(5, 14, 15)"  # procedure, sequence, function
 
 
 def _names(database: Database, sql: str, *parameters: object) -> set[str]:
@@ -10,7 +11,7 @@ def _names(database: Database, sql: str, *parameters: object) -> set[str]:
 
 
 def names_with_code(database: Database) -> set[str]:
-    """Everything whose mere use can run code: routines, views, and tables with triggers or with such columns."""
+    """Everything whose mere use can run code: routines, views, and what has a trigger or an expression that does."""
     return _names(
         database,
         f"""SELECT RDB$RELATION_NAME FROM RDB$TRIGGERS WHERE {_ACTIVE}
@@ -19,7 +20,10 @@ def names_with_code(database: Database) -> set[str]:
             UNION SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$VIEW_BLR IS NOT NULL
             UNION SELECT rf.RDB$RELATION_NAME FROM RDB$RELATION_FIELDS rf
                   JOIN RDB$DEPENDENCIES d ON d.RDB$DEPENDENT_NAME = rf.RDB$FIELD_SOURCE
-                  WHERE d.RDB$DEPENDED_ON_TYPE IN (5, 14, 15)""",
+                  WHERE d.RDB$DEPENDED_ON_TYPE IN {_CODE}
+            UNION SELECT COALESCE(i.RDB$RELATION_NAME, d.RDB$DEPENDENT_NAME) FROM RDB$DEPENDENCIES d
+                  LEFT JOIN RDB$INDICES i ON i.RDB$INDEX_NAME = d.RDB$DEPENDENT_NAME
+                  WHERE d.RDB$DEPENDED_ON_TYPE IN {_CODE}""",
     )
 
 

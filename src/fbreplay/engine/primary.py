@@ -4,7 +4,7 @@ import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from firebird import driver
+from firebird.driver.types import StateResult
 
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database, translated
@@ -54,7 +54,7 @@ class Primary:
         columns = ", ".join(_raw_column(field, dialect) for field in format.fields)
         with translated(), closing(self.snapshot.manager.cursor()) as cursor:
             cursor.execute(f"SELECT {columns} {source}")
-            if cursor._result.fetch_next(cursor._stmt._out_buffer) != driver.StateResult.OK:
+            if cursor._result.fetch_next(cursor._stmt._out_buffer) != StateResult.OK:
                 return None
             message, items = cursor._stmt._out_buffer.raw, list(cursor._stmt._out_desc)
         first = min(field.offset for field in format.fields)

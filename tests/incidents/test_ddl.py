@@ -1,0 +1,76 @@
+"""DDL that the primary ran, and the replica refuses."""
+
+import pytest
+
+from lab import run
+from shop import evidence, numbers, order, stick, strict_shop, tally
+
+
+@pytest.mark.parametrize(
+    "statement", ["CREATE TABLE EXTRA (ID INTEGER PRIMARY KEY)", "ALTER TABLE ITEM ADD EXTRA INTEGER"]
+)
+def test_an_object_that_exists_is_left_out_and_the_rows_are_kept(lab, statement):
+    strict_shop(lab, replica_only=[statement])
+    number = lab.commit(tally(1), "CREATE SEQUENCE INNOCENT", statement, tally(2))
+    lab.commit(tally(3))
+    stick(lab)
+    before = evidence(lab)
+
+    found = lab.json("diagnose", expect=1)
+    remedy = found["remedies"][0]
+    rehearsed = lab.json(*remedy["command"][1:], "--dry-run", "--on-copy", where=False)
+
+    assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
+    assert (found["operation"]["sql"], found["reproduced"], remedy["lossless"]) == (statement, False, True)
+    assert not any("--run-sql" in other["command"] for other in found["remedies"])
+    assert (rehearsed["outcome"], evidence(lab)) == ("would_apply", before)
+    lab.run_remedy(remedy)
+    lab.assert_resumed()
+
+
+def test_a_grant_made_under_the_admin_role(lab4):
+    lab = strict_shop(lab4, "CREATE USER DEPUTY PASSWORD 'deputy'", "GRANT RDB$ADMIN TO DEPUTY")
+    deputy = lab.primary("DEPUTY", "deputy", role="RDB$ADMIN")
+    number = run(deputy, tally(1), "GRANT SELECT ON ORDERS TO CLERK")
+    deputy.commit()
+    stick(lab)
+
+    found = lab.json("diagnose", expect=1)
+
+    assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
+    assert found["operation"]["sql"] == "GRANT SELECT ON ORDERS TO CLERK"
+    assert "--skip-op" in found["remedies"][0]["command"]
+    lab.run_remedy(found["remedies"][0])
+    lab.assert_resumed()
+    assert lab.rows("SELECT 1 FROM RDB$USER_PRIVILEGES WHERE RDB$USER = 'CLERK'")
+
+
+@pytest.mark.parametrize(
+    "statement", ["ALTER TABLE ITEM ALTER ORDER_ID SET NOT NULL", "CREATE UNIQUE INDEX BY_NAME ON ITEM (NAME)"]
+)
+def test_ddl_that_fails_at_commit_over_the_replicas_own_rows(lab, statement):
+    own = [f"INSERT INTO ITEM (ID, NAME) VALUES ({id}, 'twin')" for id in (77, 78)]
+    strict_shop(lab, order(1), "INSERT INTO ITEM (ID, ORDER_ID) VALUES (1, 1)", replica_only=own)
+    number = lab.commit(tally(1), statement, "CREATE SEQUENCE INNOCENT")
+    lab.commit(tally(2))
+    stick(lab)
+
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+
+    assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
+    assert (found["operation"]["sql"], found["remedies"][0]["lossless"]) == (statement, True)
+    lab.run_remedy(found["remedies"][0])
+    lab.assert_resumed()
+
+
+def test_without_the_primary_such_ddl_is_left_out(lab):
+    strict_shop(lab, replica_only=["INSERT INTO ITEM (ID) VALUES (77)"])
+    lab.commit(tally(1), "ALTER TABLE ITEM ALTER ORDER_ID SET NOT NULL")
+    stick(lab)
+
+    remedy = lab.json("diagnose", expect=1)["remedies"][0]
+
+    assert ("--skip-op" in remedy["command"], remedy["lossless"]) == (True, False)
+    lab.run_remedy(remedy)
+    lab.assert_resumed(equal=False)
+    assert (numbers(lab), numbers(lab, "SELECT ID FROM ITEM")) == ([1], [77])

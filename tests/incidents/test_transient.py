@@ -1,0 +1,74 @@
+"""Nobody touched the replica: the server trips over what the primary held only for a while."""
+
+import struct
+
+import pytest
+
+from lab import run
+from shop import evidence, flushed, item, order, stick, strict_shop, tally
+
+
+def mend(lab, cause, number):
+    before = evidence(lab)
+    found = lab.json("diagnose", expect=1)
+    (remedy,) = found["remedies"]
+    rehearsed = lab.json(*remedy["command"][1:], "--dry-run", where=False)
+
+    assert (found["state"], found["cause"], found["transaction"]) == ("stuck", cause, number)
+    assert (remedy["lossless"], rehearsed["outcome"], evidence(lab)) == (True, "would_apply", before)
+    assert lab.run_remedy(remedy)["outcome"] == "applied"
+    lab.assert_resumed()
+
+
+def test_a_child_held_in_passing_whose_parent_is_deleted(lab):
+    slow = strict_shop(lab, order(1), order(2)).primary()
+    number = run(slow, item(1, 1, "'gone'"), "DELETE FROM ITEM", item(2, 2, "'stays'"), tally(1))
+    lab.commit("DELETE FROM ORDERS WHERE ID = 1")
+    slow.commit()
+    stick(lab)
+
+    mend(lab, "transient_row", number)
+
+
+def test_a_unique_value_held_in_passing(lab):
+    slow = strict_shop(lab, order(1, 1, "'old'")).primary()
+    number = run(slow, "UPDATE ORDERS SET NUM = 9, NOTE = 'new'", "UPDATE ORDERS SET NUM = 10")
+    lab.commit(order(2, 9, "'other'"))
+    slow.commit()
+    stick(lab)
+
+    mend(lab, "transient_row", number)
+
+
+@pytest.mark.parametrize("undo", ["savepoint", "rollback"])
+def test_an_undone_row_met_when_the_server_replays_an_open_transaction(lab, undo):
+    slow = strict_shop(lab, order(1)).primary()
+    number = flushed(slow, tally(1), "SAVEPOINT A", item(1, 1, "'undone'"))
+    if undo == "savepoint":
+        run(slow, "ROLLBACK TO SAVEPOINT A")
+    else:
+        flushed(slow, "DELETE FROM ITEM")
+    lab.commit("DELETE FROM ORDERS")
+    lab.wait_caught_up()  # the server detaches, and so must replay what is open
+    slow.commit() if undo == "savepoint" else slow.rollback()
+    stick(lab)
+
+    mend(lab, "transient_row", number)
+
+
+def test_a_rollback_journalled_after_another_commit_of_its_row(lab):
+    slow = strict_shop(lab, order(1, 1)).primary()
+    flushed(slow, "UPDATE ORDERS SET NUM = 2")
+    slow.rollback()
+    number = lab.commit("UPDATE ORDERS SET NUM = 3", tally(1))
+    (path,) = lab.cut()
+    data, blocks = path.read_bytes(), []
+    offset, length = 48, struct.unpack_from("<Q", data, 40)[0]
+    while offset < length:
+        blocks.append(data[offset : offset + 16 + struct.unpack_from("<I", data, offset + 12)[0]])
+        offset += len(blocks[-1])
+    blocks.append(blocks.pop(max(i for i, block in enumerate(blocks) if block[:8] == blocks[0][:8])))
+    path.write_bytes(data[:48] + b"".join(blocks))
+    stick(lab, "update conflicts")
+
+    mend(lab, "journal_order", number)

@@ -1,0 +1,33 @@
+"""`--until`: stop after a segment, at a place where nothing is open."""
+
+from lab.files import sequence_of
+from shop import flushed, numbers, strict_shop, tally
+
+
+def test_it_stops_after_the_segment_or_at_the_next_quiet_place(lab):
+    strict_shop(lab)
+    lab.commit(tally(0))
+    lab.wait_caught_up()
+
+    with lab.paused():
+        lab.commit(tally(1))
+        quiet = sequence_of(lab.cut()[-1])
+        slow = lab.primary()
+        flushed(slow, tally(2))
+        lab.commit(tally(3))
+        busy = sequence_of(lab.cut()[-1])
+        slow.commit()
+        lab.commit(tally(4))
+        lab.ship()
+
+        assert lab.json("apply", "--until", quiet, "--dry-run")["transactions"] == 1
+        assert numbers(lab) == [0]
+        assert lab.json("apply", "--until", quiet, "--yes")["outcome"] == "applied"
+        assert numbers(lab) == [0, 1]
+        assert (lab.control().segment, lab.control().offset) == (quiet, 0)
+        assert lab.json("apply", "--until", quiet, "--yes")["outcome"] == "nothing_to_do"
+
+        assert lab.json("apply", "--until", busy, "--yes")["outcome"] == "applied"
+        assert numbers(lab) == [0, 1, 2, 3]
+        assert lab.control().open == {}
+    lab.assert_resumed()
