@@ -3,6 +3,7 @@
 import functools
 import getpass
 import inspect
+import json
 import os
 import sys
 import uuid
@@ -13,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbreplay.cli.screen import Screen, print_json
+from fbreplay import __version__
+from fbreplay.cli.screen import Screen
 from fbreplay.engine.login import Login, names_host
 from fbreplay.errors import FbreplayError, InputError, UnavailableError, unreadable
 
@@ -25,6 +27,13 @@ def option(*names: str, help: str, metavar: str | None = None, **settings: Any) 
     return typer.Option(*names, help=help, metavar=metavar, **{"show_default": False, **settings})
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fbreplay {__version__}")
+        raise typer.Exit
+
+
+Version = Annotated[bool, option("--version", "-z", callback=_show_version, is_eager=True, help="Show the version.")]
 Json = Annotated[bool, option("--json", help="Print one JSON document; messages go to standard error.")]
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask before writing.")]
 DryRun = Annotated[bool, option("--dry-run", help="Let the engine try it, and undo it all.")]
@@ -148,11 +157,13 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
         for name, group in groups.items():
             given[name] = group(**{member: given.pop(member) for member in members[name]})
         try:
-            code = function(**given)
-            sys.stdout.flush()
+            try:
+                code = function(**given)
+            finally:
+                sys.stdout.flush()
         except BrokenPipeError:  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            code = 0
+            code = 141 if "wait" in given else 0  # where the exit code is a verdict, a lost one must not read as fine
         except (FbreplayError, OSError) as error:
             code = report(error, as_json=given.get("as_json", False))
         raise typer.Exit(code or 0)
@@ -172,5 +183,5 @@ def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
         screen.line(error.hint)
     if as_json:
         details = {"message": error.message, "hint": error.hint, "cause": error.cause, "exit_code": error.exit_code}
-        print_json({"error": details})
+        print(json.dumps({"error": details}))  # one line, so that it can end JSON Lines too
     return error.exit_code

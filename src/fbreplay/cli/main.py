@@ -6,13 +6,12 @@ import re
 import signal
 import sys
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from fbreplay import __version__
-from fbreplay.cli import apply, decisions, demo, diagnose, quarantine, skip
-from fbreplay.cli.common import report
+from fbreplay.cli import apply, decisions, demo, diagnose, formats, printing, quarantine, skip
+from fbreplay.cli.common import Version, report
 from fbreplay.errors import InputError
 
 app = typer.Typer(
@@ -27,23 +26,15 @@ app = typer.Typer(
 app.command("diagnose")(diagnose.diagnose)
 app.command("apply")(apply.apply)
 app.command("skip")(skip.skip)
+app.command("print")(printing.print_segments)
+app.command("formats")(formats.formats)
 app.command("decisions")(decisions.decisions)
 app.add_typer(quarantine.app, name="quarantine")
 app.command("demo")(demo.demo)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"fbreplay {__version__}")
-        raise typer.Exit
-
-
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", "-z", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _options(version: Version = False) -> None:
     pass
 
 

@@ -92,6 +92,12 @@ class Catalog:
                 self._tables[name] = self._load(snapshot, name) if len(name) <= _MAX_NAME else None
         return self._tables[name]
 
+    def tables(self) -> list[Table]:
+        """All that store rows, system tables included."""
+        sql = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME) FROM RDB$RELATIONS
+                 WHERE RDB$VIEW_BLR IS NULL AND COALESCE(RDB$RELATION_TYPE, 0) <> 3 ORDER BY 1"""
+        return [table for (name,) in self.database.query(sql) if (table := self.table(name))]
+
     @cached_property
     def sequences(self) -> set[str]:
         return {

@@ -29,11 +29,11 @@ def translated() -> Iterator[None]:
 class Database:
     """Each call runs in a fresh transaction, since the monitoring tables keep one snapshot for a transaction's life."""
 
-    def __init__(self, login: Login, *, create: bool = False) -> None:
+    def __init__(self, login: Login, *, create: bool = False, triggers: bool = False) -> None:
         client.load(login.client_library, embedded=login.embedded)
         self.login = login
         try:
-            self.connection = _attach(login, create=create)
+            self.connection = _attach(login, create=create, triggers=triggers)
         except EngineError as error:
             raise _explain(error, login) from None
         finally:
@@ -92,18 +92,28 @@ class Snapshot:
                 cursor.close()
 
 
+def open_to_read(login: Login) -> Database:
+    """Without database triggers if this user may; any user can read the system tables."""
+    try:
+        return Database(login)
+    except EngineError as error:
+        if error.cause != "no_privilege":
+            raise
+    return Database(login, triggers=True)
+
+
 def make_replica(login: Login) -> None:
     """As `gfix -replica read_only` does."""
     _attach(login, create=False, replica_mode=driver.ReplicaMode.READ_ONLY).close()
 
 
-def _attach(login: Login, *, create: bool, replica_mode: Any = None) -> Any:
+def _attach(login: Login, *, create: bool, triggers: bool = False, replica_mode: Any = None) -> Any:
     options = core.DPB(
         user=login.username,
         password=login.password,
         role=login.role,
         charset="UTF8",
-        no_db_triggers=not create,
+        no_db_triggers=not (create or triggers),
         utf8filename=True,
         timeout=20,
         set_db_replica=replica_mode,

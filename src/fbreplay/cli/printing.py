@@ -1,0 +1,104 @@
+"""`fbreplay print`"""
+
+import json
+import os
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fbreplay.cli.common import Version, Where, command, option
+from fbreplay.cli.schema import codec_named, open_schema
+from fbreplay.cli.screen import safe
+from fbreplay.errors import InputError
+
+_COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "sql": "magenta", "commit": "cyan"}
+_COLOURS |= {"rollback": "red", "undo": "red", "cleanup": "red", "changed": "bright_yellow"}
+
+
+@command
+def print_segments(
+    where: Where,
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="Segments, or directories.")] = None,
+    input_file: Annotated[list[Path] | None, option("--input-file", "-i", metavar="FILE", help="The same.")] = None,
+    header: Annotated[bool, option("--print-header", "-H", help="Show each segment's header.")] = False,
+    blobs: Annotated[bool, option("--print-blobs", "-B", help="Show blobs, in hexadecimal.")] = False,
+    records: Annotated[bool, option("--dump-records", "-R", help="Show rows; needs -d or --formats.")] = False,
+    layouts: Annotated[bool, option("--print-format", "-F", help="With -R: show each row's format.")] = False,
+    charset: Annotated[
+        str | None, option("--charset-none-fields", "-c", metavar="CHARSET", help="How to read NONE text [UTF8].")
+    ] = None,
+    formats: Annotated[
+        Path | None, option("--formats", metavar="FILE", help="Formats from `fbreplay formats`, in place of -d.")
+    ] = None,
+    transaction: Annotated[
+        list[int] | None, option("--transaction", metavar="TXN", help="Only this transaction. Repeatable.")
+    ] = None,
+    table: Annotated[list[str] | None, option("--table", metavar="NAME", help="Only its rows. Repeatable.")] = None,
+    at: Annotated[
+        str | None, option("--at", metavar="SEGMENT:OFFSET", help="Only the whole transaction around this position.")
+    ] = None,
+    stats: Annotated[bool, option("--stats", help="Count by table and by transaction, instead of listing.")] = False,
+    as_json: Annotated[bool, option("--json", help="JSON Lines: one for each operation.")] = False,
+    version: Version = False,
+) -> None:
+    """Show segments, with the options and lines of fb_repl_print."""
+    from fbreplay.listing import events, lines
+    from fbreplay.listing.rows import RowReader
+    from fbreplay.listing.selection import Selection, find_segments, transaction_at
+    from fbreplay.listing.stats import Statistics
+
+    if not (paths or input_file):
+        raise InputError("No segment was given.", "Name segment files, or a directory of them.")
+    segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_named(charset)
+    numbers = {*(transaction or ()), *([transaction_at(segments, *_position(at))] if at else ())}
+    selection = Selection(numbers, table or ())
+    if stats:
+        counts = Statistics()
+        try:
+            for segment in segments:
+                for shown in Selection(numbers).read(segment):
+                    counts.add(shown, selection)
+        finally:  # at damage, the counts so far and then the error
+            _write([json.dumps(counts.to_json())] if as_json else counts.lines())
+        return
+    with ExitStack() as exits:
+        decode = records or layouts or (as_json and (formats or where.database))
+        rows = RowReader(exits.enter_context(open_schema(where, formats, none_codec)), _warn) if decode else None
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        paint = _paint if colour else (lambda line, _: line) if sys.stdout.isatty() else None
+        writer = events.EventWriter(blobs, rows) if as_json else lines.LineWriter(blobs, rows, layouts, paint)
+        for segment in segments:
+            if header:
+                _write((events.header_event if as_json else lines.header_lines)(segment))
+            elif len(segments) > 1 and not as_json:
+                _write([f"SEGMENT {segment.sequence} ({lines.escape(segment.path.name)})"])
+            for shown in selection.read(segment):
+                _write(writer.lines(shown))
+
+
+def _position(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,10})", text)
+    if found is None:
+        raise InputError(f"--at cannot take {text}.", "Write SEGMENT:OFFSET, such as 106:130012.")
+    return int(found[1]), int(found[2])
+
+
+def _write(lines: list[str]) -> None:
+    if lines:
+        sys.stdout.buffer.write(("\n".join(lines) + "\n").encode())
+
+
+def _warn(text: str) -> None:
+    sys.stdout.flush()
+    print(f"Warning: {safe(text)}", file=sys.stderr)
+
+
+def _paint(line: str, role: str) -> str:
+    colour = _COLOURS.get(role)
+    return typer.style(
+        line, fg=colour, bold=role in ("block", "changed") or None, dim=role in ("save", "release") or None
+    )

@@ -1,0 +1,129 @@
+"""Operations as the lines that fb_repl_print users know."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import BlobPart, Control, Row, SequenceValue, pieces
+from fbreplay.journal.position import FINISHED
+from fbreplay.journal.reader import Journal
+from fbreplay.journal.segment import Segment, format_guid
+from fbreplay.listing.rows import Reading, RowReader, Values
+from fbreplay.listing.selection import Shown
+from fbreplay.records import charsets
+from fbreplay.records.formats import Format
+from fbreplay.records.typenames import type_name
+
+_WORDS = {tag: kind.upper() for tag, kind in op.KINDS.items()}
+_RULE = "=" * 80
+
+Paint = Callable[[str, str], str]
+"""Colours a line by its role: an operation's kind, `block`, or `changed`."""
+
+
+def escape(text: str) -> str:
+    """JSON's escapes for all that a terminal might obey. Inside a JSON string, the value stays the same."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+_name = lru_cache(maxsize=4096)(escape)
+
+
+def blob_pieces(journal: Journal, part: BlobPart) -> Iterator[tuple[int, bytes]]:
+    """The first piece has its tag's offset, and a later one the offset of its length."""
+    for start, data in pieces(journal.blob(part)):
+        yield (part.start + start if start else part.at) & FINISHED, data
+
+
+def header_lines(segment: Segment) -> list[str]:
+    facts = {
+        "Segment": escape(segment.path.name),
+        "Version": segment.version,
+        "Guid": format_guid(segment.guid),
+        "Sequence": segment.sequence,
+        "State": segment.state,
+        "Length": segment.length,
+    }
+    return [_RULE, *(f"{name}: {value}" for name, value in facts.items()), _RULE, "", ""]
+
+
+@dataclass(frozen=True, slots=True)
+class LineWriter:
+    blobs: bool = False
+    rows: RowReader | None = None
+    formats: bool = False
+    paint: Paint | None = None
+
+    def lines(self, shown: Shown) -> list[str]:
+        head, paint = f"[{shown.block.transaction}]", self.paint
+        line = f"BLOCK (offset: {shown.block.at & FINISHED})"
+        out = [paint(line, "block") if paint else line]
+        for item in shown.operations:
+            offset, more = item.at & FINISHED, None
+            if isinstance(item, Control):
+                line = f"{head} {_WORDS[item.tag]} (offset: {offset})"
+            elif isinstance(item, Row):
+                if item.tag == op.UPDATE:
+                    lengths = f"orgLength: {len(item.old)}, newLength: {len(item.new)}"
+                else:
+                    lengths = f"length: {len(item.old or item.new)}"
+                line = f"{head} {_WORDS[item.tag]} {_name(item.table)} ({lengths}) (offset: {offset})"
+                more = self._records(item, self.rows) if self.rows else None
+            elif isinstance(item, BlobPart):
+                for at, data in blob_pieces(shown.journal, item):
+                    line = f"{head} BLOB {item.high}:{item.low} (length {len(data)}) (offset: {at})"
+                    out.append(paint(line, "blob") if paint else line)
+                    out += [data.hex().upper()] if self.blobs and data else []
+                continue
+            elif isinstance(item, SequenceValue):
+                line = f"[] SET SEQUENCE {_name(item.name)} = {item.value} (offset: {offset})"
+            else:
+                line = f"{head} EXECUTE SQL (offset: {offset})"
+                text = charsets.readable(item.text, item.charset).replace("\r\n", "\n")
+                more = [f"    {escape(part.expandtabs(4))}" for part in text.split("\n")]  # no imitating an event
+            out.append(paint(line, op.KINDS[item.tag]) if paint else line)
+            if more:
+                out.extend(more)
+        return out
+
+    def _records(self, row: Row, reader: RowReader) -> list[str]:
+        readings, out = reader.readings(row), []
+        if len(readings) > 1:
+            numbers = " and ".join(str(reading.format.number) for reading in readings)
+            out.append(
+                f"Formats {numbers} share this length; the journal does not say which. The engine takes the first."
+            )
+        for reading in readings:
+            if len(readings) > 1:
+                out.append(f"As format {reading.format.number}:")
+            out += _format_table(reading.format) if self.formats else []
+            out += self._images(row, reading)
+        return out
+
+    def _images(self, row: Row, reading: Reading) -> list[str]:
+        if row.tag != op.UPDATE:
+            return ["Data:", *self._json(reading.new or reading.old, ())]
+        changed = reading.changed if self.paint else ()
+        return ["Old Data:", *self._json(reading.old, changed), "New Data:", *self._json(reading.new, changed)]
+
+    def _json(self, values: Values | None, changed: Collection[str]) -> list[str]:
+        lines = [escape(line) for line in json.dumps(values, indent=4, ensure_ascii=False).split("\n")]
+        for index, name in enumerate(values or (), 1):  # a flat object has one line for each field
+            if self.paint and name in changed:
+                lines[index] = self.paint(f"{lines[index]}  <- changed", "changed")
+        return lines
+
+
+def _format_table(format: Format) -> list[str]:
+    rows = [("Id", "Name", "Type", "Charset")]
+    for field in sorted(format.fields, key=lambda field: field.id):
+        charset = "" if field.charset is None else charsets.charset(field.charset).name
+        rows.append((str(field.id), escape(field.name), type_name(field, charset=False), charset))
+    return [f"Record format (fields: {len(format.fields)}):", *columns(rows)]
+
+
+def columns(rows: Collection[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]

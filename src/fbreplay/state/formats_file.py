@@ -1,0 +1,28 @@
+"""The file that `fbreplay formats` writes, and `--formats` reads."""
+
+import json
+from pathlib import Path
+
+from fbreplay.errors import FormatError, unreadable
+from fbreplay.journal.text import decode_file
+from fbreplay.records.saved import VERSION, SavedSchema
+from fbreplay.state.files import check_version
+
+MAX_SIZE = 512 << 20
+_HINT = "Make the file with `fbreplay formats -d DSN -o FILE`."
+
+
+def load_formats(path: Path, none_codec: str) -> SavedSchema:
+    """Any encoding that a shell's redirection may have given the file is read."""
+    try:
+        if path.stat().st_size > MAX_SIZE:
+            raise FormatError(path, MAX_SIZE, "the file is over the 512 MiB limit", _HINT)
+        document = json.loads(decode_file(path.read_bytes(), "replace"))
+        if not isinstance(document, dict) or not isinstance(document.get("version"), int):
+            raise ValueError("it has no version")
+        check_version(path, 0, document, VERSION)
+        return SavedSchema(document, none_codec)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, RecursionError) as error:
+        raise FormatError(path, getattr(error, "pos", 0), f"not a formats file ({error})", _HINT) from None
