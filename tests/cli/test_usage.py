@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import struct
+import subprocess
+import sys
 import uuid
 
 import pytest
 
 from cli.running import FBREPLAY, failure, fbreplay
+from fbreplay.cli.main import COMMANDS
 from lab.ports import HOST, reserved_port
 from shop import numbers, orphan, stick, strict_shop, tally
 
@@ -86,6 +90,23 @@ def test_bad_usage(tmp_path, line, words):
 def test_help():
     assert "diagnose" in fbreplay("--help", expect=0).stdout
     assert "diagnose" in fbreplay(expect=2).stderr
+
+
+def test_help_imports_no_command_and_no_library_but_typer():
+    def imported(*args):
+        trace = subprocess.run([sys.executable, "-v", *args], capture_output=True, text=True, check=True).stderr
+        return set(re.findall(r"^import '([\w.]+)'", trace, re.M))
+
+    added = imported("-m", "fbreplay", "--help") - imported("-c", "import typer")
+
+    assert {name.partition(".")[0] for name in added} - sys.stdlib_module_names <= {"fbreplay", "typer", "click"}
+    ours = {name.removeprefix("fbreplay.") for name in added if name.startswith("fbreplay.")}
+    assert ours == {"cli", "cli.main", "cli.common", "cli.screen", "engine", "engine.login", "errors"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_help_of_its_own(name):
+    assert re.search(r"--json|Commands:", fbreplay(name, "--help", expect=0).stdout)
 
 
 def test_files_that_this_account_cannot_read(tmp_path):

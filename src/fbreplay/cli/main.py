@@ -1,4 +1,4 @@
-"""The `fbreplay` command. Each command imports its machinery when it runs, so that --help is quick."""
+"""The `fbreplay` command. A command's module is imported only when it is named, so that --help is quick."""
 
 import locale
 import os
@@ -6,34 +6,49 @@ import re
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import typer
 
-from fbreplay.cli import apply, decisions, demo, diagnose, formats, printing, quarantine, skip
 from fbreplay.cli.common import Version, report
 from fbreplay.errors import InputError
 
-app = typer.Typer(
-    help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
-    epilog="Exit codes: 0 fine, 1 a finding, 2 bad usage or input, 3 the environment, 4 refused for safety.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-app.command("diagnose")(diagnose.diagnose)
-app.command("apply")(apply.apply)
-app.command("skip")(skip.skip)
-app.command("print")(printing.print_segments)
-app.command("formats")(formats.formats)
-app.command("decisions")(decisions.decisions)
-app.add_typer(quarantine.app, name="quarantine")
-app.command("demo")(demo.demo)
+COMMANDS = {
+    "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands mend it."),
+    "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
+    "skip": ("skip.skip", "Get past some transactions by leaving them out."),
+    "quarantine": ("quarantine.app", "See what was left out of the replica."),
+    "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
+    "print": ("printing.print_segments", "Show what segments hold."),
+    "formats": ("formats.formats", "Save record formats, to print with no connection."),
+    "demo": ("demo.demo", "Make a stuck replica and repair it, with no server."),
+}
+"""Each command's function or group in this package, and its line in --help."""
 
 
-@app.callback()
+def _app(words: list[str]) -> typer.Typer:
+    """A command that is not among the words cannot run, so it needs only its line in --help."""
+    app = typer.Typer(
+        help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
+        epilog="Exit codes: 0 fine, 1 a finding, 2 bad usage or input, 3 the environment, 4 refused for safety.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name, (home, summary) in COMMANDS.items():
+        module, member = home.split(".")
+        found = getattr(import_module(f"fbreplay.cli.{module}"), member) if name in words else lambda: None
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(found)
+    return app
+
+
 def _options(version: Version = False) -> None:
     pass
 
@@ -64,7 +79,7 @@ def _run(words: list[str]) -> int:
             # The parser reads `-password x` as `-p assword`, and would quote x as a stray argument.
             if _ISQL_STYLE.fullmatch(word) and before not in ("-p", "--password"):
                 raise InputError(f"No such option: {word}", "Use --username, and ISC_PASSWORD or --password.")
-        return int(app(prog_name="fbreplay", standalone_mode=False) or 0)
+        return int(_app(words)(prog_name="fbreplay", standalone_mode=False) or 0)
     except InputError as bad:
         error = bad
     except _UsageError as usage:
