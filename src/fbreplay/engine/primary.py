@@ -67,10 +67,9 @@ class Primary:
             if field.type == Type.ARRAY:
                 raise RefusedError(f"{table}.{field.name} is an array, which cannot be copied.", "Use --run-sql.")
             if field.type == Type.BLOB:
-                name = sql.quote(field.name, dialect)
-                blobs[field.id + 1] = bytes(
-                    self.snapshot.query(f"SELECT CAST({name} AS BLOB SUB_TYPE 0) {source}")[0][0]
-                )
+                # A cast alone yields the same blob, which the server transliterates as it is read. This makes a new one.
+                raw = f"CAST('' AS BLOB SUB_TYPE 0) || CAST({sql.quote(field.name, dialect)} AS BLOB SUB_TYPE 0)"
+                blobs[field.id + 1] = bytes(self.snapshot.query(f"SELECT {raw} {source}")[0][0])
                 value = bytes(4) + (field.id + 1).to_bytes(4, "little")
             image[field.offset : field.offset + field.length] = value
         return CopiedRow(bytes(image), blobs)
