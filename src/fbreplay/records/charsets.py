@@ -1,5 +1,6 @@
 """Firebird's character sets, by id."""
 
+import codecs
 from typing import NamedTuple
 
 
@@ -14,8 +15,31 @@ NONE, OCTETS, UTF8 = 0, 1, 4
 
 _DOS = {9: 737, 10: 437, 11: 850, 12: 865, 13: 860, 14: 863, 15: 775, 16: 858, 17: 862, 18: 864}
 _DOS |= {45: 852, 46: 857, 47: 861, 48: 866, 49: 869}
-_ISO = {21: 1, 22: 2, 23: 3, 34: 4, 35: 5, 36: 6, 37: 7, 38: 8, 39: 9, 40: 13}
+_ISO = {21: 1, 22: 2, 23: 3, 34: 4, 35: 5, 36: 6, 39: 9, 40: 13}
 _WINDOWS = {51: 1250, 52: 1251, 53: 1252, 54: 1253, 55: 1254, 58: 1255, 59: 1256, 60: 1257, 65: 1258}
+
+_AMENDED = {
+    "firebird_koi8_u": {0xAE: "\u045e", 0xBE: "\u040e"},
+    "firebird_iso8859_7": {0xA1: "\u02bd", 0xA2: "\u02bc"},
+    "firebird_iso8859_8": {0xAF: "\u203e"},
+}
+"""Where the engine's table has another character than the Python codec of the same name."""
+
+
+def _amended_codec(name: str) -> codecs.CodecInfo | None:
+    if name not in _AMENDED:
+        return None
+    usual = bytes(range(256)).decode(name.removeprefix("firebird_"), "replace").replace("\ufffd", "\ufffe")
+    table = "".join(_AMENDED[name].get(byte, character) for byte, character in enumerate(usual))
+    back = codecs.charmap_build(table)
+    return codecs.CodecInfo(
+        lambda text, errors="strict": codecs.charmap_encode(text, errors, back),
+        lambda data, errors="strict": codecs.charmap_decode(data, errors, table),
+        name=name,
+    )
+
+
+codecs.register(_amended_codec)
 
 CHARSETS = {
     NONE: Charset("NONE", "utf-8"),
@@ -26,12 +50,14 @@ CHARSETS = {
     5: Charset("SJIS_0208", "shift_jis", 2),
     6: Charset("EUCJ_0208", "euc_jp", 2),
     19: Charset("NEXT", None),
+    37: Charset("ISO8859_7", "firebird_iso8859_7"),
+    38: Charset("ISO8859_8", "firebird_iso8859_8"),
     44: Charset("KSC_5601", "cp949", 2),
     50: Charset("CYRL", "cp1251"),
     56: Charset("BIG_5", "big5", 2),
     57: Charset("GB_2312", "gb2312", 2),
     63: Charset("KOI8R", "koi8_r"),
-    64: Charset("KOI8U", "koi8_u"),
+    64: Charset("KOI8U", "firebird_koi8_u"),
     66: Charset("TIS620", "cp874"),
     67: Charset("GBK", "gbk", 2),
     68: Charset("CP943C", "cp932", 2),
