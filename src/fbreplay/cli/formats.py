@@ -18,7 +18,7 @@ def formats(
     output: Annotated[Path | None, option("--output", "-o", metavar="FILE", help="The same as FILE.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Save a database's record formats, so that `print --formats FILE` needs no connection. They hold no rows."""
+    """Save a database's record formats, so that `print` and `export` need no connection. They hold no rows."""
     from fbreplay.errors import FbreplayError, InputError
     from fbreplay.records.saved import to_document
     from fbreplay.state import files
@@ -31,7 +31,7 @@ def formats(
         except FbreplayError:
             raise InputError(f"{target} exists, and is not a formats file.", "Choose another name.") from None
     with open_catalog(where) as catalog:
-        document = to_document(catalog.tables(), catalog.regions)
+        document = to_document(catalog.tables(), catalog.regions, catalog.dialect)
     if target is None:
         print(json.dumps(document))
         return

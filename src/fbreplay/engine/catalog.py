@@ -135,7 +135,9 @@ class Catalog:
         ):
             (key,) = (key for key in self._unique_keys(snapshot, parent) if key.index == target)
             foreign.append(ForeignKey(constraint, ids, parent, key))
-        return Table(name, formats, self._unique_keys(snapshot, name), tuple(foreign))
+        sql = "SELECT 1 FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ? AND RDB$IDENTITY_TYPE = 0"
+        always = bool(snapshot.query(sql, [name]))
+        return Table(name, formats, self._unique_keys(snapshot, name), tuple(foreign), always_generated=always)
 
     def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
         return tuple(

@@ -1,27 +1,40 @@
-"""A database's formats as a JSON document, which stands in for a connection."""
+"""A database's formats and keys as a JSON document, which stands in for a connection."""
 
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, fields
+from typing import Any, TypeVar
 
-from fbreplay.records.formats import Field, Format
-from fbreplay.records.tables import Table
+from fbreplay.records.formats import TEXT_TYPES, Field, Format, Type
+from fbreplay.records.tables import ForeignKey, Table, UniqueKey
 
 VERSION = 1
 _MAX_RECORD = 1 << 20
+_TYPES_BY_LENGTH = {
+    1: (Type.BOOLEAN,),
+    2: (Type.SMALLINT,),
+    4: (Type.INTEGER, Type.FLOAT, Type.DATE, Type.TIME),
+    8: (Type.BIGINT, Type.DOUBLE, Type.DECFLOAT16, Type.TIMESTAMP, Type.TIME_TZ, Type.BLOB, Type.ARRAY),
+    12: (Type.TIMESTAMP_TZ,),
+    16: (Type.INT128, Type.DECFLOAT34),
+}
+T = TypeVar("T")
 
 
-def to_document(tables: Iterable[Table], regions: Mapping[int, str]) -> dict[str, Any]:
+def to_document(tables: Iterable[Table], regions: Mapping[int, str], dialect: int = 3) -> dict[str, Any]:
     return {
         "version": VERSION,
+        "dialect": dialect,
         "tables": {
             table.name: {
                 "system": table.system,
+                "always_generated": table.always_generated,
                 "formats": [
                     {"number": format.number, "fields": [asdict(field) for field in format.fields]}
                     for format in table.formats
                 ],
+                "unique_keys": [asdict(key) for key in table.unique_keys],
+                "foreign_keys": [asdict(key) for key in table.foreign_keys],
             }
             for table in tables
         },
@@ -30,35 +43,79 @@ def to_document(tables: Iterable[Table], regions: Mapping[int, str]) -> dict[str
 
 
 class SavedSchema:
-    """Formats only: the document has no keys. Raises ValueError for one that is not of this shape."""
+    """Raises ValueError for a document that is not of this shape. Members that it does not know are ignored."""
 
     def __init__(self, document: Mapping[str, Any], none_codec: str = "utf-8") -> None:
+        place = ""
         try:
-            regions = {int(id): str(name) for id, name in document["time_zones"].items()}
-            self._tables = {
-                name: Table(
-                    name,
-                    tuple(_format(item, regions, none_codec) for item in table["formats"]),
-                    system=bool(table["system"]),
-                )
-                for name, table in document["tables"].items()
-            }
-        except (KeyError, TypeError, AttributeError, struct.error) as error:
-            raise ValueError(f"{type(error).__name__}: {error}") from None
+            self.dialect = _a(int, document["dialect"])
+            if self.dialect not in (1, 3):
+                raise ValueError("the dialect is neither 1 nor 3")
+            regions = {int(id): _a(str, name) for id, name in _a(dict, document["time_zones"]).items()}
+            self._tables = {}
+            for name, table in _a(dict, document["tables"]).items():
+                place = f"table {name}: "
+                self._tables[name] = _table(name, _a(dict, table), regions, none_codec)
+        except KeyError as error:
+            raise ValueError(f"{place}{error} is missing") from None
+        except struct.error:
+            raise ValueError(f"{place}two fields overlap") from None
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{place}{error}") from None
 
     def table(self, name: str) -> Table | None:
         return self._tables.get(name)
 
 
+def _a(kind: type[T], value: object) -> T:
+    if type(value) is not kind:
+        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
+def _table(name: str, item: Mapping[str, Any], regions: Mapping[int, str], none_codec: str) -> Table:
+    formats = (_format(format, regions, none_codec) for format in _a(list, item["formats"]))
+    return Table(
+        name,
+        tuple(sorted(formats, key=lambda format: -format.number)),
+        tuple(map(_unique_key, _a(list, item["unique_keys"]))),
+        tuple(
+            ForeignKey(
+                _a(str, key["constraint"]), _ids(key["fields"]), _a(str, key["parent"]), _unique_key(key["target"])
+            )
+            for key in _a(list, item["foreign_keys"])
+        ),
+        _a(bool, item["system"]),
+        _a(bool, item["always_generated"]),
+    )
+
+
+def _ids(items: object) -> tuple[int, ...]:
+    return tuple(_a(int, item) for item in _a(list, items))
+
+
+def _unique_key(key: Mapping[str, Any]) -> UniqueKey:
+    ids, collations = _ids(key["fields"]), _ids(key["collations"])
+    return UniqueKey(
+        _a(str, key["index"]), key["constraint"], ids, collations, _a(bool, key["primary"]), _a(bool, key["plain"])
+    )
+
+
 def _format(item: Mapping[str, Any], regions: Mapping[int, str], none_codec: str) -> Format:
-    format = Format(int(item["number"]), tuple(Field(**field) for field in item["fields"]), regions, none_codec)
-    for field in format.fields:
-        numbers = (value for name, value in asdict(field).items() if name != "name")
-        if not (isinstance(field.name, str) and all(type(value) is int for value in numbers)):
-            raise TypeError("a field has a value of the wrong type")
-        if not (
-            0 <= field.id >> 3 < field.offset < field.offset + field.length <= _MAX_RECORD and abs(field.scale) < 129
-        ):
-            raise ValueError(f"field {field.id} lies outside its record")
+    found = sorted(map(_field, _a(list, item["fields"])), key=lambda field: field.position)
+    format = Format(_a(int, item["number"]), tuple(found), regions, none_codec)
+    if not len(found) == len(format.by_id) == len(set(format.names)):
+        raise ValueError("two fields have one id or name")
     format.extractor(list(format.by_id))  # fields that overlap fail here
     return format
+
+
+def _field(item: Mapping[str, Any]) -> Field:
+    values: list[Any] = [_a(str if part.name == "name" else int, item[part.name]) for part in fields(Field)]
+    field = Field(*values)
+    if not (0 <= field.id >> 3 < field.offset < field.offset + field.length <= _MAX_RECORD and abs(field.scale) < 129):
+        raise ValueError(f"field {field.id} lies outside its record")
+    is_text = field.type in TEXT_TYPES and field.length >= 2 * (field.type == Type.VARCHAR)
+    if not (is_text or field.type in _TYPES_BY_LENGTH.get(field.length, ())):
+        raise ValueError(f"field {field.id} has an unknown type, or the wrong length for it")
+    return field

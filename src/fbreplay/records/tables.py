@@ -38,6 +38,8 @@ class Table:
     unique_keys: tuple[UniqueKey, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     system: bool = False
+    always_generated: bool = False
+    """It has a column that is GENERATED ALWAYS AS IDENTITY."""
 
     @cached_property
     def _by_length(self) -> dict[int, Format]:

@@ -18,7 +18,7 @@ def load_formats(path: Path, none_codec: str) -> SavedSchema:
         if path.stat().st_size > MAX_SIZE:
             raise FormatError(path, MAX_SIZE, "the file is over the 512 MiB limit", _HINT)
         document = json.loads(decode_file(path.read_bytes(), "replace"))
-        if not isinstance(document, dict) or not isinstance(document.get("version"), int):
+        if not isinstance(document, dict) or type(document.get("version")) is not int:
             raise ValueError("it has no version")
         check_version(path, 0, document, VERSION)
         return SavedSchema(document, none_codec)
