@@ -120,6 +120,11 @@ def test_filters_follow_a_transaction_across_segments(two_segments):
     assert brief("--transaction", 7) == brief("--at", "2:70") == [*whole, (2, 7, "commit")]
     assert brief("--table", "B") == [(1, 8, "insert"), *whole[2:]]
     assert "".join(event.get("data", "") for event in events(two_segments, "-B", "--table", "B")) == b"abc".hex()
+    assert "Nothing in these segments matches" in show(two_segments, "--transaction", 70).stderr
+    assert show(two_segments, "--transaction", 9).stdout.startswith("SEGMENT 2 (a)\nBLOCK")
+    segment(two_segments / "crash", 3, block(0, 2, b"\5"))
+    assert brief("--transaction", 9)[-1] == (3, 0, "cleanup")
+    assert brief("--transaction", 7)[-1] == (2, 7, "commit")
     assert "no block at offset 9999" in show(two_segments, "--at", "2:9999", expect=2).stderr
 
 

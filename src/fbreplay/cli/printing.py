@@ -1,9 +1,11 @@
 """`fbreplay print`"""
 
+import gc
 import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -47,10 +49,12 @@ def print_segments(
 ) -> None:
     """Show segments, with the options and lines of fb_repl_print."""
     from fbreplay.listing import events, lines
+    from fbreplay.listing.quick import plain_lines
     from fbreplay.listing.rows import RowReader
     from fbreplay.listing.selection import Selection, find_segments, transaction_at
     from fbreplay.listing.stats import Statistics
 
+    gc.set_threshold(200_000)  # a block is many small objects with no cycles
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")
     segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_named(charset)
@@ -71,13 +75,21 @@ def print_segments(
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         paint = _paint if colour else (lambda line, _: line) if sys.stdout.isatty() else None
         writer = events.EventWriter(blobs, rows) if as_json else lines.LineWriter(blobs, rows, layouts, paint)
+        titles, matched = len(segments) > 1 and not (header or as_json), None
         for segment in segments:
             if header:
                 _write((events.header_event if as_json else lines.header_lines)(segment))
-            elif len(segments) > 1 and not as_json:
-                _write([f"SEGMENT {segment.sequence} ({lines.escape(segment.path.name)})"])
+            if not (numbers or table or as_json or blobs or rows or paint):
+                _write(lines.title_lines(segment) if titles else [])
+                _write_all(plain_lines(segment))
+                continue
             for shown in selection.read(segment):
-                _write(writer.lines(shown))
+                if titles and shown.journal is not matched:  # a blob that was held back can lie in an earlier segment
+                    _write(lines.title_lines(*shown.journal.segments.values()))
+                matched = shown.journal
+                _write_all(writer.lines(shown))
+        if matched is None and (numbers or table):
+            _warn("Nothing in these segments matches. --stats lists their tables and largest transactions.")
 
 
 def _position(text: str) -> tuple[int, int]:
@@ -90,6 +102,11 @@ def _position(text: str) -> tuple[int, int]:
 def _write(lines: list[str]) -> None:
     if lines:
         sys.stdout.buffer.write(("\n".join(lines) + "\n").encode())
+
+
+def _write_all(batches: Iterable[list[str]]) -> None:
+    for batch in batches:
+        _write(batch)
 
 
 def _warn(text: str) -> None:

@@ -14,6 +14,8 @@ from fbreplay.listing.rows import Reading, RowReader
 from fbreplay.listing.selection import Shown
 from fbreplay.records import charsets
 
+_BATCH = 500
+
 
 def header_event(segment: Segment) -> list[str]:
     facts = {"file": str(segment.path), "version": segment.version, "guid": format_guid(segment.guid)}
@@ -29,14 +31,15 @@ class EventWriter:
     blobs: bool = False
     rows: RowReader | None = None
 
-    def lines(self, shown: Shown) -> list[str]:
+    def lines(self, shown: Shown) -> Iterator[list[str]]:
         block = shown.block
         place = {"transaction": block.transaction, "segment": segment_of(block.at), "block": offset_of(block.at)}
-        return [
-            json.dumps({"kind": op.KINDS[item.tag], **place, "offset": offset_of(item.at), **details})
-            for item in shown.operations
-            for details in self._details(shown, item)
-        ]
+        for start in range(0, len(shown.operations), _BATCH):
+            yield [
+                json.dumps({"kind": op.KINDS[item.tag], **place, "offset": offset_of(item.at), **details})
+                for item in shown.operations[start : start + _BATCH]
+                for details in self._details(shown, item)
+            ]
 
     def _details(self, shown: Shown, item: Operation) -> Iterator[dict[str, Any]]:
         if isinstance(item, BlobPart):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import BlobPart, Control, Row, SequenceValue, pieces
+from fbreplay.journal.operations import BlobPart, Control, Row, SequenceValue, Statement, pieces
 from fbreplay.journal.position import FINISHED
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment, format_guid
@@ -18,6 +18,7 @@ from fbreplay.records.typenames import type_name
 
 _WORDS = {tag: kind.upper() for tag, kind in op.KINDS.items()}
 _RULE = "=" * 80
+_BATCH = 5000
 
 Paint = Callable[[str, str], str]
 """Colours a line by its role: an operation's kind, `block`, or `changed`."""
@@ -35,6 +36,10 @@ def blob_pieces(journal: Journal, part: BlobPart) -> Iterator[tuple[int, bytes]]
     """The first piece has its tag's offset, and a later one the offset of its length."""
     for start, data in pieces(journal.blob(part)):
         yield (part.start + start if start else part.at) & FINISHED, data
+
+
+def title_lines(segment: Segment) -> list[str]:
+    return [f"SEGMENT {segment.sequence} ({escape(segment.path.name)})"]
 
 
 def header_lines(segment: Segment) -> list[str]:
@@ -56,14 +61,16 @@ class LineWriter:
     formats: bool = False
     paint: Paint | None = None
 
-    def lines(self, shown: Shown) -> list[str]:
+    def lines(self, shown: Shown) -> Iterator[list[str]]:
+        """In batches, since a block's decoded rows can take far more room than the block."""
         head, paint = f"[{shown.block.transaction}]", self.paint
         line = f"BLOCK (offset: {shown.block.at & FINISHED})"
         out = [paint(line, "block") if paint else line]
+        add, words = out.append, _WORDS
         for item in shown.operations:
             offset, more = item.at & FINISHED, None
-            if isinstance(item, Control):
-                line = f"{head} {_WORDS[item.tag]} (offset: {offset})"
+            if type(item) is Control:
+                line = f"{head} {words[item.tag]} (offset: {offset})"
             elif isinstance(item, Row):
                 if item.tag == op.UPDATE:
                     lengths = f"orgLength: {len(item.old)}, newLength: {len(item.new)}"
@@ -79,14 +86,17 @@ class LineWriter:
                 continue
             elif isinstance(item, SequenceValue):
                 line = f"[] SET SEQUENCE {_name(item.name)} = {item.value} (offset: {offset})"
-            else:
+            elif isinstance(item, Statement):
                 line = f"{head} EXECUTE SQL (offset: {offset})"
                 text = charsets.readable(item.text, item.charset).replace("\r\n", "\n")
                 more = [f"    {escape(part.expandtabs(4))}" for part in text.split("\n")]  # no imitating an event
-            out.append(paint(line, op.KINDS[item.tag]) if paint else line)
+            add(paint(line, op.KINDS[item.tag]) if paint else line)
             if more:
                 out.extend(more)
-        return out
+                if len(out) > _BATCH:
+                    yield out[:]
+                    out.clear()
+        yield out
 
     def _records(self, row: Row, reader: RowReader) -> list[str]:
         readings, out = reader.readings(row), []

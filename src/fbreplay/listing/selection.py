@@ -10,6 +10,7 @@ from fbreplay.journal.position import position
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, Block, Segment
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.planner.transactions import ends_all
 
 
 @dataclass(slots=True)
@@ -55,19 +56,33 @@ class Selection:
         self._transactions = transactions
         self._tables = {spelling for name in tables for spelling in (name, name.upper())}
         self._blobs: dict[int, list[Shown]] = {}
+        self._open: set[int] = set()
 
     def read(self, segment: Segment) -> Iterator[Shown]:
         """At damage, this gives all that comes before it, then raises."""
         with Journal([segment]) as journal:
             for block in journal.blocks():
-                if self._transactions and block.transaction not in self._transactions:
-                    continue
-                try:
-                    shown = Shown(journal, block, journal.operations(block, savepoints=True))
-                except DamagedBlockError as damage:
-                    yield from self._narrow(Shown(journal, block, damage.parsed))
-                    raise
-                yield from self._narrow(shown)
+                if not self._transactions or self._wants(block):
+                    yield from self.read_block(journal, block)
+
+    def read_block(self, journal: Journal, block: Block) -> Iterator[Shown]:
+        try:
+            operations = journal.operations(block, savepoints=True)
+        except DamagedBlockError as damage:
+            yield from self._narrow(Shown(journal, block, damage.parsed))
+            raise
+        yield from self._narrow(Shown(journal, block, operations))
+
+    def _wants(self, block: Block) -> bool:
+        """The block that rolls back every open transaction belongs to each of them."""
+        if ends_all(block):
+            wanted = bool(self._open) or 0 in self._transactions
+            self._open.clear()
+            return wanted
+        if block.transaction not in self._transactions:
+            return False
+        (self._open.discard if block.flags & ENDS else self._open.add)(block.transaction)
+        return True
 
     def _narrow(self, shown: Shown) -> Iterator[Shown]:
         """Keep the tables' rows with their blobs, which may lie in earlier blocks."""
