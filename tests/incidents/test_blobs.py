@@ -30,6 +30,7 @@ def test_a_blob_sent_twice_is_sent_once(lab):
 
     assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "blob_error", number)
     assert [remedy["lossless"] for remedy in found["remedies"]] == [True]
+    assert lab.json(*found["remedies"][0]["command"][1:], "--dry-run", where=False)["outcome"] == "would_apply"
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
 
@@ -44,6 +45,7 @@ def test_a_lost_blob_is_skipped(lab):
 
     assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "blob_error", number)
     assert not found["remedies"][0]["lossless"]
+    assert lab.json(*found["remedies"][0]["command"][1:], "--dry-run", where=False)["outcome"] == "would_apply"
     assert lab.run_remedy(found["remedies"][0])["skipped"] == [number]
     lab.assert_resumed(equal=False)
     assert (numbers(lab), lab.rows("SELECT ID, NOTE FROM ORDERS")) == ([2], [(2, "sent")])

@@ -14,18 +14,29 @@ def test_an_object_that_exists_is_left_out_and_the_rows_are_kept(lab, statement)
     number = lab.commit(tally(1), "CREATE SEQUENCE INNOCENT", statement, tally(2))
     lab.commit(tally(3))
     stick(lab)
-    before = evidence(lab)
+    before = evidence(lab)[:3]  # each try of the server's own steps the counters behind generated names
 
-    found = lab.json("diagnose", expect=1)
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
     remedy = found["remedies"][0]
     rehearsed = lab.json(*remedy["command"][1:], "--dry-run", "--on-copy", where=False)
 
     assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
     assert (found["operation"]["sql"], found["reproduced"], remedy["lossless"]) == (statement, False, True)
     assert not any("--run-sql" in other["command"] for other in found["remedies"])
-    assert (rehearsed["outcome"], evidence(lab)) == ("would_apply", before)
+    assert (rehearsed["outcome"], evidence(lab)[:3]) == ("would_apply", before)
     lab.run_remedy(remedy)
     lab.assert_resumed()
+
+
+def test_a_table_that_exists_with_other_columns_is_not_called_harmless(lab5):
+    lab = strict_shop(lab5, replica_only=["CREATE TABLE PAIR (B INTEGER, A INTEGER)"])
+    lab.commit("CREATE TABLE PAIR (A INTEGER, B INTEGER)")
+    stick(lab)
+
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+
+    assert [remedy["lossless"] for remedy in found["remedies"]] == [False, False]
+    assert "Field id 0 is A INTEGER on the primary, and B INTEGER on the replica." in found["notes"]
 
 
 def test_a_grant_made_under_the_admin_role(lab4):
@@ -42,7 +53,8 @@ def test_a_grant_made_under_the_admin_role(lab4):
     assert "--skip-op" in found["remedies"][0]["command"]
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
-    assert lab.rows("SELECT 1 FROM RDB$USER_PRIVILEGES WHERE RDB$USER = 'CLERK'")
+    grants = "SELECT TRIM(RDB$GRANTOR), TRIM(RDB$PRIVILEGE) FROM RDB$USER_PRIVILEGES WHERE RDB$USER = 'CLERK'"
+    assert lab.rows(grants) == lab.rows(grants, on="primary") == [("DEPUTY", "S")]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +71,8 @@ def test_ddl_that_fails_at_commit_over_the_replicas_own_rows(lab, statement):
 
     assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
     assert (found["operation"]["sql"], found["remedies"][0]["lossless"]) == (statement, True)
+    rehearsed = lab.json(*found["remedies"][0]["command"][1:], "--dry-run", "--on-copy", where=False)
+    assert (rehearsed["outcome"], numbers(lab, "SELECT ID FROM ITEM")) == ("would_apply", [1, 77, 78])
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
 

@@ -2,13 +2,16 @@
 
 from shop import item, numbers, order, orphan, stick, strict_shop
 
+# Engine 4.0.5 overwrites a row only through a key whose index has the constraint's name; otherwise it stops.
+NAMED_KEY = ("ALTER TABLE ORDERS DROP CONSTRAINT INTEG_5", "ALTER TABLE ORDERS ADD CONSTRAINT ONE_NUM UNIQUE (NUM)")
+
 
 def results(forecast):
     return {(found["result"], found["table"], found["transaction"]) for found in forecast}
 
 
 def test_silent_consequences_of_a_skip(lab):
-    strict_shop(lab, order(1, note="'old'"), order(2), order(3, 33), order(4), item(4, 4), order(9))
+    strict_shop(lab, order(1, note="'old'"), order(2), order(3, 33), order(4), item(4, 4), order(9), *NAMED_KEY)
     number = orphan(
         lab,
         order(5),

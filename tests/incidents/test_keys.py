@@ -2,7 +2,7 @@
 
 import pytest
 
-from shop import actions, evidence, numbers, order, orphan, stick, strict_shop, tally
+from shop import actions, evidence, item, numbers, order, orphan, stick, strict_shop, tally
 
 
 def mend(lab, cause, *options):
@@ -28,8 +28,10 @@ def collide(lab):
 def test_both_rows_are_shown_and_the_local_one_is_removed(lab):
     collide(lab)
 
-    found = mend(lab, "duplicate_key")
+    unsure = lab.json("diagnose", expect=1)["remedies"][0]
+    found = mend(lab, "duplicate_key", "--primary", lab.primary_dsn)
 
+    assert (unsure["lossless"], "--run-sql" in unsure["command"]) == (False, True)
     assert (found["operation"]["row"]["ID"], found["operation"]["row"]["NUM"]) == (1, 9)
     assert any("ID = 77, NUM = 9" in note for note in found["notes"])
 
@@ -43,6 +45,47 @@ def test_a_row_that_the_primary_has_too_is_not_offered_for_deletion(lab5):
     found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
 
     assert (found["cause"], [remedy["lossless"] for remedy in found["remedies"]]) == ("duplicate_key", [False, False])
+
+
+def test_a_row_whose_delete_was_skipped_is_deleted(lab5):
+    lab = strict_shop(lab5, order(1, 1), order(2, 9))
+    lab.unpublished(order(812))
+    skipped = lab.commit(item(1, 812), "DELETE FROM ORDERS WHERE ID = 2")
+    lab.unpublished("DELETE FROM ITEM", "DELETE FROM ORDERS WHERE ID = 812")
+    lab.commit("UPDATE ORDERS SET NUM = 9")
+    stick(lab)
+    lab.json("skip", skipped, "--yes")
+    lab.wait_stuck('"NUM" = 9')
+
+    assert "quarantine entry 1" in mend(lab, "duplicate_key", "--primary", lab.primary_dsn)["origin"]
+
+
+def test_a_thousand_rows_in_the_way_take_one_command(lab5):
+    def thousand(first):
+        return f"""EXECUTE BLOCK AS DECLARE I INTEGER = {first}; BEGIN
+                   WHILE (I < {first + 1000}) DO BEGIN {order(":I", ":I")}; I = I + 1; END END"""
+
+    lab = strict_shop(lab5, thousand(0), replica_only=[thousand(5000)])
+    lab.commit("UPDATE ORDERS SET NUM = NUM + 5000")
+    stick(lab)
+
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+
+    assert [(group["cause"], group["count"]) for group in found["ahead"]] == [("duplicate_key", 999)]
+    lab.run_remedy(found["remedies"][0])
+    lab.assert_resumed()
+
+
+def test_no_delete_is_offered_that_would_cascade(lab5):
+    cascade = "ALTER TABLE TALLY ADD FOREIGN KEY (N) REFERENCES ORDERS ON DELETE CASCADE"
+    lab = strict_shop(lab5, order(1, 1), cascade, replica_only=[order(77, 9), tally(77)])
+    lab.commit("UPDATE ORDERS SET NUM = 9")
+    stick(lab)
+
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+
+    assert not any("--run-sql" in remedy["command"] for remedy in found["remedies"])
+    assert "fires trigger" in found["notes"][-1]
 
 
 def test_skip_op_leaves_out_just_that_operation(lab):
@@ -104,7 +147,7 @@ def test_rows_that_sql_takes_for_equal_are_told_apart(lab):
     assert lab.rows(as_text) == lab.rows(as_text, on="primary")
 
 
-def test_a_keyless_row_keeps_the_blob_that_its_update_does_not_carry(lab):
+def test_a_keyless_row_keeps_the_blob_that_its_update_leaves_alone(lab):
     lab.create(
         "CREATE TABLE T (N INTEGER, A BLOB SUB_TYPE TEXT, B BLOB SUB_TYPE BINARY)",
         *(f"INSERT INTO T VALUES ({n}, 'Ж{n}', x'00FF0{n}')" for n in range(3)),

@@ -54,7 +54,7 @@ def test_a_parent_comes_with_its_own_parents_and_every_type_of_column(lab):
     columns = ", ".join(f"C{n} {kind}" for n, kind in enumerate(VALUES))
     strict_shop(
         lab,
-        f"CREATE TABLE CLIENT (ID INTEGER PRIMARY KEY, BOSS INTEGER REFERENCES CLIENT, {columns}, TWICE COMPUTED (ID * 2))",
+        f"CREATE TABLE CLIENT (ID INT PRIMARY KEY, BOSS INT REFERENCES CLIENT, {columns}, TWICE COMPUTED (ID * 2))",
         "ALTER TABLE ORDERS ADD CLIENT_ID INTEGER REFERENCES CLIENT",
     )
     lab.unpublished(
@@ -76,8 +76,9 @@ def test_a_parent_comes_with_its_own_parents_and_every_type_of_column(lab):
     assert lab.rows(as_text) == lab.rows(as_text, on="primary")
 
 
-def test_a_table_that_is_not_published_is_the_origin_of_a_thousand_alike(lab):
-    strict_shop(lab).commit("ALTER DATABASE EXCLUDE TABLE ORDERS FROM PUBLICATION")
+def test_a_table_that_is_not_published_is_the_origin_of_a_thousand_alike(lab5):
+    lab = strict_shop(lab5)
+    lab.commit("ALTER DATABASE EXCLUDE TABLE ORDERS FROM PUBLICATION")
     lab.wait_caught_up()
     lab.commit(
         """EXECUTE BLOCK AS DECLARE I INTEGER = 0; BEGIN WHILE (I < 1000) DO BEGIN I = I + 1;
@@ -93,8 +94,8 @@ def test_a_table_that_is_not_published_is_the_origin_of_a_thousand_alike(lab):
     assert mend(lab, found)["transactions"] >= 1000
 
 
-def test_an_earlier_skip_is_the_origin(lab):
-    strict_shop(lab)
+def test_an_earlier_skip_is_the_origin(lab4):
+    lab = strict_shop(lab4)
     first = orphan(lab, order(5, 55, "'left out'"))
     stick(lab)
     lab.json("skip", first, "--yes")
@@ -119,6 +120,20 @@ def test_parents_that_the_backlog_changes_and_deletes_later(lab):
     stick(lab)
 
     mend(lab, diagnose(lab))
+
+
+def test_a_later_parent_that_cannot_be_had_is_announced(lab5):
+    lab = strict_shop(lab5)
+    orphan(lab)
+    hopeless = orphan(lab, id=2, parent=5)
+    lab.unpublished("DELETE FROM ITEM WHERE ID = 2", "DELETE FROM ORDERS WHERE ID = 5")
+    stick(lab)
+
+    found = diagnose(lab)
+    (failure,) = lab.run_remedy(found["remedies"][0], expect=1)["failures"]
+
+    assert f"stops at transaction {hopeless}" in found["notes"][0]
+    assert (failure["transaction"], numbers(lab, "SELECT ID FROM ITEM")) == (hopeless, [1])
 
 
 def test_a_parent_that_gets_another_key_later_keeps_its_blob(lab):
@@ -185,5 +200,5 @@ def test_a_parent_whose_unique_value_another_row_holds_is_refused(lab, holder):
     found, result = diagnose(lab), fetch(lab, expect=1)
 
     assert not any(remedy["lossless"] for remedy in found["remedies"])
-    assert "has its value in" in result["failures"][0]["explanation"]
+    assert "same value in unique key INTEG_" in result["failures"][0]["explanation"]
     assert numbers(lab, "SELECT ID FROM ORDERS") == [1] * (holder == "replica")

@@ -24,7 +24,8 @@ def test_it_runs_once_on_a_read_only_replica_with_a_reader_attached(lab, script)
     reader = lab.replica()
     run(reader, "EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN SELECT COUNT(*) FROM ORDERS INTO N; END")
     path = script(
-        f"{order(812)};\n{tally(1)};\nCOMMIT;\nCREATE TABLE OWN (T VARCHAR(9));\nINSERT INTO OWN VALUES ('Ж;')"
+        f"{order(812)} RETURNING ID;\n{tally(1)};\nCOMMIT;\n"
+        "CREATE TABLE OWN (T VARCHAR(9));\nINSERT INTO OWN VALUES ('Ж;')"
     )
 
     assert lab.json("apply", "--run-sql", path, "--yes")["outcome"] == "applied"
@@ -42,6 +43,10 @@ def test_a_rerun_goes_on_from_the_step_that_failed(lab, script):
 
     (failure,) = lab.json("apply", "--run-sql", path, "--yes", expect=1)["failures"]
     assert (failure["cause"], "line 4" in failure["explanation"], numbers(lab)) == ("sql_failed", True, [1])
+    text = path.read_text()
+    edited = lab.fbreplay("apply", "--run-sql", script(text.replace(order(5), "")), "--yes", expect=4)
+    assert "line 1" in edited.stderr
+    script(text)
     lab.on_replica("DELETE FROM ORDERS")
     lab.json("apply", "--run-sql", path, "--yes")
 
@@ -49,9 +54,9 @@ def test_a_rerun_goes_on_from_the_step_that_failed(lab, script):
     assert numbers(lab) == [1, 2]
 
 
-def test_a_dry_run_changes_nothing_and_stops_at_what_no_rollback_undoes(lab, script):
-    strict_shop(
-        lab,
+def test_a_dry_run_changes_nothing_and_stops_at_what_no_rollback_undoes(lab5, script):
+    lab = strict_shop(
+        lab5,
         "CREATE TABLE WATCHED (N INTEGER)",
         "CREATE TRIGGER WATCH FOR WATCHED BEFORE INSERT AS BEGIN NEW.N = NEXT VALUE FOR TICKET; END",
         "CREATE FUNCTION STEP RETURNS INTEGER AS BEGIN RETURN NEXT VALUE FOR TICKET; END",

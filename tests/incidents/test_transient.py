@@ -56,8 +56,10 @@ def test_an_undone_row_met_when_the_server_replays_an_open_transaction(lab, undo
     mend(lab, "transient_row", number)
 
 
-def test_a_rollback_journalled_after_another_commit_of_its_row(lab):
-    slow = strict_shop(lab, order(1, 1)).primary()
+def test_a_rollback_journalled_after_another_commit_of_its_row(lab4):
+    """Engine 5.0 journals an undo ahead of the rollback, which frees the row in time."""
+    lab = strict_shop(lab4, order(1, 1))
+    slow = lab.primary()
     flushed(slow, "UPDATE ORDERS SET NUM = 2")
     slow.rollback()
     number = lab.commit("UPDATE ORDERS SET NUM = 3", tally(1))

@@ -15,7 +15,7 @@ CAUSES = {
     ),
     "blob_error": (
         r"cannot update old BLOB|Blob \d+\.\d+ is not found",
-        "The journal does not carry this row's blob just once, ahead of the row.",
+        "The primary did not journal a blob of this row, so its content cannot be had from the journal.",
     ),
     "missing_start": (r"Transaction \d+ is not found", "The segment in which this transaction starts is gone."),
 }

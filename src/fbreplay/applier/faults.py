@@ -120,7 +120,9 @@ class Explainer:
             cause, explanation, parent = self._orphan(fault.operation, error)
         elif error and error.is_unique_key:
             cause = "duplicate_key"
-            explanation = f"Another row of {operation.table} on the replica has this value in {error.constraint}."
+            explanation = (
+                f"Another {operation.table} row on the replica has this value in unique key {error.constraint}."
+            )
         elif error and (known := cause_of_message(error.message)):
             cause, explanation = known, CAUSES[known][1].format(table=operation.table, sequence=operation.sequence)
         return Failure(

@@ -73,7 +73,7 @@ class Fetcher:
             row, decision = pending[last]
             if taken := colliding_key(self._takeover, row):
                 raise _ObstacleError(
-                    f"another {row.table} row on the replica has its value in {taken}, and would be lost"
+                    f"it would overwrite another {row.table} row, which has the same value in unique key {taken}"
                 )
             if (error := attempt(self._takeover, [row])) is None:
                 fetched.decisions.append(decision)
@@ -100,8 +100,10 @@ class Fetcher:
         for value in self._takeover.keys.unique(row.table, row.new):
             for later in self._lookahead.arrivals(row.table, value):
                 if later.inserted and later.at > child.at and origin == "the primary":
+                    name = next(k.constraint or k.index for k in table.unique_keys if k.index == value[0])
                     raise _ObstacleError(
-                        f"the insert at {describe(later.at)} has its value in {value[0]}, and would overwrite it"
+                        f"the insert at {describe(later.at)} has the same value in unique key {name}, "
+                        "and would overwrite it"
                     )
         reason = f"Copied the {key.parent} row with {show_row(wanted)} from {origin}; {child.table} needs it."
         return row, Decision("fetch", reason, child.transaction, *split(child.at), {"table": key.parent, "key": wanted})

@@ -35,7 +35,7 @@ class Matcher:
         if row.table not in self._triggers:
             self._triggers[row.table] = objects.delete_triggers(self._takeover.database, row.table)
         if triggers := self._triggers[row.table]:
-            text = f"Matching by all columns takes SQL, which would fire trigger {triggers[0]} and repeat its effects."
+            text = f"Matching by all columns takes a DELETE, which would fire trigger {triggers[0]} on the replica."
             return Fault(row, None, "no_key", text)
         table = catalog.table(row.table)
         format = table.format_of(row.old) if table else None

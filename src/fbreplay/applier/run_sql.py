@@ -8,7 +8,10 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine import objects
 from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.errors import RefusedError
 from fbreplay.journal.position import split
+
+_ON_COPY = "--dry-run --on-copy can try it."
 
 
 class ScriptError(Exception):
@@ -19,15 +22,31 @@ class ScriptError(Exception):
 class ScriptRun:
     def __init__(self, takeover: Takeover, script: Script) -> None:
         self._takeover, self._script = takeover, script
-        earlier = (*takeover.ledger.log, *takeover.ledger.unconfirmed)
-        done = {
-            d.details.get("step") for d in earlier if d.action == "run_sql" and d.details.get("sha256") == script.sha256
-        }
+        earlier = [d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == "run_sql"]
+        done = {ran.get("step") for ran in earlier if ran.get("sha256") == script.sha256}
         self.steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}
+        self._refuse_repeats(
+            {
+                text
+                for ran in earlier
+                if ran.get("file") == str(script.path.absolute()) and ran.get("sha256") != script.sha256
+                for text in ran.get("sql", ())
+            }
+        )
+
+    def _refuse_repeats(self, committed: set[str]) -> None:
+        """Correcting a statement that failed changes the file's hash, but those ahead of it are committed."""
+        for item in self.statements():
+            if item.text in committed:
+                raise RefusedError(
+                    f"{self._script.path}, line {item.line}: this statement was committed before the file was edited.",
+                    "Take out what has run; `fbreplay decisions --action run_sql` lists it. To run it again on "
+                    "purpose, give the file another name.",
+                )
 
     def notes(self) -> list[str]:
         done = len(self._script.steps) - len(self.steps)
-        text = f"{done} step(s) of {self._script.path} ran before, and are not repeated. To repeat them, edit the file."
+        text = f"{done} of the {len(self._script.steps)} steps of {self._script.path} ran before; none is repeated."
         return [text] * bool(done)
 
     def statements(self) -> list[ScriptStatement]:
@@ -42,7 +61,7 @@ class ScriptRun:
             steps = words & {"GEN_ID", "NEXT"} or (words & {"INSERT", "DEFAULT"} and words & counted)
             if item.is_ddl or item.words[0] == "EXECUTE" or steps or words & active:
                 what = "is DDL" if item.is_ddl else "can fire a trigger, call a routine or step a sequence"
-                return f"The dry run stops at line {item.line} of {self._script.path}, which {what}."
+                return f"The dry run stops at line {item.line} of {self._script.path}, which {what}. {_ON_COPY}"
         return None
 
     def rehearse(self) -> list[Decision]:
@@ -75,7 +94,8 @@ class ScriptRun:
 
     def _decision(self, number: int) -> Decision:
         step, script = self.steps[number], self._script
-        details = {"file": str(script.path), "sha256": script.sha256, "step": number, "sql": [s.text for s in step]}
+        texts = [item.text for item in step]
+        details = {"file": str(script.path.absolute()), "sha256": script.sha256, "step": number, "sql": texts}
         reason = f"On request: {len(step)} statement(s) from line {step[0].line} of {script.path}."
         return Decision("run_sql", reason, None, *split(self._takeover.ledger.checkpoint.at), details)
 

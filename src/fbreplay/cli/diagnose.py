@@ -65,7 +65,7 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     screen.section("Ahead", ahead or ["Nothing else in the backlog fails." if tried else None])
     screen.section("Note", found.notes)
     for number, remedy in enumerate(found.remedies, 1):
-        cost = "Loses nothing." if remedy.lossless else "The replica will differ from the primary."
+        cost = "Loses nothing." if remedy.lossless else "The replica may then differ from the primary."
         screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost}"])
         screen.section("", [f"Then: {line}" for line in describe.forecast(remedy.forecast)])
         screen.command(remedy.command)

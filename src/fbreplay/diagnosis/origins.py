@@ -8,16 +8,17 @@ from fbreplay.diagnosis.schema import Comparison
 from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import position
 from fbreplay.records import sql
 from fbreplay.records.formats import BLOB_TYPES, Field
 from fbreplay.records.values import Value, show_row, to_json
 
+LACKS_ROLE = re.compile(r"^no (permission for|.*privilege)", re.M | re.I)
 _PREVENTION = {
     "parent_out_of_order": "The primary accepts this order, so it lacks {constraint}. Add it there, or drop it here.",
     "missing_parent": "Publish every table that a foreign key refers to, and write nothing while publication is off.",
-    "transient_row": "The server replays open transactions raw, after the others. Keep transactions short.",
+    "transient_row": "Keep transactions on the primary short: the server replays a long one's steps late, or twice.",
     "journal_order": "The primary journalled a transaction's end late. Upgrade it to the newest point release.",
     "duplicate_key": "Keep the replica read-only (gfix -replica read_only), so that it has no rows of its own.",
     "no_key": "Give {table} a primary key on the primary. Until then, each update or delete in it stops the server.",
@@ -31,7 +32,13 @@ _PREVENTION = {
 }
 
 
+def _lacks_role(failure: Failure) -> bool:
+    return failure.cause == "ddl_failed" and bool(LACKS_ROLE.search(failure.message or ""))
+
+
 def prevention(failure: Failure) -> str | None:
+    if _lacks_role(failure):
+        return "On the primary, run DDL as the object's owner or as SYSDBA, or upgrade to the newest point release."
     text = _PREVENTION.get(failure.cause)
     return text and text.format(constraint=failure.constraint, table=failure.operation and failure.operation.table)
 
@@ -43,6 +50,8 @@ def origin(takeover: Takeover, failure: Failure, comparison: Comparison | None) 
         return (
             f"It clears when this ends its transaction or detaches: {'; or '.join(holders[:5])}." if holders else None
         )
+    if _lacks_role(failure):
+        return "Its user may have run it under a role, such as RDB$ADMIN, which the journal does not carry."
     if failure.cause == "duplicate_key" and (entry := earlier_skip(takeover, failure)):
         return f"A change that frees this value was left out earlier: quarantine entry {entry}."
     if failure.cause != "missing_parent" or failure.parent is None:
@@ -61,12 +70,17 @@ def origin(takeover: Takeover, failure: Failure, comparison: Comparison | None) 
     return None
 
 
-def failing_row(takeover: Takeover, failure: Failure) -> Row | None:
+def failing_operation(takeover: Takeover, failure: Failure) -> Operation | None:
     if failure.operation is None:
         return None
     at = position(failure.operation.segment, failure.operation.offset)
     *_, block = takeover.journal.blocks(position(failure.operation.segment, 0), at)
-    return next((row for row in takeover.journal.operations(block) if row.at == at and isinstance(row, Row)), None)
+    return next((operation for operation in takeover.journal.operations(block) if operation.at == at), None)
+
+
+def failing_row(takeover: Takeover, failure: Failure) -> Row | None:
+    operation = failing_operation(takeover, failure)
+    return operation if isinstance(operation, Row) else None
 
 
 def earlier_skip(takeover: Takeover, failure: Failure) -> int | None:

@@ -8,19 +8,25 @@ from typing import Any
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import Failure
 from fbreplay.applier.scope import foresee
+from fbreplay.applier.verdicts import count
 from fbreplay.diagnosis import origins
 from fbreplay.diagnosis.report import Diagnosis, Remedy
-from fbreplay.diagnosis.schema import Comparison, Mend
+from fbreplay.diagnosis.schema import Comparison, Mend, format_differences
 from fbreplay.diagnosis.scripts import write_script
 from fbreplay.diagnosis.trial import Trial, group_key
+from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.errors import UnavailableError
-from fbreplay.journal.position import position
+from fbreplay.journal.operations import Statement
+from fbreplay.journal.position import describe, position
 from fbreplay.planner.plan import Exclusions
 from fbreplay.records import sql
+from fbreplay.records.tables import Table
 
 _ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
 _OVER_OWN_ROWS = re.compile(r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)")
+_NAMED_TABLE = re.compile(r'\b(?:TABLE|ON)\s+(?:"((?:[^"]|"")+)"|([\w$]+))', re.I)
+_PLAIN_GRANT = re.compile(r"\s*(GRANT|REVOKE)\s(?!\s*ALL\s+ON\s+ALL\b)(?!.*(\bGRANTED\s+BY\b|\bAS\b|;))", re.I | re.S)
 _NEED_THE_PRIMARY = {
     "missing_parent": "copies the parent",
     "missing_table": "creates the table",
@@ -76,7 +82,8 @@ class Adviser:
             }
             options = replace(options, **merged)
         if mends := [each.mend for each in fixes if each.mend]:
-            purpose = [f"For {self._takeover.facts.path} at {self._found.position}.", *(mend.summary for mend in mends)]
+            purpose = [f"For {self._takeover.facts.path} at {describe(self._trial.start.at)}."]
+            purpose += [line for mend in mends for line in (mend.summary, *mend.rows)]
             statements = list(dict.fromkeys(statement for mend in mends for statement in mend.statements))
             try:
                 path = write_script(replica.need_state_dir(), purpose, statements)
@@ -87,7 +94,9 @@ class Adviser:
             options = replace(options, run_sql=path, map_sequences=mapping)
         if options.only_past_skips:
             options = replace(options, archive=None)
-        summary = fix.summary + (", and mend what lies ahead" if more else "")
+        others = list(dict.fromkeys(each.summary for each in fixes))[1:]
+        shown = others if len(others) <= 3 else [*others[:2], f"mend {len(others) - 2} more kinds"]
+        summary = "; ".join([fix.summary, *(other[0].lower() + other[1:] for other in shown)])
         return Remedy(summary, fix.lossless, ["fbreplay", *options.arguments(), *replica.arguments()])
 
     def for_divergence(self, mend: Mend) -> Remedy:
@@ -111,8 +120,8 @@ class Adviser:
     def _lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         cause, comparison = failure.cause, self._comparison
         if self._passes_anyway(failure):
-            what = "with the start from the archive" if cause == "missing_start" else "just what the primary committed"
-            yield _Fix(f"Replay {what}", True)
+            what = "with the start from the archive" if cause == "missing_start" else "only what the primary kept"
+            yield _Fix(f"Replay {'with each blob sent once' if cause == 'blob_error' else what}", True)
         elif cause == "parent_out_of_order":
             yield from self._tried(
                 failure, _Fix("Replay with parents before children", True, {"reorder_fk": True}), notes
@@ -138,63 +147,118 @@ class Adviser:
 
     def _tried(self, failure: Failure, fix: _Fix, notes: list[str]) -> Iterator[_Fix]:
         """Offer a remedy only after the engine has got past the failure with it."""
-        still = _still(failure, self._trial.rehearse(replace(self._options, **fix.options)).failures)
-        if still and fix.options.get("fetch_parents"):  # a fetched parent's own may come later in the backlog
-            fix.options["reorder_fk"] = True
-            still = _still(failure, self._trial.rehearse(replace(self._options, **fix.options)).failures)
-        if still:
-            notes.append(f"--{next(iter(fix.options)).replace('_', '-')} does not help. {still.explanation}")
-        else:
-            yield fix
+        left = self._trial.rehearse(replace(self._options, **fix.options)).failures
+        if fix.options.get("fetch_parents") and any(group_key(other) == group_key(failure) for other in left):
+            # A fetched parent's own may come later in the backlog.
+            reordered = self._trial.rehearse(replace(self._options, **fix.options, reorder_fk=True)).failures
+            if len(reordered) < len(left):
+                fix.options["reorder_fk"], left = True, reordered
+        option = f"--{next(iter(fix.options)).replace('_', '-')}"
+        if still := _still(failure, left):
+            notes.append(f"{option} does not help. {still.explanation}")
+            return
+        if alike := [other for other in left if group_key(other) == group_key(failure)]:
+            notes.append(
+                f"{option} gets past this, but not past {count(len(alike), 'later failure')} like it: it stops at "
+                f"transaction {alike[0].transaction}. {alike[0].explanation}"
+            )
+        yield fix
 
     def _remove_own_rows(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         table, first = failure.operation and failure.operation.table, self._own_row(failure, notes)
         if not (table and first):
             return
-        if self._comparison is None:
-            notes.append("Make sure that the primary does not have that row; --primary DSN checks it.")
         rows = dict([first, *filter(None, (self._own_row(other, []) for other in self._alike(failure)[1:]))])
-        target = sql.quote(table, self._takeover.catalog.dialect)
-        statements = [f"DELETE FROM {target} WHERE {condition}" for condition in rows.values()]
-        what = "the replica's own row" if len(rows) == 1 else f"the replica's {len(rows):,} own rows"
-        more = f", and {len(rows) - 1:,} more" * (len(rows) > 1)
-        yield _Fix(f"Delete {what}, then replay", True, mend=Mend(f"Delete from {table}: {first[0]}{more}", statements))
+        if self._comparison is None:
+            notes.append("If the primary has that row too, deleting it loses it. Diagnose with --primary DSN to check.")
+        yield from self._deletion(table, list(rows.values()), list(rows), notes)
 
     def _own_row(self, failure: Failure, notes: list[str]) -> tuple[str, str] | None:
         found, table = origins.row_in_the_way(self._takeover, failure), failure.operation and failure.operation.table
         if not (found and table):
             return None
         notes.append(f"The row in the way, on the replica: {found[0]}")
-        if origins.earlier_skip(self._takeover, failure) or (
-            self._comparison and self._comparison.has_row(table, found[1])
-        ):
-            notes.append("That row is not the replica's own, but out of date. Correct it with --run-sql.")
+        comparison = self._comparison
+        if comparison.has_row(table, found[1]) if comparison else origins.earlier_skip(self._takeover, failure):
+            notes.append(
+                "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE "
+                "that brings it up to date into a file, and run `fbreplay apply --run-sql FILE`."
+            )
             return None
         return found
 
+    def _deletion(self, table: str, conditions: list[str], rows: list[str], notes: list[str]) -> Iterator[_Fix]:
+        """Lossless only when the primary is known to lack the rows."""
+        if triggers := objects.delete_triggers(self._takeover.database, table):
+            notes.append(
+                f"Deleting from {table} fires trigger {triggers[0]}, which may change other rows, so no command is "
+                "offered for it. If that does no harm, put the DELETE into a file for `fbreplay apply --run-sql FILE`."
+            )
+            return
+        which = "that only the replica has" if self._comparison else "in the way"
+        summary = f"Delete the {count(len(rows), f'{table} row')} {which}, then replay"
+        target = sql.quote(table, self._takeover.catalog.dialect)
+        mend = Mend(summary, [f"DELETE FROM {target} WHERE {condition}" for condition in conditions], rows=rows)
+        yield _Fix(summary, self._comparison is not None, mend=mend)
+
     def _for_ddl(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         message, text = failure.message or "", failure.operation.sql or "" if failure.operation else ""
+        named = _NAMED_TABLE.search(text)
+        table = named and self._takeover.catalog.table(named[1].replace('""', '"') if named[1] else named[2].upper())
         if _ALREADY_THERE.search(message):
-            notes.append("The replica has this object already. Check that it is defined as the statement defines it.")
-            yield _Fix("Leave out that statement, and keep the transaction's rows", True, self._operations(failure))
+            differences = self._differences(table) if table and re.match(r"\s*\w+\s+TABLE\b", text, re.I) else []
+            notes += differences or [
+                "The replica has this object already. Check that it is defined as the statement defines it."
+            ]
+            summary = "Leave out that statement, and keep the transaction's rows"
+            yield _Fix(summary, not differences, self._operations(failure))
+        elif origins.LACKS_ROLE.search(message):
+            yield from self._as_sysdba(failure, text, notes)
         elif _OVER_OWN_ROWS.search(message):
-            conditions, name = self._own_rows(text)
-            if 0 < len(conditions) <= _MOST_OWN_ROWS:
-                summary = f"Delete the {len(conditions)} row(s) of {name} that only the replica has"
-                target = sql.quote(name, self._takeover.catalog.dialect)
-                yield _Fix(summary, True, mend=Mend(summary, [f"DELETE FROM {target} WHERE {c}" for c in conditions]))
+            conditions = self._own_rows(table) if table else []
+            if table and 0 < len(conditions) <= _MOST_OWN_ROWS:
+                notes.append(f"Only the replica has: {'; '.join(conditions[:5])}" + "; ..." * (len(conditions) > 5))
+                yield from self._deletion(table.name, conditions, conditions, notes)
             else:
-                hint = "" if self._comparison else " With --primary DSN, diagnose writes that SQL."
-                notes.append(f"Rows on the replica stand against it. Correct them with `apply --run-sql FILE`.{hint}")
+                hint = (
+                    "" if self._comparison else " Diagnose with --primary DSN to find rows that only the replica has."
+                )
+                notes.append(
+                    f"Rows on the replica break this rule. Correct them with `fbreplay apply --run-sql FILE`.{hint}"
+                )
 
-    def _own_rows(self, statement: str) -> tuple[list[str], str]:
-        named = re.search(r'\b(?:TABLE|ON)\s+(?:"((?:[^"]|"")+)"|([\w$]+))', statement, re.I)
-        name = (named[1] or "").replace('""', '"') or named[2].upper() if named else ""
-        table = self._takeover.catalog.table(name) if name else None
+    def _differences(self, ours: Table) -> list[str]:
+        """How the replica's table differs from the primary's, if the primary's has never been like it."""
+        theirs = self._comparison.table(ours.name) if self._comparison else None
+        found = [format_differences(format, ours.formats[0]) for format in theirs.formats] if theirs else []
+        if not (found and all(found)):
+            return []
+        return [f"The replica's {ours.name} is not the primary's, so rows may fail or get wrong values.", *found[0]]
+
+    def _as_sysdba(self, failure: Failure, text: str, notes: list[str]) -> Iterator[_Fix]:
+        """A file runs ahead of the backlog, so the statement must not build on another in its transaction."""
+        statement = origins.failing_operation(self._takeover, failure)
+        transaction = self._trial.transaction(failure.transaction or 0)
+        if (
+            isinstance(statement, Statement)
+            and transaction
+            and transaction.statements == 1
+            and _PLAIN_GRANT.match(text)
+        ):
+            summary = f"Run that statement as SYSDBA, in the name of {statement.user}, then replay"
+            granted = f"{text.strip()}\nGRANTED BY {sql.quote(statement.user, self._takeover.catalog.dialect)}"
+            yield _Fix(summary, True, self._operations(failure), Mend(summary, [granted]))
+        else:
+            notes.append(
+                "To keep its effect, leave it out, and run it from a file with `fbreplay apply --run-sql FILE`, "
+                "which acts as SYSDBA."
+            )
+
+    def _own_rows(self, table: Table) -> list[str]:
         try:
-            return self._comparison.own_rows(table) if self._comparison and table else [], name
+            return self._comparison.own_rows(table) if self._comparison else []
         except EngineError:  # this user may not read the table
-            return [], name
+            return []
 
     def _alike(self, failure: Failure) -> list[Failure]:
         waiting = self._trial.rehearsal.waiting_for
@@ -208,7 +272,7 @@ class Adviser:
         return {"skip_operations": list(dict.fromkeys(places))}
 
     def _lossy(self, failure: Failure) -> Iterator[_Fix]:
-        operation, kept = failure.operation, "; the quarantine keeps what is left out"
+        operation, kept = failure.operation, " (kept in the quarantine)"
         if operation and operation.table and failure.cause == "missing_table":
             yield _Fix(
                 f"Leave out every change to {operation.table}{kept}", False, {"exclude_tables": [operation.table]}
@@ -218,10 +282,17 @@ class Adviser:
                 f"Leave out the values of {operation.sequence}", False, {"exclude_sequences": [operation.sequence]}
             )
         elif failure.cause in ("duplicate_key", "ddl_failed") and not _ALREADY_THERE.search(failure.message or ""):
-            yield _Fix(f"Leave out just the failing operation{kept}", False, self._operations(failure))
+            options = self._operations(failure)
+            number, noun = len(options["skip_operations"]), "statement" if operation and operation.sql else "row change"
+            what = f"this {noun}" if number == 1 else f"the {count(number, noun)} that fail this way"
+            yield _Fix(f"Leave out only {what}{kept}", False, options)
         numbers = list(dict.fromkeys(other.transaction for other in self._alike(failure)))
-        what = f"transaction {numbers[0]}" if len(numbers) == 1 else f"the {len(numbers)} transactions that fail so"
-        yield _Fix(f"Leave out {what}{kept}", False, {"skip": numbers, "only_past_skips": True})
+        what = (
+            f"transaction {numbers[0]}"
+            if len(numbers) == 1
+            else f"the {len(numbers):,} transactions that fail this way"
+        )
+        yield _Fix(f"Leave out all of {what}{kept}", False, {"skip": numbers, "only_past_skips": True})
 
 
 def _still(failure: Failure, failures: list[Failure]) -> Failure | None:

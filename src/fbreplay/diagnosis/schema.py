@@ -24,6 +24,8 @@ class Mend:
     statements: list[str]
     notes: list[str] = field(default_factory=list)
     sequences: dict[str, str] = field(default_factory=dict)
+    rows: list[str] = field(default_factory=list)
+    """Those that it deletes, for the record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,9 @@ class Comparison:
             f"can go on. Before a failover, restart the column above {name}'s value."
         )
         return Mend(f"Give the values of {name} to {own}", statements, [note], {name: own})
+
+    def table(self, name: str) -> Table | None:
+        return self._primary.table(name)
 
     def has_row(self, table: str, condition: str) -> bool:
         name = sql.quote(table, self._primary.dialect)

@@ -89,10 +89,11 @@ class Trial:
         if raw.cause == "missing_start":
             return raw
         if raw.cause == "blob_error" and reached:
-            return replace(raw, explanation="The primary sent a blob twice ahead of its row; fbreplay sends it once.")
+            return replace(raw, explanation="The primary journalled a blob twice, which the server cannot take.")
         if moot or (reached and raw.constraint):
-            why = moot or "Another transaction held this key only in passing"
-            return replace(raw, cause="transient_row", explanation=f"{why}; the server replays even that.", parent=None)
+            why = moot or "Another transaction held this key only for a while"
+            text = f"{why}, but the server replays every step. The replica's rows are not at fault."
+            return replace(raw, cause="transient_row", explanation=text, parent=None)
         return raw
 
     def _why_moot(self, probed: Probed, transaction: Transaction | None) -> str | None:
@@ -104,7 +105,7 @@ class Trial:
         if planned.undone and at in planned.undone:
             return "The primary undid this change by savepoint"
         if planned.netting and at in planned.netting.dropped:
-            return "The transaction held this row only in passing, and changed or deleted it again"
+            return "The transaction changed or deleted this row again before it committed"
         return None
 
     def _from_log(self, files: Files, found: Diagnosis, transaction: Transaction | None) -> Failure | None:

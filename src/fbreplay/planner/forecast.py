@@ -15,7 +15,8 @@ _RESULTS = {
     "stale_blob": "updates a {table} row whose new blob is left out: the old blob will stay, silently",
     "duplicate_row": "updates a {table} row whose change of key is left out: the row will be there twice",
     "row_stays": "deletes a {table} row whose change of key is left out: the row will stay, silently",
-    "overwritten": "inserts a unique value that a left-out change frees in {table}: the old row will be overwritten",
+    "overwritten": "inserts a unique value that a left-out change frees in {table}: the old row will be overwritten, "
+    "or on Firebird 4 the replica may be stuck again",
     "key_collision": "sets a unique value that a left-out change frees in {table}: the replica will be stuck again",
     "orphan": "removes a {table} row whose child's removal is left out: that child will be an orphan, silently",
 }
@@ -78,7 +79,8 @@ class _Losses:
             yield "orphan"
         if before and before in self._absent_rows:
             self._absent_rows.remove(before)
-            yield from ["heals"] * bool(row.new)
+            table = keys.schema.table(row.table)
+            yield from ["heals"] * bool(row.new and table and table.identity)
         elif before and before in self._moved_rows:
             self._moved_rows.remove(before)
             yield "duplicate_row" if row.new else "row_stays"
