@@ -28,6 +28,35 @@ def test_an_object_that_exists_is_left_out_and_the_rows_are_kept(lab, statement)
     lab.assert_resumed()
 
 
+def test_a_script_that_ran_on_both_sides_takes_one_command(lab5):
+    both = ["CREATE TABLE A (I INT)", 'CREATE SEQUENCE "b"', "CREATE INDEX C ON A (I)", "ALTER TABLE ITEM ADD D INT"]
+    lab = strict_shop(lab5, replica_only=both)
+    lab.commit(*both[:2])
+    lab.commit(*both[2:], tally(1))
+    lab.commit("DROP TABLE A")
+    lab.commit("CREATE TABLE A (I INT, J INT)")
+    lab.commit("INSERT INTO A VALUES (1, 2)")
+    stick(lab)
+
+    remedy = lab.json("diagnose", expect=1)["remedies"][0]
+
+    assert remedy["command"].count("--skip-op") == 4
+    lab.run_remedy(remedy)
+    lab.assert_resumed()
+
+
+def test_a_second_failure_in_the_transaction_joins_the_next_remedy(lab5):
+    drops = ["DROP SEQUENCE TICKET", "DROP TABLE ITEM"]
+    lab = strict_shop(lab5, replica_only=drops)
+    lab.commit(*drops, tally(1))
+    stick(lab)
+
+    for expect in (1, 0):
+        lab.run_remedy(lab.json("diagnose", expect=1)["remedies"][0], expect=expect)
+
+    lab.assert_resumed()
+
+
 def test_a_table_that_exists_with_other_columns_is_not_called_harmless(lab5):
     lab = strict_shop(lab5, replica_only=["CREATE TABLE PAIR (B INTEGER, A INTEGER)"])
     lab.commit("CREATE TABLE PAIR (A INTEGER, B INTEGER)")
@@ -42,7 +71,9 @@ def test_a_table_that_exists_with_other_columns_is_not_called_harmless(lab5):
 def test_a_grant_made_under_the_admin_role(lab4):
     lab = strict_shop(lab4, "CREATE USER DEPUTY PASSWORD 'deputy'", "GRANT RDB$ADMIN TO DEPUTY")
     deputy = lab.primary("DEPUTY", "deputy", role="RDB$ADMIN")
-    number = run(deputy, tally(1), "GRANT SELECT ON ORDERS TO CLERK")
+    number = run(deputy, tally(1), "GRANT SELECT ON ORDERS TO CLERK", "GRANT DELETE ON ORDERS TO CLERK")
+    deputy.commit()
+    run(deputy, "REVOKE DELETE ON ORDERS FROM CLERK")
     deputy.commit()
     stick(lab)
 

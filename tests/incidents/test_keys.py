@@ -2,7 +2,7 @@
 
 import pytest
 
-from shop import actions, evidence, item, numbers, order, orphan, stick, strict_shop, tally
+from shop import FOREIGN_KEY, SCHEMA, actions, evidence, item, numbers, order, orphan, stick, strict_shop, tally
 
 
 def mend(lab, cause, *options):
@@ -72,6 +72,20 @@ def test_a_thousand_rows_in_the_way_take_one_command(lab5):
     found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
 
     assert [(group["cause"], group["count"]) for group in found["ahead"]] == [("duplicate_key", 999)]
+    lab.run_remedy(found["remedies"][0])
+    lab.assert_resumed()
+
+
+def test_keys_that_only_the_replica_has_are_dropped(lab5):
+    own = ["CREATE UNIQUE INDEX BY_NAME ON ITEM (NAME)", FOREIGN_KEY]
+    lab = lab5.create(*SCHEMA, order(1), item(1, 1), item(2, 1), replica_only=own)
+    lab.commit("UPDATE ITEM SET NAME = 'twin'")
+    lab.commit(item(3, 404))
+    stick(lab)
+
+    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+
+    assert (found["cause"], found["remedies"][0]["lossless"]) == ("duplicate_key", True)
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
 

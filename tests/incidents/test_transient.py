@@ -40,6 +40,26 @@ def test_a_unique_value_held_in_passing(lab):
     mend(lab, "transient_row", number)
 
 
+@pytest.mark.parametrize("with_ddl", ["victim", "holder"])
+def test_ddl_nearby_does_not_turn_the_remedy_into_a_skip(lab5, with_ddl):
+    lab = strict_shop(lab5, order(1, 1), order(2, 2))
+    holder, victim = lab.primary(), lab.primary()
+    flushed(holder, "UPDATE ORDERS SET NUM = 9 WHERE ID = 1")
+    run(holder, "UPDATE ORDERS SET NUM = 10 WHERE ID = 1")
+    flushed(victim, "UPDATE ORDERS SET NUM = 9 WHERE ID = 2")
+    first, second = (victim, holder) if with_ddl == "victim" else (holder, victim)
+    run(first, "CREATE SEQUENCE NEARBY")
+    first.commit()
+    second.commit()
+    stick(lab)
+
+    found = lab.json("diagnose", expect=1)
+
+    assert (found["cause"] == "transient_row", found["remedies"][0]["lossless"]) == (with_ddl == "victim", True)
+    lab.run_remedy(found["remedies"][0])
+    lab.assert_resumed()
+
+
 @pytest.mark.parametrize("undo", ["savepoint", "rollback"])
 def test_an_undone_row_met_when_the_server_replays_an_open_transaction(lab, undo):
     slow = strict_shop(lab, order(1)).primary()

@@ -8,7 +8,7 @@ from fbreplay.diagnosis.schema import Comparison
 from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.operations import Operation, Row
+from fbreplay.journal.operations import Row
 from fbreplay.journal.position import position
 from fbreplay.records import sql
 from fbreplay.records.formats import BLOB_TYPES, Field
@@ -18,7 +18,7 @@ LACKS_ROLE = re.compile(r"^no (permission for|.*privilege)", re.M | re.I)
 _PREVENTION = {
     "parent_out_of_order": "The primary accepts this order, so it lacks {constraint}. Add it there, or drop it here.",
     "missing_parent": "Publish every table that a foreign key refers to, and write nothing while publication is off.",
-    "transient_row": "Keep transactions on the primary short: the server replays a long one's steps late, or twice.",
+    "transient_row": "Keep transactions on the primary short: this comes from those that overlap.",
     "journal_order": "The primary journalled a transaction's end late. Upgrade it to the newest point release.",
     "duplicate_key": "Keep the replica read-only (gfix -replica read_only), so that it has no rows of its own.",
     "no_key": "Give {table} a primary key on the primary. Until then, each update or delete in it stops the server.",
@@ -70,17 +70,12 @@ def origin(takeover: Takeover, failure: Failure, comparison: Comparison | None) 
     return None
 
 
-def failing_operation(takeover: Takeover, failure: Failure) -> Operation | None:
+def failing_row(takeover: Takeover, failure: Failure) -> Row | None:
     if failure.operation is None:
         return None
     at = position(failure.operation.segment, failure.operation.offset)
     *_, block = takeover.journal.blocks(position(failure.operation.segment, 0), at)
-    return next((operation for operation in takeover.journal.operations(block) if operation.at == at), None)
-
-
-def failing_row(takeover: Takeover, failure: Failure) -> Row | None:
-    operation = failing_operation(takeover, failure)
-    return operation if isinstance(operation, Row) else None
+    return next((row for row in takeover.journal.operations(block) if row.at == at and isinstance(row, Row)), None)
 
 
 def earlier_skip(takeover: Takeover, failure: Failure) -> int | None:

@@ -9,7 +9,7 @@ from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import Failure
 from fbreplay.applier.scope import foresee
 from fbreplay.applier.verdicts import count
-from fbreplay.diagnosis import origins
+from fbreplay.diagnosis import origins, statements
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison, Mend, format_differences
 from fbreplay.diagnosis.scripts import write_script
@@ -17,16 +17,13 @@ from fbreplay.diagnosis.trial import Trial, group_key
 from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.errors import UnavailableError
-from fbreplay.journal.operations import Statement
-from fbreplay.journal.position import describe, position
+from fbreplay.journal.position import describe, position, split
 from fbreplay.planner.plan import Exclusions
 from fbreplay.records import sql
 from fbreplay.records.tables import Table
 
 _ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
 _OVER_OWN_ROWS = re.compile(r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)")
-_NAMED_TABLE = re.compile(r'\b(?:TABLE|ON)\s+(?:"((?:[^"]|"")+)"|([\w$]+))', re.I)
-_PLAIN_GRANT = re.compile(r"\s*(GRANT|REVOKE)\s(?!\s*ALL\s+ON\s+ALL\b)(?!.*(\bGRANTED\s+BY\b|\bAS\b|;))", re.I | re.S)
 _NEED_THE_PRIMARY = {
     "missing_parent": "copies the parent",
     "missing_table": "creates the table",
@@ -84,9 +81,11 @@ class Adviser:
         if mends := [each.mend for each in fixes if each.mend]:
             purpose = [f"For {self._takeover.facts.path} at {describe(self._trial.start.at)}."]
             purpose += [line for mend in mends for line in (mend.summary, *mend.rows)]
-            statements = list(dict.fromkeys(statement for mend in mends for statement in mend.statements))
+            lines = list[str]()
+            for mend in mends:  # two mends may share a statement; one may repeat its own, as in grant, revoke, grant
+                lines += [statement for statement in mend.statements if statement not in lines]
             try:
-                path = write_script(replica.need_state_dir(), purpose, statements)
+                path = write_script(replica.need_state_dir(), purpose, lines)
             except UnavailableError as error:
                 self._found.unchecked.append(f"A remedy needs a SQL file. {error.message}")
                 return Remedy(fix.summary, fix.lossless, [])
@@ -108,9 +107,28 @@ class Adviser:
             return
         if failure.transaction in self._trial.rehearsal.waiting_for:
             return
-        yield from self._lossless(failure, notes)
+        fixes = list(self._lossless(failure, notes))
+        if not any(fix.lossless for fix in fixes):
+            fixes[:0] = self._last_lossless(failure, notes)
+        yield from fixes
         if failure.cause not in ("transient_row", "journal_order") and not self._passes_anyway(failure):
             yield from self._lossy(failure)
+
+    def _last_lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
+        table = failure.operation and failure.operation.table
+        if not (table and failure.constraint):
+            return
+        if mend := self._own_key(table, failure.constraint):
+            yield _Fix(mend.summary, True, mend=mend)
+        elif not any(other.transaction == failure.transaction for other in self._failures):
+            notes.append("The backlog could not be tried this far. If a replay stops here too, diagnose again.")
+            yield _Fix("Replay as far as possible", True)
+
+    def _own_key(self, table: str, name: str) -> Mend | None:
+        """The primary is ahead: it also lacks a key that the backlog drops."""
+        mend = self._comparison.own_key(table, name) if self._comparison else None
+        backlog = statements.in_backlog(self._takeover, self._trial.start)
+        return None if mend is None or any(name.upper() in ddl.text.upper() for ddl in backlog) else mend
 
     def _passes_anyway(self, failure: Failure) -> bool:
         """fbreplay's own replay gets past it, where the server's does not."""
@@ -179,6 +197,8 @@ class Adviser:
             return None
         notes.append(f"The row in the way, on the replica: {found[0]}")
         comparison = self._comparison
+        if failure.constraint and self._own_key(table, failure.constraint):
+            return None
         if comparison.has_row(table, found[1]) if comparison else origins.earlier_skip(self._takeover, failure):
             notes.append(
                 "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE "
@@ -196,24 +216,18 @@ class Adviser:
             )
             return
         which = "that only the replica has" if self._comparison else "in the way"
-        summary = f"Delete the {count(len(rows), f'{table} row')} {which}, then replay"
+        summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
         target = sql.quote(table, self._takeover.catalog.dialect)
         mend = Mend(summary, [f"DELETE FROM {target} WHERE {condition}" for condition in conditions], rows=rows)
         yield _Fix(summary, self._comparison is not None, mend=mend)
 
     def _for_ddl(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         message, text = failure.message or "", failure.operation.sql or "" if failure.operation else ""
-        named = _NAMED_TABLE.search(text)
-        table = named and self._takeover.catalog.table(named[1].replace('""', '"') if named[1] else named[2].upper())
+        table = self._table(text)
         if _ALREADY_THERE.search(message):
-            differences = self._differences(table) if table and re.match(r"\s*\w+\s+TABLE\b", text, re.I) else []
-            notes += differences or [
-                "The replica has this object already. Check that it is defined as the statement defines it."
-            ]
-            summary = "Leave out that statement, and keep the transaction's rows"
-            yield _Fix(summary, not differences, self._operations(failure))
+            yield self._leave_out_what_exists(failure, text, notes)
         elif origins.LACKS_ROLE.search(message):
-            yield from self._as_sysdba(failure, text, notes)
+            yield from self._as_sysdba(failure, notes)
         elif _OVER_OWN_ROWS.search(message):
             conditions = self._own_rows(table) if table else []
             if table and 0 < len(conditions) <= _MOST_OWN_ROWS:
@@ -227,6 +241,37 @@ class Adviser:
                     f"Rows on the replica break this rule. Correct them with `fbreplay apply --run-sql FILE`.{hint}"
                 )
 
+    def _table(self, text: str) -> Table | None:
+        name = statements.table_of(text)
+        return self._takeover.catalog.table(name) if name else None
+
+    def _leave_out_what_exists(self, failure: Failure, text: str, notes: list[str]) -> _Fix:
+        """All such statements at once: a script that ran on both sides has many, often in one transaction."""
+        found = {_place(failure): text}
+        found |= {split(ddl.at): ddl.text for ddl in statements.already_there(self._takeover, self._trial.start)}
+        tables = (self._table(text) for text in found.values() if re.match(r"\s*\w+\s+TABLE\b", text, re.I))
+        differences = [line for table in {t.name: t for t in tables if t}.values() for line in self._differences(table)]
+        hint = "" if self._comparison else " With --primary DSN, diagnose compares a table's columns."
+        notes += differences or [f"Check that what the replica has is defined as on the primary.{hint}"]
+        what = "this statement, whose object" if len(found) == 1 else f"the {len(found):,} statements whose objects"
+        options = {"skip_operations": list(dict.fromkeys([*found, *self._failed_before(failure)]))}
+        more = len(options["skip_operations"]) - len(found)
+        summary = f"Leave out {what} the replica has already" + f", and {more} that failed in an earlier run" * bool(
+            more
+        )
+        return _Fix(summary, not (differences or more), options)
+
+    def _failed_before(self, failure: Failure) -> list[tuple[int, int]]:
+        """A run that got past this statement, and failed at another of its transaction, left the log as it was."""
+        return [
+            (decision.segment, decision.offset)
+            for decision in self._takeover.ledger.log
+            if (decision.action, decision.transaction) == ("fail", failure.transaction)
+            and decision.details.get("cause") == failure.cause == "ddl_failed"
+            and decision.segment
+            and decision.offset
+        ]
+
     def _differences(self, ours: Table) -> list[str]:
         """How the replica's table differs from the primary's, if the primary's has never been like it."""
         theirs = self._comparison.table(ours.name) if self._comparison else None
@@ -235,24 +280,19 @@ class Adviser:
             return []
         return [f"The replica's {ours.name} is not the primary's, so rows may fail or get wrong values.", *found[0]]
 
-    def _as_sysdba(self, failure: Failure, text: str, notes: list[str]) -> Iterator[_Fix]:
-        """A file runs ahead of the backlog, so the statement must not build on another in its transaction."""
-        statement = origins.failing_operation(self._takeover, failure)
-        transaction = self._trial.transaction(failure.transaction or 0)
-        if (
-            isinstance(statement, Statement)
-            and transaction
-            and transaction.statements == 1
-            and _PLAIN_GRANT.match(text)
-        ):
-            summary = f"Run that statement as SYSDBA, in the name of {statement.user}, then replay"
-            granted = f"{text.strip()}\nGRANTED BY {sql.quote(statement.user, self._takeover.catalog.dialect)}"
-            yield _Fix(summary, True, self._operations(failure), Mend(summary, [granted]))
-        else:
+    def _as_sysdba(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
+        grants = statements.leading_grants(self._takeover, self._trial.start)
+        places, dialect = [split(grant.at) for grant in grants], self._takeover.catalog.dialect
+        if _place(failure) not in places:
             notes.append(
                 "To keep its effect, leave it out, and run it from a file with `fbreplay apply --run-sql FILE`, "
                 "which acts as SYSDBA."
             )
+            return
+        what = "this statement" if len(grants) == 1 else f"the backlog's next {len(grants):,} grants and revokes"
+        summary = f"Run {what} as SYSDBA, with the same grantor, then replay"
+        texts = [f"{grant.text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
+        yield _Fix(summary, True, {"skip_operations": places}, Mend(summary, texts))
 
     def _own_rows(self, table: Table) -> list[str]:
         try:
@@ -268,7 +308,7 @@ class Adviser:
         ]
 
     def _operations(self, failure: Failure) -> dict[str, Any]:
-        places = ((f.operation.segment, f.operation.offset) for f in self._alike(failure) if f.operation)
+        places = [*map(_place, self._alike(failure)), *self._failed_before(failure)]
         return {"skip_operations": list(dict.fromkeys(places))}
 
     def _lossy(self, failure: Failure) -> Iterator[_Fix]:
@@ -295,10 +335,14 @@ class Adviser:
         yield _Fix(f"Leave out all of {what}{kept}", False, {"skip": numbers, "only_past_skips": True})
 
 
+def _place(failure: Failure) -> tuple[int, int]:
+    return (failure.operation.segment, failure.operation.offset) if failure.operation else (0, 0)
+
+
 def _still(failure: Failure, failures: list[Failure]) -> Failure | None:
     def same(other: Failure) -> bool:
         whole = other.cause == "missing_start" and other.transaction == failure.transaction
-        return whole or other.operation == failure.operation
+        return whole or _place(other) == _place(failure)
 
     return next(filter(same, failures), None)
 

@@ -97,6 +97,24 @@ class Comparison:
     def table(self, name: str) -> Table | None:
         return self._primary.table(name)
 
+    def own_key(self, table: str, name: str) -> Mend | None:
+        """Drops the unique or foreign key of this name, if the primary does not have it."""
+        theirs, ours, dialect = self._primary.table(table), self._replica.table(table), self._replica.dialect
+        if not (theirs and ours):
+            return None
+        summary = f"Drop {name}, which only the replica has, then replay"
+        alter = f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}"
+        for key in ours.unique_keys:
+            columns = set(ours.column_names(key.fields))
+            if name in (key.constraint, key.index) and not any(
+                set(theirs.column_names(other.fields)) <= columns for other in theirs.unique_keys
+            ):
+                return Mend(summary, [alter if key.constraint else f"DROP INDEX {sql.quote(name, dialect)}"])
+        for foreign in ours.foreign_keys:
+            if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
+                return Mend(summary, [alter])
+        return None
+
     def has_row(self, table: str, condition: str) -> bool:
         name = sql.quote(table, self._primary.dialect)
         return bool(self._primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
-from fbreplay.applier.lookahead import Lookahead
+from fbreplay.applier.lookahead import Lookahead, transactions_from
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.probe import Probed, probe
 from fbreplay.applier.replay import Replay
@@ -82,7 +82,7 @@ class Trial:
             ):
                 return replace(failure, operation=raw.operation, message=failure.message or raw.message)
         moot = self._why_moot(probed, transaction)
-        reached = transaction and self.rehearsal.position and transaction.end < _end(*self.rehearsal.position)
+        reached = transaction is not None and self._was_rehearsed(transaction)
         if isinstance(probed.error, LockConflictError) and (reached or moot):
             text = "It collides with a transaction that had ended on the primary, but whose end is journalled later."
             return replace(raw, cause="journal_order", explanation=text)
@@ -95,6 +95,16 @@ class Trial:
             text = f"{why}, but the server replays every step. The replica's rows are not at fault."
             return replace(raw, cause="transient_row", explanation=text, parent=None)
         return raw
+
+    def _was_rehearsed(self, transaction: Transaction) -> bool:
+        """A rehearsal stops short of the first transaction with DDL, but only after it has sent that one's rows."""
+        if self.rehearsal.position and transaction.end < _end(*self.rehearsal.position):
+            return True
+        if not transaction.statements or any(failure.cause == "local_lock" for failure in self.rehearsal.failures):
+            return False
+        backlog = transactions_from(self.takeover.journal, self.start)
+        first = next((other for other in backlog if other.statements and other.fate is Fate.COMMITTED), None)
+        return first is not None and first.number == transaction.number
 
     def _why_moot(self, probed: Probed, transaction: Transaction | None) -> str | None:
         if transaction is None or not transaction.whole or not isinstance(probed.operation, Row):

@@ -4,6 +4,26 @@ from fbreplay.engine.connection import Database
 
 _ACTIVE = "COALESCE(RDB$TRIGGER_INACTIVE, 0) = 0"
 _CODE = "(5, 14, 15)"  # procedure, sequence, function
+_CATALOGS = {
+    "TABLE": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
+    "VIEW": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
+    "INDEX": "RDB$INDICES WHERE RDB$INDEX_NAME = ?",
+    "SEQUENCE": "RDB$GENERATORS WHERE RDB$GENERATOR_NAME = ?",
+    "GENERATOR": "RDB$GENERATORS WHERE RDB$GENERATOR_NAME = ?",
+    "DOMAIN": "RDB$FIELDS WHERE RDB$FIELD_NAME = ?",
+    "EXCEPTION": "RDB$EXCEPTIONS WHERE RDB$EXCEPTION_NAME = ?",
+    "ROLE": "RDB$ROLES WHERE RDB$ROLE_NAME = ?",
+    "TRIGGER": "RDB$TRIGGERS WHERE RDB$TRIGGER_NAME = ?",
+    "PROCEDURE": "RDB$PROCEDURES WHERE RDB$PACKAGE_NAME IS NULL AND RDB$PROCEDURE_NAME = ?",
+    "FUNCTION": "RDB$FUNCTIONS WHERE RDB$PACKAGE_NAME IS NULL AND RDB$FUNCTION_NAME = ?",
+    "COLUMN": "RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ? AND RDB$FIELD_NAME = ?",
+    "CONSTRAINT": "RDB$RELATION_CONSTRAINTS WHERE RDB$RELATION_NAME = ? AND RDB$CONSTRAINT_NAME = ?",
+}
+
+
+def exists(database: Database, kind: str, *names: str) -> bool:
+    """A column or a constraint takes its table's name first. False for a kind that is not known here."""
+    return kind in _CATALOGS and bool(database.value(f"SELECT 1 FROM {_CATALOGS[kind]}", names))
 
 
 def _names(database: Database, sql: str, *parameters: object) -> set[str]:
