@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import pytest
@@ -96,6 +97,39 @@ def test_a_huge_verbose_log_is_read_in_flat_memory(tmp_path):
         tracemalloc.stop()
     assert report.error == STUCK
     assert peak < 12 << 20 < len(noise)
+
+
+@pytest.mark.parametrize("form", ["clean", "utf-16"])
+@pytest.mark.parametrize(
+    ("logged", "since", "seen", "recent"),
+    [
+        (0, 999, True, False),
+        (999, 0, True, False),
+        (400, 400, True, True),
+        (400, 700, False, True),
+        (400, 999, False, False),
+    ],
+    ids=["at the start", "at the end", "just after the time", "before the time", "all since the time is read"],
+)
+def test_with_a_time_only_three_places_are_read(tmp_path, form, logged, since, seen, recent):
+    start, path = log.timestamp(TIME), tmp_path / "replication.log"
+    minutes = [
+        ((ERROR if minute == logged else "") + NOISE * 160).replace(TIME, time.ctime(start + 60 * minute))
+        for minute in range(1000)
+    ]
+    size = path.write_bytes(SAVED_AS[form]("".join(minutes)))
+
+    report = read_log(path, SHOP, since=start + 60 * since)
+
+    path.unlink()
+    assert (report.error and report.error.offset, report.unread_is_recent) == (130012 if seen else None, recent)
+    assert report.unread == 0 if logged == 999 else 0 < report.unread <= size - (5 << 20)
+
+
+def test_a_place_that_ends_inside_an_error_gives_no_part_of_it(tmp_path):
+    path, head = tmp_path / "replication.log", (NOISE * 10_000).encode()[: (1 << 20) - len(ERROR.encode()) + 3]
+    path.write_bytes(head + ERROR.encode() + NOISE.encode() * 80_000)
+    assert read_log(path, since=time.time() + 1e9).error is None
 
 
 def test_each_database_has_its_own_error(read):

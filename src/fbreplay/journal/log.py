@@ -1,12 +1,14 @@
-"""replication.log, read from its end so that its size does not matter."""
+"""replication.log, read from its end in flat memory."""
 
 import os
 import re
 import shutil
 import sys
 import tempfile
+import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +21,8 @@ WARNING_WINDOW = 4 << 20
 """Conflict warnings are counted in this many bytes at the end of the log."""
 
 _CHUNK = 1 << 20
+_GLANCE = 1 << 14
+_MONTHS = [b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec"]
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _HEADER = re.compile(
     rb"\((primary|replica)\)[ \t]+([A-Z][a-z]{2}[ \t]+[A-Z][a-z]{2}[ \t]+\d\d?[ \t]+\d\d:\d\d:\d\d[ \t]+\d{4})", re.I
@@ -56,6 +60,12 @@ class LoggedError:
 class LogReport:
     error: LoggedError | None = None
     conflicts: dict[str, int] = field(default_factory=dict)
+    uncounted: int = 0
+    """Bytes in which conflicts were not counted."""
+    unread: int = 0
+    """Bytes that were passed over, and that may hold an error newer than `error`."""
+    unread_is_recent: bool = False
+    """Some of those were written after the time that was asked about."""
 
 
 @dataclass(slots=True)
@@ -66,13 +76,89 @@ class _Entry:
     lines: list[str] = field(default_factory=list)
 
 
-def read_log(path: Path, database: str | None = None) -> LogReport:
-    """Find the newest replica error, of `database` if given. The path `-` is standard input."""
+def read_log(path: Path, database: str | None = None, *, since: float | None = None) -> LogReport:
+    """Find the newest replica error, of `database` if given. The path `-` is standard input.
+
+    With `since`, the time taken does not depend on the log's size: only its end is read, then what was written just
+    after that time, then its start.
+    """
     try:
         with _open(path) as file:
-            return LogReport(_newest_error(file, path, database), _conflicts(file, path, database))
+            log = _Log(file, path)
+            tail = max(log.first, log.size - WARNING_WINDOW)
+            report = LogReport(None, _conflicts(log.stretches(tail, log.size), database), tail - log.first)
+            if since is None or tail - log.first <= WARNING_WINDOW:
+                return replace(report, error=_newest_error(log.stretches(log.first, log.size), database))
+            return _sample(log, tail, since, database, report)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def timestamp(text: str | None) -> float | None:
+    """An entry's time, which the server writes in local time and with no zone."""
+    try:
+        _, month, day, *clock, year = (text or "").encode().lower().replace(b":", b" ").split()
+        hour, minute, second = map(int, clock)
+        return time.mktime((int(year), _MONTHS.index(month) + 1, int(day), hour, minute, second, 0, 0, -1))
+    except (ValueError, OverflowError):
+        return None
+
+
+class _Log:
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        file.seek(0)
+        head = file.read(4096)
+        if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
+            hint = "Give --log a replication.log as plain text."
+            raise FormatError(path, 0, "this is a binary or compressed file", hint)
+        self._file, (self._encoding, self.first) = file, sniff(head)
+        self.size = file.seek(0, os.SEEK_END)
+
+    def stretches(self, low: int, high: int) -> Iterator[bytes]:
+        """Runs of the whole entries between two offsets, the newest run first, in an encoding that extends ASCII."""
+        low, end, carried = self._align(low), high, b""
+        while end > low:
+            start = max(low, self._align(end - _CHUNK))
+            self._file.seek(start)
+            text = self._file.read(end - start)
+            if self._encoding != "utf-8":
+                if start > low and _is_second_half(text, self._encoding):
+                    text, start = text[2:], start + 2
+                text = text.decode(self._encoding, "replace").encode()
+            if end == high < self.size:  # half of an entry could give half of a number
+                text = text[: max((header.start() for header in _HEADER.finditer(text)), default=0)]
+                text = text[: _line_start(text, 0, len(text))]
+            text, end = text + carried, start
+            cut = 0 if start == self.first else _first_entry(text)
+            carried = text[: min(cut, _CHUNK)]
+            yield text[cut:]
+
+    def _align(self, offset: int) -> int:
+        return self.first + max(0, offset - self.first) // 4 * 4
+
+    def offset_of(self, moment: float) -> int:
+        """An offset a little before the first entry written at or after this time."""
+
+        def reached(offset: int) -> bool:
+            header = _HEADER.search(b"".join(self.stretches(offset, min(offset + _GLANCE, self.size))))
+            written = timestamp(header[2].decode()) if header else None
+            return written is None or written >= moment
+
+        offsets = range(self.first, self.size - _GLANCE, _GLANCE)
+        return offsets[max(0, bisect_left(offsets, True, key=reached) - 1)]
+
+
+def _sample(log: _Log, tail: int, since: float, database: str | None, report: LogReport) -> LogReport:
+    recent = log.offset_of(since - 1)  # entries have whole seconds
+    low, unread = log.size, 0
+    for start, length in ((tail, WARNING_WINDOW), (recent, 2 * _CHUNK), (log.first, _CHUNK)):
+        if start < low:
+            unread += max(0, low - start - length)
+            end, low = min(start + length, low + _GLANCE, log.size), start
+            if error := _newest_error(log.stretches(start, end), database):
+                report = replace(report, error=error)
+                break
+    return replace(report, unread=unread, unread_is_recent=unread > 0 and recent + 2 * _CHUNK < tail)
 
 
 @contextmanager
@@ -86,12 +172,12 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
             yield spool
 
 
-def _newest_error(file: IO[bytes], path: Path, database: str | None) -> LoggedError | None:
+def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedError | None:
     error, patience = None, 2  # the entry with a 4.0.0 position is in the error's stretch, or in the next
-    for text in _stretches(file, path):
+    for text in stretches:
         if error is None and b"error:" not in text.lower():
             continue
-        for entry in _entries(text, database):
+        for entry in _entries(text, database, lambda body: bool(error) or b"error:" in body.lower()):  # noqa: B023
             if error is None and entry.level == "ERROR":
                 error = _error(entry)
                 if error.segment is not None or _NOT_FROM_A_BLOCK.match(error.message):
@@ -119,38 +205,13 @@ def _error(entry: _Entry) -> LoggedError:
     return LoggedError(message, segment, offset, entry.database, entry.time)
 
 
-def _conflicts(file: IO[bytes], path: Path, database: str | None) -> dict[str, int]:
-    tables, seen = Counter[str](), 0
-    for text in _stretches(file, path):
-        if b"record being" in text.lower():
-            matches = (_CONFLICT.match(entry.lines[0]) for entry in _entries(text, database))
-            tables.update(match[1] for match in matches if match)
-        seen += _CHUNK
-        if seen >= WARNING_WINDOW:
-            break
-    return dict(tables.most_common())
+def _conflicts(stretches: Iterator[bytes], database: str | None) -> dict[str, int]:
+    def has_conflict(text: bytes) -> bool:
+        return b"record being" in text.lower()
 
-
-def _stretches(file: IO[bytes], path: Path) -> Iterator[bytes]:
-    """Runs of whole entries, the newest run first, in an encoding that extends ASCII."""
-    file.seek(0)
-    head = file.read(4096)
-    if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
-        raise FormatError(path, 0, "this is a binary or compressed file", "Give --log a replication.log as plain text.")
-    encoding, first = sniff(head)
-    end, carried = file.seek(0, os.SEEK_END), b""
-    while end > first:
-        start = first + max(0, end - first - _CHUNK) // 4 * 4
-        file.seek(start)
-        text = file.read(end - start)
-        if encoding != "utf-8":
-            if start > first and _is_second_half(text, encoding):
-                text, start = text[2:], start + 2
-            text = text.decode(encoding, "replace").encode()
-        text, end = text + carried, start
-        cut = 0 if start == first else _first_entry(text)
-        carried = text[: min(cut, _CHUNK)]
-        yield text[cut:]
+    entries = (entry for text in filter(has_conflict, stretches) for entry in _entries(text, database, has_conflict))
+    matches = (_CONFLICT.match(entry.lines[0]) for entry in entries)
+    return dict(Counter(match[1] for match in matches if match).most_common())
 
 
 def _is_second_half(text: bytes, encoding: str) -> bool:
@@ -169,12 +230,12 @@ def _line_start(text: bytes, low: int, index: int) -> int:
     return max(text.rfind(b"\n", low, index) + 1, text.rfind(b"\r", low, index) + 1, low)
 
 
-def _entries(text: bytes, database: str | None) -> Iterator[_Entry]:
+def _entries(text: bytes, database: str | None, wanted: Callable[[bytes], bool]) -> Iterator[_Entry]:
     """The replica's entries, newest first. Text with no header above it counts too: people paste it so."""
     end, headers = len(text), list(_HEADER.finditer(text))
     while headers:
         header = headers.pop()
-        if header[1].lower() == b"replica":
+        if header[1].lower() == b"replica" and wanted(text[header.end() : end]):
             yield from _parse(text[header.end() : end], header[2].decode(), database)
         end = _line_start(text, headers[-1].end() if headers else 0, header.start())
     yield from _parse(text[:end], None, database)
