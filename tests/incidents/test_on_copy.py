@@ -1,11 +1,11 @@
 """`--dry-run --on-copy`: everything is tried, and the replica is as it was."""
 
+import os
 import shutil
+import signal
 
-import pytest
+from faults.harness import AFTER_COMMIT, BEFORE_APPLY, KILL, Run, at
 
-import fbreplay
-from fbreplay.errors import UnavailableError
 from shop import evidence, item, lax_shop, order, orphan, stick, tally
 
 
@@ -66,16 +66,37 @@ def test_the_copy_takes_spares_from_the_archive_and_the_replica_does_not(lab4):
         assert state(lab) == before
 
 
-def test_too_little_space_is_found_before_copying(lab5, monkeypatch):
+REHEARSAL = ("apply", "--reorder-fk", "--dry-run", "--on-copy")
+COPIED = "after fbreplay.applier.scratch._copy_at_rest"
+
+
+def test_the_copy_is_removed_after_a_full_disk_a_signal_or_a_kill(lab5):
     stuck_before_ddl(lab5)
-    before, usage = state(lab5), shutil.disk_usage(lab5.root)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=lab5.replica_path.stat().st_size))
-    replica = fbreplay.find_replica(config=lab5.config, password="masterkey")
-    folder_changed = lab5.root.stat().st_mtime_ns
+    before = state(lab5)
 
-    with pytest.raises(UnavailableError, match="needs about") as raised:
-        fbreplay.apply(replica, fbreplay.ApplyOptions(dry_run=True, on_copy=True))
+    for fault, code in [
+        (at(BEFORE_APPLY, ("fill_disk", 100_000)), 3),
+        (at(COPIED, ("send", "SIGINT")), 128 + signal.SIGINT),
+        (at(AFTER_COMMIT, ("send", "SIGTERM"), nth=2), 128 + signal.SIGTERM),
+    ]:
+        Run(lab5, REHEARSAL, (fault,), ()).wait_fired().finish(code)
+        assert state(lab5) == before
 
-    assert raised.value.exit_code == 3
-    assert lab5.root.stat().st_mtime_ns == folder_changed
+    Run(lab5, REHEARSAL, (at(COPIED, KILL),), ()).wait_fired().finish(-signal.SIGKILL)
+    assert state(lab5) != before
+    assert lab5.json(*REHEARSAL)["outcome"] == "would_apply"
     assert state(lab5) == before
+
+
+def test_too_little_space_is_found_before_copying(lab4):
+    stuck_before_ddl(lab4)
+    os.truncate(lab4.replica_path, 2 * shutil.disk_usage(lab4.root).free)  # a hole, which takes no room
+    limit = at(BEFORE_APPLY, ("fill_disk", 10 << 20))  # should the check fail, the real disk must not fill
+
+    run = Run(lab4, REHEARSAL, (limit,), ())
+    folder_changed = lab4.root.stat().st_mtime_ns
+    error = run.finish(3)["error"]
+
+    os.truncate(lab4.replica_path, 0)
+    assert "needs about" in error["message"]
+    assert lab4.root.stat().st_mtime_ns == folder_changed

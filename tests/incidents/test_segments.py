@@ -11,6 +11,12 @@ from lab.files import sequence_of
 from shop import evidence, flushed, numbers, order, stick, strict_shop, tally
 
 
+def spread(names, *cases):
+    """Each case on one engine, taking turns."""
+    cases = [(("4.0", "5.0")[index % 2], *case) for index, case in enumerate(cases)]
+    return pytest.mark.parametrize(f"lab, {names}", cases, indirect=["lab"])
+
+
 def verdict(found):
     return found["state"], found["cause"]
 
@@ -83,14 +89,17 @@ def test_a_dry_run_supplies_no_file_and_a_real_one_leaves_it_to_the_servers_acco
     lab.assert_resumed()
 
 
-@pytest.mark.parametrize("kept", [0.5, 20], ids=["half of it", "part of its header"])
+@spread("kept", [100], [100], [20], [0])
 def test_a_half_copied_segment(lab, kept):
     started(lab)
     segment = segment_with(lab, 1, 2, 3)
-    content = segment.read_bytes()
-    deliver(lab, segment, content[: int(len(content) * kept) if kept < 1 else kept])
+    short = deliver(lab, segment, segment.read_bytes()[:kept])
+    assert verdict(lab.json("diagnose", "--no-probe", expect=1)) == ("waiting", "damaged_segment")
 
     mend_from_archive(lab, ("waiting", "damaged_segment"))
+
+    assert not short.exists()
+    assert [path.stat().st_size for path in (lab.state / "damaged").iterdir()] == [kept]
 
 
 def blocks_of(content, transaction):
@@ -141,7 +150,7 @@ def with_tail(content, start, aligned):
     return content[:40] + struct.pack("<Q", len(content)) + content[48:]
 
 
-@pytest.mark.parametrize("place", ["between transactions", "block border", "mid-block", "commit block"])
+@spread("place", ["between transactions"], ["block border"], ["mid-block"], ["commit block"])
 def test_zeros_that_stop_the_server(lab, place):
     deliver_zeros(lab, place, aligned=False)
     assert numbers(lab) == [0, 1]
@@ -151,9 +160,7 @@ def test_zeros_that_stop_the_server(lab, place):
     mend_from_archive(lab, ("stuck", "damaged_segment"))
 
 
-@pytest.mark.parametrize(
-    ("place", "hold_open"), [("block border", False), ("mid-block", False), ("commit block", True)]
-)
+@spread("place, hold_open", ["block border", False], ["mid-block", False], ["commit block", True])
 def test_zeros_that_the_server_walks_to_their_end(lab, place, hold_open):
     """It logs nothing. The file is still there only because a transaction in it seems to be open."""
     deliver_zeros(lab, place, aligned=True, hold_open=hold_open)
@@ -162,7 +169,8 @@ def test_zeros_that_the_server_walks_to_their_end(lab, place, hold_open):
     mend_from_archive(lab, ("stuck", "damaged_segment"))
 
 
-def test_it_refuses_once_the_server_has_applied_what_follows_the_zeros(lab):
+def test_it_refuses_once_the_server_has_applied_what_follows_the_zeros(lab5):
+    lab = lab5
     deliver_zeros(lab, "block border", aligned=True)
     lab.commit(tally(4))
     lab.wait_caught_up()
@@ -187,56 +195,91 @@ def test_it_refuses_a_good_copy_put_over_the_zeros_by_hand(lab4):
         assert numbers(lab4) == [0, 1]
 
 
-def behead(lab, listed, more):
-    """Lose the segment in which a transaction starts, after the server has been through it."""
+def behead(lab, *, listed, count=1):
+    """Lose the segment in which transactions start, after the server has been through it."""
     started(lab)
-    slow = lab.primary()
-    number = flushed(slow, tally(1))
+    slow = [lab.primary() for _ in range(count)]
+    found = [flushed(connection, tally(1)) for connection in slow]
     lab.commit(tally(2))
     lab.wait_caught_up()
-    (lab.source / next(p.name for p in lab.archive.iterdir() if sequence_of(p) == lab.control().open[number])).unlink()
+    first = lab.control().open[found[0]]
+    next(path for path in lab.source.glob("*.journal-*") if sequence_of(path) == first).unlink()
     if not listed:  # as on a replica that was copied while the transaction was open
         content = lab.control_path.read_bytes()
         with lab.control_path.open("r+b") as file:
             file.write(content[:12] + bytes(4))
-    run(slow, *more)
-    slow.commit()
+    return dict(zip(found, slow, strict=True))
+
+
+def stuck_at_missing_start(lab, listed, number, *options):
     lab.commit(tally(4))
     stick(lab, "is missing" if listed else "is not found")
-    return number
+    found, unprobed = lab.json("diagnose", *options, expect=1), lab.json("diagnose", "--no-probe", expect=1)
+    for report in (found, unprobed):
+        assert (*verdict(report), report["transaction"]) == ("stuck", "missing_start", number)
+    assert unprobed["remedies"] == []
+    return found
 
 
-BEHEADINGS = pytest.mark.parametrize(
-    ("listed", "more"),
-    [(True, [tally(3)]), (False, [tally(3), order(1)]), (True, []), (False, [])],
-    ids=["listed", "unlisted", "listed, only its commit left", "unlisted, only its commit left"],
-)
+BEHEADINGS = spread("listed, more", [True, [tally(3)]], [False, [tally(3), order(1)]], [False, []], [True, []])
 
 
 @BEHEADINGS
 def test_a_missing_start_comes_from_the_archive(lab, listed, more):
-    number = behead(lab, listed, more)
+    ((number, slow),) = behead(lab, listed=listed).items()
+    run(slow, *more)
+    slow.commit()
 
-    found = lab.json("diagnose", "--archive", lab.archive, expect=1)
+    remedy = stuck_at_missing_start(lab, listed, number, "--archive", lab.archive)["remedies"][0]
 
-    assert (*verdict(found), found["transaction"]) == ("stuck", "missing_start", number)
-    assert found["remedies"][0]["lossless"]
-    assert lab.run_remedy(found["remedies"][0])["outcome"] == "applied"
+    assert remedy["lossless"] and "from the archive" in remedy["summary"]
+    assert lab.run_remedy(remedy)["outcome"] == "applied"
     lab.assert_resumed()
 
 
-@BEHEADINGS
-def test_a_missing_start_with_no_archive_is_skipped(lab, listed, more):
-    number = behead(lab, listed, more)
+@spread("listed", [True], [False])
+def test_missing_starts_with_no_archive_are_skipped_together(lab, listed):
+    beheaded = behead(lab, listed=listed, count=2)
+    one, other = beheaded.values()
+    run(other, order(1))
+    one.commit()
+    other.commit()
 
-    found = lab.json("diagnose", expect=1)
+    found = stuck_at_missing_start(lab, listed, min(beheaded))
 
-    assert (*verdict(found), found["transaction"]) == ("stuck", "missing_start", number)
-    assert not lab.json("diagnose", "--no-probe", expect=1)["remedies"]
     assert [remedy["lossless"] for remedy in found["remedies"]] == [False]
-    assert lab.run_remedy(found["remedies"][0])["skipped"] == [number]
+    assert "--archive" in " ".join(found["notes"])
+    assert lab.run_remedy(found["remedies"][0])["skipped"] == list(beheaded)
     lab.assert_resumed(equal=False)
-    assert numbers(lab) == [0, 2, 4]
+    assert (numbers(lab), lab.rows("SELECT ID FROM ORDERS")) == ([0, 2, 4], [])
+
+
+@spread("listed", [False], [True])
+def test_the_missing_start_of_a_rolled_back_transaction_is_not_needed(lab, listed):
+    ((number, slow),) = behead(lab, listed=listed).items()
+    slow.rollback()
+
+    found = stuck_at_missing_start(lab, listed, number)
+
+    (remedy,) = found["remedies"]
+    assert remedy["lossless"] and "archive" not in remedy["summary"]
+    assert "rolled" in found["explanation"]
+    lab.run_remedy(remedy)
+    lab.assert_resumed()
+
+
+def test_the_missing_start_of_a_transaction_that_is_still_open(lab4):
+    lab = lab4
+    (slow,) = behead(lab, listed=True).values()
+    lab.commit(tally(4))
+    stick(lab, "is missing")
+
+    bare, found = lab.json("diagnose", expect=1), lab.json("diagnose", "--archive", lab.archive, expect=1)
+
+    assert (*verdict(bare), bare["remedies"]) == ("waiting", "missing_start", [])
+    lab.run_remedy(found["remedies"][0])
+    slow.commit()
+    lab.assert_resumed()
 
 
 def mend_by_moving(lab, stray):
@@ -248,16 +291,26 @@ def mend_by_moving(lab, stray):
     assert (lab.root / stray.name).exists()
 
 
+def plant_stranger(lab, segment):
+    content = segment.read_bytes()
+    (lab.root / "draft").write_bytes(content[:16] + uuid.uuid4().bytes + struct.pack("<Q", 70) + content[40:])
+    return (lab.root / "draft").rename(lab.source / "other.journal-000000070")
+
+
 def test_another_primarys_segment(lab):
     started(lab)
-    content = segment_with(lab, 1).read_bytes()
-    (lab.root / "draft").write_bytes(content[:16] + uuid.uuid4().bytes + struct.pack("<Q", 70) + content[40:])
-    stray = (lab.root / "draft").rename(lab.source / "other.journal-000000070")
-    lab.wait_stuck("ERROR")
-
-    mend_by_moving(lab, stray)
-
+    segment = segment_with(lab, 1)
+    with lab.paused():
+        mend_by_moving(lab, plant_stranger(lab, segment))
     lab.assert_resumed()
+
+    stray = plant_stranger(lab, segment)  # a running server takes it at once, and logs nothing
+    wait_for(lambda: not stray.exists(), "the server to take it")
+    found, named = lab.json("diagnose", expect=1), lab.json("diagnose", "--source-guid", lab.guid)
+
+    assert verdict(found) == ("unknown", "foreign_segment")
+    assert "may have applied them" in found["notes"][0] and found["notes"][0] in named["notes"]
+    assert numbers(lab) == [0, 1, 1]
 
 
 def test_a_backup_copy_of_a_segment(lab):

@@ -65,7 +65,7 @@ class Archive:
         oldest = min(
             [*start.open.values(), segment_of(start.at) if segment_of(start.at) in self._present else first_new]
         )
-        self._fill(range(oldest, max([*self._present, segment_of(start.at)]) + 1))
+        self._fill(range(oldest, max([*self._present, *self._takeover.source.stubs, segment_of(start.at)]) + 1))
         self._reopen_beheaded()
         return self.supply
 
@@ -74,7 +74,7 @@ class Archive:
 
     def _fill(self, sequences: range) -> None:
         takeover = self._takeover
-        for sequence in sequences:
+        for sequence in sorted(number for number in self._spares if number in sequences):
             here = self._present.get(sequence, [])
             if len(here) > 1 or (here and here[0].whole and not damage_in(here[0])):
                 continue
@@ -157,12 +157,13 @@ def install(takeover: Takeover, supply: Supply) -> None:
     kept = takeover.replica.need_state_dir() / "damaged"
     for spare, bad in supply.copies:
         draft, target = source / _DRAFT, bad.path if bad else source / spare.path.name
-        if not bad and (target.exists() or set("{}") <= set(target.name)):
+        replaces = bad is not None or takeover.source.stubs.get(spare.sequence) == target
+        if not replaces and (target.exists() or set("{}") <= set(target.name)):
             target = source / f"fbreplay.journal.{spare.sequence:09}"
         with files.writing(source):
-            if bad:
+            if replaces:
                 files.make_directory(kept)
-                _copy(bad.path, kept / f"{bad.path.name}.{secrets.token_hex(3)}")
+                _copy(target, kept / f"{target.name}.{secrets.token_hex(3)}")
             draft.unlink(missing_ok=True)
             _copy(spare.path, draft)
             draft.chmod(owner.st_mode & 0o666 if os.geteuid() in (0, owner.st_uid) else 0o644)

@@ -9,7 +9,7 @@ from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Operation, Row, SequenceValue
+from fbreplay.journal.operations import Control, Operation, Row, SequenceValue
 from fbreplay.journal.position import Checkpoint, position
 from fbreplay.journal.segment import Block
 from fbreplay.planner.plan import Planner
@@ -33,7 +33,9 @@ def probe(takeover: Takeover, start: Checkpoint) -> Probed | None:
                 if operation.tag == op.SQL and block.at < start.at:
                     continue  # the server has run it before, and no row of an open transaction can depend on it
                 if operation.tag in (op.PREPARE, op.COMMIT, op.SQL):
-                    return Probed(block, operation, None)
+                    # A savepoint does no harm, and fails as this would if the engine never saw the start.
+                    stand_in = Control(op.SAVE, block.transaction, operation.at)
+                    return Probed(block, operation, _send(takeover, stand_in, block.transaction))
                 if error := _send(takeover, operation, block.transaction):
                     return Probed(block, operation, error)
         return None

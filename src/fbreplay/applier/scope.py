@@ -62,12 +62,19 @@ def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
     scope.notes += script.notes() if script else []
     _check_skips(takeover, options, scope, passed)
     names = {spelling for name in options.exclude_tables for spelling in _spellings(name, takeover.catalog.table(name))}
+    scope.notes += [
+        f"The replica has no table {name}. If it should have, check the spelling: only that name is left out."
+        for name in options.exclude_tables
+        if not (takeover.catalog.table(name) or takeover.catalog.table(name.upper()))
+    ]
     scope.exclusions = Exclusions(backlog.ends.keys() & set(options.skip), {o.at for o in operations}, names)
     if options.only_past_skips or options.until is not None:
         goal = max([*backlog.ends.values(), 0 if options.until is None else position(options.until, FINISHED)])
         scope.stop = quiet_point(takeover.journal, start, goal, backlog) if goal > start.at else start.at
         if takeover.journal.settle(scope.stop) >= goal:
             scope.gap = None
+        elif options.until is not None and scope.gap is None:
+            scope.notes.append(f"Segment {options.until} has not arrived, so the replay ends before it.")
     return scope
 
 

@@ -101,8 +101,8 @@ def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
     source, ledger = scratch.need_source_dir(), takeover.ledger
     files.make_directory(source)
     files.make_directory(scratch.need_state_dir())
-    for segment in takeover.source.segments:
-        (source / segment.path.name).symlink_to(segment.path.absolute())
+    for path in (*(segment.path for segment in takeover.source.segments), *takeover.source.stubs.values()):
+        (source / path.name).symlink_to(path.absolute())
     state = ControlState(ledger.checkpoint, ledger.control.database_sequence)
     (source / takeover.source.control_path(takeover.guid).name).write_bytes(state.pack())
     earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in ("skip", "skip_op", "run_sql")]

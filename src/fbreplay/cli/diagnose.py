@@ -19,6 +19,16 @@ def diagnose(
     primary_options: PrimaryOptions,
     archive: Archive = None,
     no_probe: Annotated[bool, option("--no-probe", help="Take no lock and send nothing; for monitoring.")] = False,
+    stalled_after: Annotated[
+        float,
+        option(
+            "--stalled-after",
+            metavar="SECONDS",
+            min=0,
+            show_default=True,
+            help="A backlog untouched for this long is a finding.",
+        ),
+    ] = 600,
     as_json: Json = False,
     wait: Wait = 10,
     rewound: Rewound = None,
@@ -34,6 +44,7 @@ def diagnose(
             primary=primary_options.login(replica),
             archive=archive,
             wait=wait,
+            stalled_after=stalled_after,
             rewound=rewound,
             progress=progress,
         )

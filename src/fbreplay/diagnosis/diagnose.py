@@ -5,10 +5,11 @@ from pathlib import Path
 
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import BusyError, InputError, RefusedError
-from fbreplay.journal.log import read_log
+from fbreplay.journal.log import WARNING_WINDOW, LogReport, read_log
 from fbreplay.replica import Replica
 
 
@@ -19,22 +20,25 @@ def diagnose(
     primary: Login | None = None,
     archive: Path | None = None,
     wait: float = 10,
+    stalled_after: float = 600,
     rewound: bool | None = None,
     progress: Progress | None = None,
 ) -> Diagnosis:
     """Say what state the replica is in, why, and how to mend it. Changes no data.
 
-    Without `probe` it takes no lock and sends nothing. `primary` and `archive` open more remedies.
+    Without `probe` it takes no lock and sends nothing. `primary` and `archive` open more remedies. A backlog
+    that the server has not touched for `stalled_after` seconds is `unknown`, rather than merely `behind`.
     """
     if not (replica.log or replica.source_dir):
         hint = "Give --config with the server's replication.conf; or --source-dir and --database; or at least --log."
         raise InputError("No replica was found.", hint)
     found = Diagnosis(database=without_host(replica.login.database) if replica.login else None)
-    _read_log(replica, found)
     if replica.source_dir is None:
+        _read_log(replica, found, None)
         _conclude_from_log(found)
         return found
     files = on_disk.look_at_files(replica, found)
+    log = _read_log(replica, found, None if probe else unprobed.idle_since(files))
     if files is None:
         return found
     obstacle = _why_no_connection(replica)
@@ -47,8 +51,7 @@ def diagnose(
         try:
             if obstacle is None:
                 options = ApplyOptions(primary=primary, archive=archive, wait=wait, rewound=rewound)
-                engine.ask_engine(replica, options, found, progress)
-                return found
+                files = engine.ask_engine(replica, options, found, progress)
         except BusyError as error:
             obstacle = error.message
             files = on_disk.look_at_files(replica, found) or files
@@ -57,23 +60,42 @@ def diagnose(
                 raise
             found.conclude("stuck", error.cause, f"{error.message} {error.hint}")
             return found
-    found.unchecked.append(f"The failing operation and the rest of the backlog were not tried. {obstacle}")
-    if files.control.fenced:
-        on_disk.interrupted_run(replica, archive, found)
-    else:
-        on_disk.conclude_from_files(files, found)
-        on_disk.advise_on_files(files, found)
+    if obstacle:
+        found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
+        _conclude_untried(replica, files, archive, found)
+    unprobed.doubt_progress(files, log, found, stalled_after, connected=not _why_no_connection(replica))
+    found.notes = list(dict.fromkeys(found.notes))  # the files may have been looked at twice
     return found
 
 
-def _read_log(replica: Replica, found: Diagnosis) -> None:
-    if replica.log is None:
-        found.unchecked.append("No replication.log was read; give one with --log.")
+def _conclude_untried(replica: Replica, files: on_disk.Files, archive: Path | None, found: Diagnosis) -> None:
+    if files.control.fenced:
+        on_disk.interrupted_run(replica, archive, found)
         return
+    unprobed.conclude(files, found)
+    on_disk.advise_on_files(files, found)
+    if found.message and found.cause in (None, "local_lock") and not _why_no_connection(replica):
+        from fbreplay.diagnosis import engine
+
+        engine.name_lock_holder(replica, found)
+
+
+def _read_log(replica: Replica, found: Diagnosis, since: float | None) -> LogReport:
+    if replica.log is None:
+        found.unchecked.append("No replication.log was found. If the server has written one, give it with --log.")
+        return LogReport()
     is_path = found.database and any(separator in found.database for separator in "/\\")
-    report = read_log(replica.log, found.database if is_path else None)
+    report = read_log(replica.log, found.database if is_path else None, since=since)
     found.logged, found.conflicts = report.error, report.conflicts
     found.database = found.database or (report.error.database if report.error else None)
+    if report.unread:
+        found.unchecked.append(
+            f"{report.unread >> 20:,} MB of the log were not searched for errors: only its start, its end, and what "
+            "follows the server's last move. Leave out --no-probe to search it all."
+        )
+    if report.uncounted:
+        found.unchecked.append(f"Conflict warnings were counted in the log's last {WARNING_WINDOW >> 20} MB only.")
+    return report
 
 
 def _conclude_from_log(found: Diagnosis) -> None:

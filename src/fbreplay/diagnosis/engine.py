@@ -1,8 +1,11 @@
 """The part of a diagnosis that asks the engine."""
 
+import re
+import shlex
 from contextlib import ExitStack, closing
 
 from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.results import Failure
 from fbreplay.applier.takeover import Takeover, open_replica
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.files import Files
@@ -10,10 +13,12 @@ from fbreplay.diagnosis.remedies import Adviser
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, group
+from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
-from fbreplay.engine.monitor import database_facts
+from fbreplay.engine.monitor import database_facts, is_users_transaction
 from fbreplay.engine.primary import Primary
 from fbreplay.errors import RefusedError
+from fbreplay.planner.transactions import Fate
 from fbreplay.replica import Replica
 
 
@@ -21,11 +26,16 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
     """Can the server write to the database at all? This takes no lock, and sends no block."""
     login = replica.need_login()
 
+    def gfix(*options: str) -> list[str]:
+        return ["gfix", *options, "-user", login.username, login.dsn]
+
     def unavailable(cause: str, explanation: str, summary: str, *options: str) -> bool:
         found.conclude("stuck", cause, explanation)
-        command = ["gfix", *options, "-user", login.username, login.dsn]
-        found.remedies = [Remedy(summary, True, command)]
-        found.notes.append("gfix reads the password from ISC_PASSWORD. To change a mode it needs the database alone.")
+        found.remedies = [Remedy(summary, True, gfix(*options))]
+        found.notes.append(
+            "gfix reads the password from ISC_PASSWORD. If it finds the database in use, disconnect its users and "
+            "try again."
+        )
         return False
 
     try:
@@ -35,8 +45,14 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
         if error.cause != "database_unavailable":
             raise
         return unavailable(error.cause, "The database is shut down.", "Bring it online", "-online")
-    if facts.shut_down:
-        return unavailable("database_unavailable", "The database is shut down.", "Bring it online", "-online")
+    if facts.shutdown > 1:
+        explanation = "The database is shut down to a single user, so the server stops whenever anyone is attached."
+        return unavailable("database_unavailable", explanation, "Bring it online", "-online")
+    if facts.shutdown:
+        found.notes.append(
+            "The database is shut down to all but administrators. Replication goes on, but users cannot connect "
+            f"until you run: {shlex.join(gfix('-online'))}"
+        )
     if not facts.is_replica:
         if facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
             message = f"{facts.path} is not a replica, nor the database that this control file belongs to."
@@ -49,24 +65,37 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
     return True
 
 
-def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> None:
+def name_lock_holder(replica: Replica, found: Diagnosis) -> None:
+    """The log reads the same for a user's lock and for a collision within the journal; who is attached tells."""
+    named = re.search(r"concurrent transaction number is (\d{1,18})", found.message or "")
+    number = int(named[1]) if named else None
+    if number is None and found.cause != "local_lock":
+        return
+    with open_replica(replica) as database:
+        if number and is_users_transaction(database, number):
+            found.state, found.cause = "blocked", "local_lock"
+        if found.cause == "local_lock" and (holders := objects.lock_holders(database, number)):
+            found.origin = f"It clears when this ends its transaction or detaches: {'; or '.join(holders[:5])}."
+
+
+def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> Files:
+    """Returns the files as they stood under the lock."""
     with Takeover(replica, write=False, wait=options.wait) as takeover, ExitStack() as exits:
-        found.notes.clear()
         files = on_disk.look_at_files(replica, found)  # again, now that nothing moves
         assert files
         if files.control.fenced:
             on_disk.interrupted_run(replica, options.archive, found)
-            return
+            return files
         comparison = None
         if options.primary:
             primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
             comparison = Comparison(primary.catalog, takeover.catalog)
         trial = Trial(takeover, options, progress)
-        failure = (
-            trial.find_stop(files, found)
-            if trial.damage is None or trial.damage.sequence > trial.next_segment
-            else None
-        )
+        failure = None
+        if trial.damage is None or trial.damage.sequence > trial.next_segment:
+            failure = _blame_lost_start(files, trial, found) or trial.find_stop(files, found)
+        if failure and failure.cause == "missing_start" and _fate(trial, failure.transaction) is Fate.ROLLED_BACK:
+            found.explanation += " The primary rolled that transaction back, so nothing of it is needed."
         found.ahead = group(trial.rehearsal.failures, failure)
         found.unchecked += [note for note in trial.rehearsal.notes if note.startswith("The dry run stops")]
         corrected = [decision.reason for decision in trial.rehearsal.decisions if decision.action == "correct"]
@@ -79,6 +108,30 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
             _look_for_divergence(comparison, adviser, found)
         elif comparison and found.state == "behind":
             found.unchecked.append("Tables are compared with the primary's only when the replica has caught up.")
+        return files
+
+
+def _fate(trial: Trial, number: int | None) -> Fate:
+    transaction = trial.transaction(number) if number else None
+    return transaction.fate if transaction else Fate.OPEN
+
+
+def _blame_lost_start(files: Files, trial: Trial, found: Diagnosis) -> Failure | None:
+    """The server stops for the lack of a file before it sends anything, so no probe shows this."""
+    lost = on_disk.lost_start(files)
+    if lost is None:
+        return None
+    failure = next((failure for failure in trial.rehearsal.failures if failure.cause == lost.cause), lost)
+    supplied = any(decision.action == "supply" for decision in trial.rehearsal.decisions)
+    waiting = failure is lost and _fate(trial, lost.transaction) is Fate.OPEN and not supplied
+    found.blame("waiting" if waiting else "stuck", failure, reproduced=False)
+    found.explanation = lost.explanation
+    if waiting:
+        found.notes.append(
+            "Diagnose again with --archive DIR, a folder that has that segment. If none has it, end the transaction "
+            "on the primary, wait for its end to arrive, and diagnose again."
+        )
+    return failure
 
 
 def _conclude_with_no_failing_operation(
@@ -86,17 +139,11 @@ def _conclude_with_no_failing_operation(
 ) -> None:
     actions = {decision.action for decision in trial.rehearsal.decisions}
     if trial.damage and trial.damage.sequence <= trial.next_segment:
-        found.conclude(
-            "stuck", "damaged_segment", f"{trial.damage.explanation} The server reads zeros as empty blocks."
-        )
-        found.prevention = (
-            "Do not copy the file again by hand: the server's position may be past the damage, and rows would be lost. "
-            "Deliver segments under a temporary name outside the source directory, and rename them into it."
-        )
+        on_disk.blame_damage(found, trial.damage.explanation)
     elif "correct" in actions and "supply" not in actions:
         found.conclude("stuck", "control_file", "The control file stands before work that the replica already has.")
     else:
-        on_disk.conclude_from_files(files, found, trust_log=False)
+        on_disk.conclude_from_files(files, found)
     found.ahead = [later for later in found.ahead if later.cause != found.cause]
     on_disk.advise_on_files(files, found)
     if actions & {"supply", "correct"} and not found.ok:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.applier.causes import cause_of_message
+from fbreplay.applier.results import Failure
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.errors import FbreplayError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
-from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
@@ -23,11 +24,18 @@ _LOGGED_CAUSES = {
     r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
     r"Required segment \d+ is missing": "missing_segment",
     r"(?s).*(lock time-out|lock conflict|is in use)": "local_lock",
-    r"Control file ": "control_file",
+    r"Control file .* appears corrupted": "control_file",
     r"Journal file .* read failed": "damaged_segment",
     r"violation of PRIMARY or UNIQUE KEY|attempt to store duplicate value": "duplicate_key",
     r"unsuccessful metadata update|Cannot make field": "ddl_failed",
 }
+
+_TAKEN = (
+    "There is a control file for another primary too, so the server has taken that one's segments, and may have "
+    "applied them to this replica. Check it with `fbreplay verify`; then move that primary's files out."
+)
+_ONE_PRIMARY = "Keep only this primary's segments here, one file each; set source_guid in replication.conf."
+_NO_REDELIVERY = "Deliver segments in order, under a temporary name outside the source directory, and rename them in."
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,11 @@ class Files:
     backlog: Backlog
     filtered: bool
     """replication.conf has a source_guid, so the server passes over other primaries' segments."""
+
+    @property
+    def next_segment(self) -> int:
+        at = self.control.checkpoint.at
+        return segment_of(at) + (offset_of(at) == FINISHED)
 
 
 def logged_cause(error: LoggedError) -> str | None:
@@ -54,8 +67,11 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     except InputError as error:
         if error.cause != "foreign_segment":
             raise
-        found.conclude("stuck", error.cause, error.message)
-        found.notes.append(f"Move the other primary's files out of {source.path}. {error.hint}")
+        mixed = len({segment.guid for segment in source.segments}) > 1
+        found.conclude("stuck" if mixed else "unknown", error.cause, error.message)
+        found.notes += [_TAKEN] * (len(source.controls) > 1)
+        found.notes.append(f"{error.hint} Its GUID is MON$GUID in the primary's MON$DATABASE.")
+        found.prevention = _ONE_PRIMARY
         return None
     found.notes += [f"The server ignores {error.message}." for error in source.unusable]
     present = {*source.controls, *(segment.guid for segment in source.segments)}
@@ -65,6 +81,8 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
         listing = "".join(f"\n  {format_guid(other)}" for other in sorted(present))
         message = f"{source.path} holds no file of primary {format_guid(guid)}, only of:{listing}"
         raise InputError(message, "Correct source_guid in replication.conf." if filtered else "Correct --source-guid.")
+    if not filtered and len(source.controls) > 1:
+        found.notes.append(_TAKEN)
     if guid is None or not present:
         empty = f"{source.path} holds no segment and no control file"
         if entries:
@@ -81,8 +99,9 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     try:
         control = read_control(source.control_path(guid))
     except FormatError as error:
-        found.conclude("stuck", "control_file", f"{error.message}. Nothing proves the position. {error.hint}")
-        found.notes.append("Only a fresh copy of the primary gives this replica a sure position again.")
+        explanation = f"{error.message}. Without it, nothing tells which changes the replica has. {error.hint}"
+        found.conclude("stuck", "control_file", explanation)
+        found.notes.append("Make the replica afresh from a copy of the primary: no command can mend this safely.")
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
     found.backlog = _measure(source, guid, control.checkpoint)
@@ -129,7 +148,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     if record.waiting_for:
         found.conclude("waiting", "control_file", f"fbreplay is keeping the server out. {record.waiting_for}")
     else:
-        explanation = "An fbreplay run has not finished. It has fenced the control file, so the server waits."
+        explanation = "An fbreplay run is still going, or was interrupted. Until it finishes, it keeps the server out."
         found.conclude("stuck", "control_file", explanation)
     words = record.arguments
     if archive and "--archive" not in words and words[:1] == ["apply"]:
@@ -144,26 +163,42 @@ def gap_is_next(files: Files) -> Gap | None:
         return None if journal.size(files.control.checkpoint.at) else files.backlog.gap
 
 
-def conclude_from_files(files: Files, found: Diagnosis, *, trust_log: bool = True) -> None:
-    """The verdict when the engine is not asked, or has nothing to add."""
+def lost_start(files: Files) -> Failure | None:
+    """Before anything new, the server reads every segment since the start of the oldest open transaction."""
+    listed, at_hand = files.control.checkpoint.open, {segment.sequence for segment in files.backlog.segments}
+    if not listed or (files.backlog.gap and files.backlog.gap.sequence < files.next_segment):
+        return None
+    number = min(listed, key=listed.__getitem__)
+    lost = next((sequence for sequence in range(listed[number], files.next_segment) if sequence not in at_hand), None)
+    if lost is None:
+        return None
+    text = f"Segment {lost} is gone or cut short. The server must read it again: transaction {number} was open in it."
+    return Failure(cause="missing_start", transaction=number, operation=None, message=None, explanation=text)
+
+
+def blame_damage(found: Diagnosis, explanation: str) -> None:
+    """For a file of full size, which the server takes for a sound one."""
+    found.conclude("stuck", "damaged_segment", f"{explanation} The server does not notice zeros, and walks over them.")
+    found.notes.append("Do not copy the file again by hand: if the server is past the damage, that loses rows.")
+
+
+def conclude_from_files(files: Files, found: Diagnosis) -> None:
+    """The verdict when no operation is known to fail."""
     start, logged = files.control.checkpoint, found.logged
     strangers = _strangers(files)
-    if logged and trust_log and (block := logged_block(files, logged)):
-        explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
-        cause = logged_cause(logged)
-        found.conclude("blocked" if cause == "local_lock" else "stuck", cause, explanation)
-        found.transaction, found.message, found.reproduced = block.transaction, logged.message, False
-    elif strangers:
+    if strangers:
         names = ", ".join(path.name for path in strangers[:10])
         found.conclude(
-            "stuck", "foreign_segment", f"The server takes another primary's segments for this one's: {names}."
+            "stuck",
+            "foreign_segment",
+            f"Another primary's segments are here, and the server would apply them: {names}.",
         )
     elif gap := gap_is_next(files):
         found.conclude("stuck" if gap.cause == "foreign_segment" else "waiting", gap.cause, gap.explanation)
     elif found.backlog and found.backlog["bytes"]:
         found.conclude("behind", None, f"The server has yet to apply what follows {describe(start.at)}.")
     else:
-        cleared = " The last error in the log has cleared." if logged else ""
+        cleared = " The error in the log has cleared." if logged else ""
         found.conclude(
             "healthy", None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
         )
@@ -176,14 +211,17 @@ def _strangers(files: Files) -> list[Path]:
 def advise_on_files(files: Files, found: Diagnosis) -> None:
     gap = files.backlog.gap
     if found.cause == "foreign_segment":
-        found.prevention = "Keep only this primary's segments here, one file each; set source_guid in replication.conf."
+        found.prevention = _ONE_PRIMARY
         spare = _strangers(files) or (_spare_twins(gap.files) if gap else [])
         if spare:
             folder = f"{files.source.path.resolve().parent}{os.sep}"
-            command = ["mv", "-n", "--", *map(str, spare), folder]
+            taken = any(Path(folder, path.name).exists() for path in spare)
+            command = ["mv", "--backup=numbered" if taken else "-n", "--", *map(str, spare), folder]
             found.remedies = [Remedy(f"Move the stray files out of the source directory, to {folder}", True, command)]
-    elif found.cause in ("missing_segment", "damaged_segment") and found.state == "waiting":
-        found.prevention = "Deliver segments in order, under a temporary name outside the source directory, and rename."
+        else:
+            found.notes.append("The files differ. Compare them with the primary's archive, and move the wrong one out.")
+    elif found.cause in ("missing_segment", "damaged_segment"):
+        found.prevention = _NO_REDELIVERY
 
 
 def _spare_twins(paths: tuple[Path, ...]) -> list[Path]:

@@ -138,7 +138,8 @@ class Adviser:
     def _lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         cause, comparison = failure.cause, self._comparison
         if self._passes_anyway(failure):
-            what = "with the start from the archive" if cause == "missing_start" else "only what the primary kept"
+            supplied = cause == "missing_start" and any(d.action == "supply" for d in self._trial.rehearsal.decisions)
+            what = "with the start from the archive" if supplied else "only what the primary kept"
             yield _Fix(f"Replay {'with each blob sent once' if cause == 'blob_error' else what}", True)
         elif cause == "parent_out_of_order":
             yield from self._tried(

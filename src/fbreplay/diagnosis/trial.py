@@ -155,7 +155,7 @@ def _end(segment: int, offset: int) -> int:
 
 
 def group_key(failure: Failure) -> tuple[str, str | None, str | None]:
-    operation = failure.operation
+    operation = None if failure.cause == "missing_start" else failure.operation  # one lost file beheads them all
     return failure.cause, (operation.table or operation.sequence) if operation else None, failure.constraint
 
 

@@ -15,8 +15,8 @@ class DatabaseFacts:
     guid: uuid.UUID
     is_replica: bool
     read_only: bool
-    shut_down: bool
-    """So far that the server's applier cannot attach beside anyone else."""
+    shutdown: int
+    """0 is online; 1 admits administrators, and so the server's applier; 2 admits just one of them."""
     sequence: int
     user: str
     missing_privileges: tuple[str, ...]
@@ -31,7 +31,7 @@ def database_facts(database: Database) -> DatabaseFacts:
     )
     missing = tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has)
     return DatabaseFacts(
-        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), shutdown > 1, int(sequence), user, missing
+        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), shutdown, int(sequence), user, missing
     )
 
 
@@ -41,6 +41,13 @@ def server_appliers(database: Database) -> list[int]:
              WHERE MON$SYSTEM_FLAG = 0 AND MON$USER = 'SYSDBA' AND MON$REMOTE_PROTOCOL IS NULL
                AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
     return [id for (id,) in database.query(sql)]
+
+
+def is_users_transaction(database: Database, number: int) -> bool:
+    """Is it still open, in an attachment that cannot be the server's apply loop?"""
+    sql = f"""SELECT 1 FROM MON$TRANSACTIONS JOIN MON$ATTACHMENTS USING (MON$ATTACHMENT_ID)
+              WHERE MON$TRANSACTION_ID = {number:d} AND (MON$USER <> 'SYSDBA' OR MON$REMOTE_PROTOCOL IS NOT NULL)"""
+    return bool(database.query(sql))
 
 
 def tag_attachment(database: Database, source: uuid.UUID) -> None:

@@ -1,5 +1,6 @@
 """The source directory, seen as the server sees it: segments are known by their headers, never by their names."""
 
+import os
 import re
 import uuid
 from collections import defaultdict
@@ -11,6 +12,7 @@ from fbreplay.journal.position import FINISHED, Checkpoint, offset_of, segment_o
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
+_SEGMENT_NAME = re.compile(r"\.journal-([0-9]{9,20})$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +41,18 @@ class SourceDirectory:
     segments: list[Segment] = field(default_factory=list)
     controls: list[uuid.UUID] = field(default_factory=list)
     unusable: list[FormatError] = field(default_factory=list)
+    stubs: dict[int, Path] = field(default_factory=dict)
+    """Files with a segment's name but no header, by the sequence in the name: copies that broke off at their start."""
 
     @classmethod
     def scan(cls, path: Path) -> "SourceDirectory":
         found = cls(path)
         try:
-            files = sorted(file for file in path.iterdir() if file.is_file())
+            with os.scandir(path) as entries:
+                names = sorted(entry.name for entry in entries if os.path.isfile(entry))  # noqa: PTH113
         except OSError as error:
             raise unreadable(path, error) from error
-        for file in files:
+        for file in map(path.joinpath, names):
             if _CONTROL_NAME.fullmatch(file.name):
                 found.controls.append(uuid.UUID(file.name))
             elif not set("{}-") <= set(file.name):
@@ -57,10 +62,11 @@ class SourceDirectory:
     def _add(self, file: Path) -> None:
         try:
             segment = Segment.read(file)
-        except NotASegmentError:
-            return
         except FormatError as error:
-            self.unusable.append(error)
+            if not isinstance(error, NotASegmentError):
+                self.unusable.append(error)
+            if named := _SEGMENT_NAME.search(file.name):
+                self.stubs[int(named[1])] = file
         except InputError:
             if file.exists():  # otherwise the server has just deleted it
                 raise
@@ -108,6 +114,9 @@ class SourceDirectory:
             sequence += 1
         if sequence in files:
             return Backlog(usable, _twins(files[sequence]) if len(files[sequence]) > 1 else _short(files[sequence][0]))
+        if stub := self.stubs.get(sequence):
+            text = f"{stub.name} should be segment {sequence}, but has no whole header, so the server ignores it."
+            return Backlog(usable, Gap("damaged_segment", sequence, text, (stub,)))
         later = [number for number in files if number > sequence]
         if later:
             text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."
@@ -124,5 +133,6 @@ def _twins(segments: list[Segment]) -> Gap:
 
 
 def _short(segment: Segment) -> Gap:
-    text = f"{segment.path.name} (segment {segment.sequence}) has {segment.file_size} of its {segment.length} bytes."
+    text = f"{segment.path.name} (segment {segment.sequence}) has {segment.file_size:,} of its {segment.length:,} "
+    text += "bytes. Unless it is still being copied, the server will wait for the rest for ever."
     return Gap("damaged_segment", segment.sequence, text, (segment.path,))
