@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from fbreplay.diagnosis.report import Diagnosis, Remedy
     from fbreplay.engine.login import Login
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
+    from fbreplay.redo.keeping import read_quarantine
+    from fbreplay.redo.retry import retry_quarantined
     from fbreplay.replica import Replica, find_replica, read_decisions
+    from fbreplay.state.quarantine import QuarantineEntry
 
 __version__ = "0.1.0"
 
@@ -31,6 +34,7 @@ __all__ = [
     "InputError",
     "Login",
     "Operation",
+    "QuarantineEntry",
     "RefusedError",
     "Remedy",
     "Replica",
@@ -39,6 +43,8 @@ __all__ = [
     "diagnose",
     "find_replica",
     "read_decisions",
+    "read_quarantine",
+    "retry_quarantined",
     "skip",
 ]
 
@@ -51,6 +57,9 @@ _HOMES = {
     "diagnosis.report": ("Diagnosis", "Remedy"),
     "engine.login": ("Login",),
     "errors": ("FbreplayError", "FormatError", "InputError", "RefusedError", "UnavailableError"),
+    "redo.keeping": ("read_quarantine",),
+    "redo.retry": ("retry_quarantined",),
+    "state.quarantine": ("QuarantineEntry",),
     "replica": ("Replica", "find_replica", "read_decisions"),
 }
 

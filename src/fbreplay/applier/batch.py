@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import cast
 
 from fbreplay.applier.channel import SMALLEST_VALUE
+from fbreplay.applier.conflicts import Resolver, resolve_names
+from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, foreign_key
 from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.keyless import Matcher
 from fbreplay.applier.ledger import Staged
 from fbreplay.applier.options import ApplyOptions
+from fbreplay.applier.policies import parse_policies
 from fbreplay.applier.sender import Lessons, Sender, StartAgainError, attempt
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.verdicts import Verdicts
@@ -34,12 +37,16 @@ class Batch:
         lessons: Lessons,
         fail: Callable[[Fault], None],
         fetcher: Fetcher | None,
+        queue: ErrorQueue,
     ) -> None:
         self._takeover, self._options, self._planner = takeover, options, planner
         self._explainer, self._fail = explainer, fail
         matcher = Matcher(takeover) if options.match_all_columns else None
-        self._sender = Sender(takeover, lessons, self._may_wait, fail, fetcher, matcher)
-        self._verdicts = Verdicts(takeover, planner, dry_run=options.dry_run)
+        policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
+        resolver = Resolver(takeover, policies, match_all_columns=options.match_all_columns) if policies else None
+        self._sender = Sender(takeover, lessons, self._may_wait, fail, fetcher, matcher, resolver)
+        self._verdicts = Verdicts(takeover, planner, queue.aside, dry_run=options.dry_run)
+        self._queue = queue
         self._netted: set[int] = set()
         self._sequences: dict[str, SequenceValue] = {}
         self._looked_ahead = self._statements_sent = 0
@@ -62,6 +69,8 @@ class Batch:
 
     def add(self, window: Window) -> None:
         self.transactions.update({transaction.number: transaction for transaction in window.ended})
+        for fault in self._queue.sift(window):
+            self._fail(fault)
         plans = {ended.number: self._plan(ended) for ended in window.ended if self._planner.sends(ended)}
         for run in self._planner.runs(planned for planned in plans.values() if planned):
             self._sender.send(self._rows(run) if window.has_ddl or self.statements else cast(list[Row], run))

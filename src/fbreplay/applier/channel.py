@@ -18,6 +18,7 @@ SMALLEST_VALUE = -(1 << 63)
 """A sequence only ever rises, so this value checks its name and changes nothing."""
 _PIECE = 32_000
 _ANSWER = "FBREPLAY_ANSWER"
+_SLICE = 250
 
 
 def statement(text: str) -> Statement:
@@ -28,6 +29,16 @@ def statement(text: str) -> Statement:
 @dataclass(slots=True)
 class _HeldBlob(BlobPart):
     pieces: bytes
+
+
+@dataclass(slots=True)
+class _ForeignBlob(BlobPart):
+    read: ReadBlob
+
+
+def foreign_blob(part: BlobPart, read: ReadBlob) -> BlobPart:
+    """A blob that lies in another journal than the replica's."""
+    return _ForeignBlob(part.tag, NUMBER, part.at, part.high, part.low, part.start, part.size, part.closed, read)
 
 
 def held_blob(high: int, low: int, content: bytes) -> BlobPart:
@@ -50,13 +61,18 @@ def read_marker(database: Database, source: uuid.UUID) -> str | None:
 class Channel:
     def __init__(self, database: Database, read_blob: ReadBlob) -> None:
         self.database = database
-        self.read_blob: ReadBlob = lambda part: part.pieces if isinstance(part, _HeldBlob) else read_blob(part)
+        self._read_journal = read_blob
         self._replicator = Replicator(database)
         self.active = False
         self._rehearsal = False
 
     def close(self) -> None:
         self._replicator.close()
+
+    def read_blob(self, part: BlobPart) -> bytes:
+        if isinstance(part, _HeldBlob):
+            return part.pieces
+        return part.read(part) if isinstance(part, _ForeignBlob) else self._read_journal(part)
 
     def control(self, *tags: int, number: int = NUMBER) -> None:
         self._replicator.process(frame(number, bytes(tags)))
@@ -94,3 +110,24 @@ class Channel:
     def exists(self, table: str, condition: str, *, number: int = NUMBER) -> bool:
         """`table` is a quoted name."""
         return self.evaluate(f"IIF(EXISTS(SELECT 1 FROM {table} WHERE {condition}), 1, 0)", number=number) == "1"
+
+    def evaluate_long(self, expression: str) -> str:
+        """The same for a blob of ASCII text. It comes in slices, since the engine gives back 255 bytes at a time."""
+        variable = f"'USER_SESSION', '{_ANSWER}' || N"
+        text = f"""EXECUTE BLOCK AS DECLARE T BLOB SUB_TYPE TEXT CHARACTER SET ASCII; DECLARE N INTEGER = 0; BEGIN
+            T = COALESCE({expression}, '');
+            WHILE (N * {_SLICE} < CHAR_LENGTH(T)) DO BEGIN
+                RDB$SET_CONTEXT({variable}, CAST(SUBSTRING(T FROM N * {_SLICE} + 1 FOR {_SLICE}) AS VARCHAR({_SLICE})));
+                N = N + 1;
+            END
+            RDB$SET_CONTEXT({variable}, NULL);
+        END"""
+        self.send([statement(text)])
+        slices = self.database.query(
+            f"""EXECUTE BLOCK RETURNS (PART VARCHAR({_SLICE})) AS DECLARE N INTEGER = 0; BEGIN
+                WHILE (RDB$GET_CONTEXT({variable}) IS NOT NULL) DO BEGIN
+                    PART = RDB$GET_CONTEXT({variable}); SUSPEND; N = N + 1;
+                END
+            END"""
+        )
+        return "".join(part for (part,) in slices)

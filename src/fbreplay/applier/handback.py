@@ -25,6 +25,18 @@ class HandBack:
             f"transaction {found.dependent.number} changes a row of {found.table} after it, and cannot go in alone",
         )
 
+    def hold(self, reason: str) -> None:
+        self._hold.append(reason)
+        self._result.notes.append(reason)
+
+    def conflict(self, decision: Decision) -> None:
+        self._takeover.ledger.log.append([decision])
+        self._result.decisions.append(decision)
+        self.hold(
+            f"The server would pass the conflict in transaction {decision.transaction} in silence, so it is kept out. "
+            "Mend the row with --run-sql, or run again with another --on-conflict, or none."
+        )
+
     def _wait_for(self, number: int, reason: str) -> str:
         note = f"Transaction {number} is still open, and {reason}. End it on the primary, and run this command again."
         self._result.waiting_for.append(number)

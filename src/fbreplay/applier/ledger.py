@@ -17,16 +17,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fbreplay.applier.channel import Channel, marker_name, read_marker, statement
-from fbreplay.applier.lock import ControlLock, try_lock
+from fbreplay.applier.lock import ControlLock, lock_state
 from fbreplay.decisions import Decision, now
 from fbreplay.engine.connection import Database
-from fbreplay.errors import BusyError, FormatError, RefusedError
+from fbreplay.errors import FormatError, RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import Checkpoint, describe, split
 from fbreplay.replica import Replica, same_path
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
-from fbreplay.state.quarantine import Quarantine, QuarantineEntry
+from fbreplay.state.quarantine import APPLIED, Quarantine, QuarantineEntry
 from fbreplay.state.run_record import Intent, RunRecord, RunRecordFile
 
 Staged = tuple[QuarantineEntry, Iterable[bytes]]
@@ -96,11 +96,7 @@ class Ledger:
 
     def open_for_writing(self, arguments: list[str]) -> None:
         self.arguments = arguments
-        with files.writing(self._state_dir):
-            files.make_directory(self._state_dir)
-            self._state_lock = os.open(self._state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        if not try_lock(self._state_lock):
-            raise BusyError(f"Another fbreplay is using {self._state_dir}.", "Give each replica its own --state-dir.")
+        self._state_lock = lock_state(self._state_dir)
 
     def recover(self) -> list[Decision]:
         """Finish or forget the commit that an interrupted run was in the middle of. Returns what it adds to the log."""
@@ -178,6 +174,8 @@ class Ledger:
 
     def _confirm(self, intent: Intent, logged: int) -> None:
         self.quarantine.confirm(intent.entries)
+        for details in (record["details"] for record in intent.decisions if record["action"] == "reapply"):
+            self.quarantine.settle(details["entry"], APPLIED, details["replica_transaction"])
         self.log.append_records(intent.decisions[logged:], intent.token)
 
     def _save(

@@ -4,9 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from fbreplay.errors import RefusedError, UnavailableError, unreadable
+from fbreplay.errors import BusyError, RefusedError, UnavailableError, unreadable
 from fbreplay.journal.control import MAX_SIZE, VERSION_OFFSET, ControlState, parse_control
-from fbreplay.state.files import writing
+from fbreplay.state.files import make_directory, writing
 
 
 def require_locking() -> None:
@@ -26,6 +26,19 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def lock_state(state_dir: Path) -> int:
+    """One writer at a time. Closing the descriptor lets go."""
+    require_locking()
+    with writing(state_dir):
+        make_directory(state_dir)
+        descriptor = os.open(state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    if not try_lock(descriptor):
+        os.close(descriptor)
+        hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
+        raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
+    return descriptor
 
 
 class ControlLock:

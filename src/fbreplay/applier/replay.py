@@ -7,12 +7,14 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_de
 
 from fbreplay.applier.archive import install
 from fbreplay.applier.batch import Batch
+from fbreplay.applier.conflicts import ConflictFault
+from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
 from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.handback import HandBack
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions, Progress
-from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.applier.results import ApplyResult
 from fbreplay.applier.run_sql import ScriptError
 from fbreplay.applier.scope import damage_gap, find_scope, foresee
 from fbreplay.applier.sender import Lessons, StartAgainError
@@ -34,8 +36,8 @@ _MOST_ODD_ERRORS = 50
 class _StopError(Exception):
     """A real run cannot get past this fault."""
 
-    def __init__(self, fault: Fault, limit: int) -> None:
-        self.fault, self.limit = fault, limit
+    def __init__(self, fault: Fault, limit: int, note: str | None = None) -> None:
+        self.fault, self.limit, self.note = fault, limit, note
 
 
 class _EnoughError(Exception):
@@ -73,6 +75,8 @@ class Replay:
             result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
             self._reached = scope.start
             self._planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
+            errors = sum(d.action == "quarantine" and not d.details["depends_on"] for d in result.decisions)
+            self._queue = ErrorQueue(takeover, options, self._planner, errors)
             hand_back = HandBack(takeover, options, result)
             try:
                 self._commit_script()
@@ -127,7 +131,7 @@ class Replay:
             except _StopError as error:
                 limit = error.limit
                 if not self._result.failures:
-                    self._result.failures.append(self._explainer().explain(error.fault))
+                    self._report(error, hand_back)
             except EntangledError as error:
                 limit = error.entanglement.dependent.end
                 if not fallbacks:
@@ -139,6 +143,14 @@ class Replay:
             if stop == self._reached.at:
                 break
         return None
+
+    def _report(self, stop: _StopError, hand_back: HandBack) -> None:
+        self._result.failures.append(self._explainer().explain(stop.fault))
+        self._result.notes += [stop.note] if stop.note else []
+        if isinstance(stop.fault, ConflictFault):
+            hand_back.conflict(stop.fault.decision)
+        elif stop.fault.cause == "depends":
+            hand_back.hold("The server would apply it without the transaction that it builds on.")
 
     def _start(self) -> Checkpoint:
         return self._scope.start if self._options.dry_run else self._ledger.checkpoint
@@ -156,14 +168,18 @@ class Replay:
         """A dry run that gets through leaves its transaction open, for the open list to be tried in."""
         while True:
             self._rehearsed = rehearsed = ApplyResult()
+            self._queue.spoiled = False
             try:
                 self._send_windows(stop)
+                self._start_again_if_spoiled()
                 break
             except StartAgainError:
                 self._takeover.channel.abandon()
             except _EnoughError as enough:
-                self._untried = True
                 self._takeover.channel.abandon()
+                if self._queue.spoiled:
+                    continue
+                self._untried = True
                 self._result.notes.append(f"{enough} What follows was not tried.")
                 break
             except (_StopError, EntangledError, DamagedSegmentError):
@@ -177,6 +193,10 @@ class Replay:
         )
         self._result.transactions = max(self._result.transactions, 0)
 
+    def _start_again_if_spoiled(self) -> None:
+        if self._queue.spoiled:
+            raise StartAgainError
+
     def _send_windows(self, stop: int) -> None:
         takeover, options = self._takeover, self._options
         self._batch, self._reached = None, self._start()
@@ -188,9 +208,8 @@ class Replay:
         limits, after = Limits(transactions=options.batch_size), self._reached
         for window in scanner.windows(limits, stop, self._planner.entanglement):
             if self._batch is None:
-                self._batch = Batch(
-                    takeover, options, self._planner, self._explainer(), self._lessons, self._fail, self._fetcher
-                )
+                helpers = self._explainer(), self._lessons, self._fail, self._fetcher, self._queue
+                self._batch = Batch(takeover, options, self._planner, *helpers)
             self._batch.add(window)
             after = window.after
             if not self._batch.waiting:
@@ -207,6 +226,8 @@ class Replay:
     def _end_batch(self, batch: Batch, after: Checkpoint) -> None:
         if self._options.dry_run and batch.statements:
             self._stop_at_ddl(batch.statements[0])
+        if not self._options.dry_run:  # a dry run starts from the very beginning, so it first finds all that it can
+            self._start_again_if_spoiled()
         batch.send_the_rest()
         ends = {statement.transaction: batch.transactions[statement.transaction].end for statement in batch.statements}
         decisions, staged = batch.take_decisions()
@@ -247,11 +268,18 @@ class Replay:
 
     def _fail(self, fault: Fault) -> None:
         assert self._batch
+        owner, note = self._batch.transactions.get(fault.operation.transaction), None
+        if self._options.sets_aside:
+            failure = self._explainer().explain(fault)
+            if self._queue.take(fault, failure, owner):
+                return
+            note = self._queue.why_not(fault, failure, owner)
         if not self._options.dry_run:
-            owner = self._batch.transactions.get(fault.operation.transaction)
-            raise _StopError(fault, owner.end if owner else fault.operation.at)
-        failures: list[Failure] = self._rehearsed.failures
-        failures.append(self._explainer().explain(fault))
+            self._start_again_if_spoiled()  # rows that do not belong there may be the cause
+            raise _StopError(fault, owner.end if owner else fault.operation.at, note)
+        self._rehearsed.failures.append(self._explainer().explain(fault))
+        self._rehearsed.decisions += [fault.decision] if isinstance(fault, ConflictFault) else []
+        self._result.notes += [note] if note and note not in self._result.notes else []
         if isinstance(fault.error, LockConflictError):
             raise _EnoughError("The dry run stops at a lock.")
         if len(self._lessons.errors) >= _MOST_ODD_ERRORS and fault.operation.at not in self._lessons.errors:

@@ -50,6 +50,8 @@ class Failure:
     explanation: str
     constraint: str | None = None
     parent: Parent | None = None
+    entry: int | None = None
+    """In a retry, the quarantine entry. The operation's place is then one in that entry."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -96,6 +98,8 @@ class ApplyResult:
     decisions: list[Decision] = field(default_factory=list)
     """All but the routine `apply` ones, which are only counted here."""
     quarantined: list[int] = field(default_factory=list)
+    retried: list[int] = field(default_factory=list)
+    """The quarantine entries that have gone in."""
     forecast: list[Consequence] = field(default_factory=list)
     position: tuple[int, int] | None = None
     handed_back: bool = True
@@ -112,8 +116,11 @@ class ApplyResult:
                 self.transactions += 1
                 continue
             self.decisions.append(decision)
-            if decision.action == "skip" and decision.transaction is not None:
+            if decision.action in ("skip", "quarantine") and decision.transaction is not None:
                 self.skipped.append(decision.transaction)
+            if decision.action == "reapply":
+                self.transactions += 1
+                self.retried.append(decision.details["entry"])
             if (entry := decision.details.get("quarantine")) is not None:
                 self.quarantined.append(entry)
 
@@ -126,6 +133,7 @@ class ApplyResult:
             "failures": [failure.to_json() for failure in self.failures],
             "decisions": [decision.to_json() for decision in self.decisions],
             "quarantined": self.quarantined,
+            "retried": self.retried,
             "forecast": [asdict(consequence) for consequence in self.forecast],
             "position": self.position and {"segment": self.position[0], "offset": self.position[1]},
             "handed_back": self.handed_back,

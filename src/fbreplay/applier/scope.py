@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fbreplay.applier.archive import Archive, Supply, damage_in
+from fbreplay.applier.conflicts import resolve_names
 from fbreplay.applier.faults import describe_operation, summarize
 from fbreplay.applier.lookahead import transactions_from
 from fbreplay.applier.options import ApplyOptions
+from fbreplay.applier.policies import parse_policies
 from fbreplay.applier.results import Plan
 from fbreplay.applier.rewind import true_start
 from fbreplay.applier.run_sql import ScriptRun
@@ -47,6 +49,7 @@ def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
 
 
 def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
+    resolve_names(parse_policies(options.on_conflict), takeover.catalog)
     script = ScriptRun(takeover, read_script(options.run_sql)) if options.run_sql else None
     supply = Archive(takeover, options.archive).plan() if options.archive else None
     start, corrections = _find_start(takeover, options, supply)

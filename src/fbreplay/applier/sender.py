@@ -19,6 +19,7 @@ from fbreplay.planner.netting import GuardedInsert
 from fbreplay.planner.waitlist import Waiting, Waitlist
 
 if TYPE_CHECKING:
+    from fbreplay.applier.conflicts import Referee
     from fbreplay.applier.fetch import Fetcher
     from fbreplay.applier.keyless import Matcher
 
@@ -64,11 +65,12 @@ class Sender:
         fail: Callable[[Fault], None],
         fetcher: "Fetcher | None",
         matcher: "Matcher | None",
+        referee: "Referee | None" = None,
     ) -> None:
         """`fail` raises, unless this is a rehearsal."""
         self._takeover, self._channel, self._lessons = takeover, takeover.channel, lessons
         self._may_wait, self._fail = may_wait, fail
-        self._fetcher, self._matcher = fetcher, matcher
+        self._fetcher, self._matcher, self._referee = fetcher, matcher, referee
         self._chunk: list[Row] = []
         self._size = 0
         self.waitlist = Waitlist()
@@ -79,7 +81,7 @@ class Sender:
         self.decisions: list[Decision] = []
 
     def send(self, rows: Iterable[Row]) -> None:
-        wary = bool(self._lessons.send_singly or self._lessons.errors or self._matcher)
+        wary = bool(self._lessons.send_singly or self._lessons.errors or self._matcher or self._referee)
         for row in rows:
             if type(row) is not Row or self.waitlist or (wary and self._goes_alone(row)):
                 self.flush()
@@ -92,6 +94,8 @@ class Sender:
 
     def _goes_alone(self, row: Row) -> bool:
         lessons = self._lessons
+        if self._referee and self._referee.watches(row):
+            return True
         return bool(
             row.at in lessons.send_singly or lessons.error_for(row) or (self._matcher and self._matcher.wants(row))
         )
@@ -151,6 +155,19 @@ class Sender:
     def _try(self, row: Row) -> Fault | None:
         if known := self._lessons.error_for(row):
             return Fault(row, known)
+        if not (self._referee and self._referee.watches(row)):
+            return self._send_one(row)
+        ruling = self._referee.rule(row)
+        if isinstance(ruling, Fault):
+            return ruling
+        fault = self._send_one(ruling.row) if ruling.row else None
+        if ruling.row and not fault:
+            self._referee.sent(ruling.row)
+        if ruling.decision and not fault:
+            self.decisions.append(ruling.decision)
+        return fault
+
+    def _send_one(self, row: Row) -> Fault | None:
         if isinstance(row, GuardedInsert) and (key := colliding_key(self._takeover, row)):
             text = f"Another row of {row.table} on the replica has this value in {key}; the engine would overwrite it."
             return Fault(row, None, "duplicate_key", text)

@@ -1,20 +1,24 @@
 """The decision about each source transaction, and the quarantine entry for what is left out of it."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 
+from fbreplay.applier.error_queue import SetAside
 from fbreplay.applier.faults import summarize
 from fbreplay.applier.ledger import Staged
+from fbreplay.applier.shelf import Shelf, as_transaction
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
-from fbreplay.journal import operations as op
-from fbreplay.journal.encoder import ReadBlob, encode, frame
+from fbreplay.errors import FbreplayError
+from fbreplay.journal.log import read_log
 from fbreplay.journal.operations import Change, Row
-from fbreplay.journal.position import describe, split
-from fbreplay.journal.segment import BEGINS, ENDS
+from fbreplay.journal.position import describe, position, split
 from fbreplay.planner.plan import Planned, Planner
 from fbreplay.planner.transactions import Fate, Transaction
-from fbreplay.state.quarantine import QuarantineEntry
+from fbreplay.state.quarantine import OPERATIONS, SET_ASIDE, SKIPPED, QuarantineEntry
+
+__all__ = ["Verdicts", "as_transaction", "count"]
 
 
 def count(number: int, noun: str) -> str:
@@ -22,14 +26,14 @@ def count(number: int, noun: str) -> str:
 
 
 class Verdicts:
-    def __init__(self, takeover: Takeover, planner: Planner, *, dry_run: bool) -> None:
-        self._takeover, self._planner, self._dry_run = takeover, planner, dry_run
+    def __init__(self, takeover: Takeover, planner: Planner, aside: Mapping[int, SetAside], *, dry_run: bool) -> None:
+        self._takeover, self._planner, self._aside = takeover, planner, aside
         self._decisions: list[Decision] = []
-        self._staged: list[Staged] = []
+        self._shelf = Shelf(takeover, dry_run=dry_run)
 
     def take(self) -> tuple[list[Decision], list[Staged]]:
-        taken, self._decisions, self._staged = (self._decisions, self._staged), [], []
-        return taken
+        taken, self._decisions = self._decisions, []
+        return taken, self._shelf.staged
 
     def note(self, decision: Decision) -> None:
         self._decisions.append(decision)
@@ -44,6 +48,8 @@ class Verdicts:
             self.note(Decision("apply", reason, number, *where))
         elif number in self._planner.exclusions.transactions:
             self._skip(transaction)
+        elif number in self._aside:
+            self._set_aside(transaction, self._aside[number])
         elif transaction.fate is Fate.ROLLED_BACK and transaction.last_data:
             self.note(Decision("drop", "The primary rolled it back.", number, *where))
 
@@ -57,19 +63,29 @@ class Verdicts:
             self.note(Decision("drop", reason, number, *split(min(planned.netting.dropped))))
 
     def _skip(self, transaction: Transaction) -> None:
-        journal, where = self._takeover.journal, split(transaction.start)
+        where = split(transaction.start)
         if transaction.fate is Fate.ROLLED_BACK:
             reason = "Left out on request. The primary rolled it back, so there is nothing to keep."
             self.note(Decision("skip", reason, transaction.number, *where))
             return
-        summary = summarize(transaction, journal)
+        entry = self._whole(transaction, SKIPPED)
+        entry = replace(entry, reason=f"Left out on request, with its {count(entry.operations, 'change')}.")
+        details = self._shelf.put(entry, map(self._takeover.journal.raw, transaction.blocks))
+        self.note(Decision("skip", entry.reason, transaction.number, *where, details))
+
+    def _set_aside(self, transaction: Transaction, why: SetAside) -> None:
+        entry = self._whole(transaction, SET_ASIDE)
+        entry = replace(entry, reason=why.reason, cause=why.cause, error=why.error, depends_on=why.depends_on)
+        details = self._shelf.put(entry, map(self._takeover.journal.raw, transaction.blocks))
+        details |= {"cause": why.cause, "error": why.error, "depends_on": why.depends_on}
+        if why.conflict:
+            self.note(why.conflict)
+        self.note(Decision("quarantine", why.reason, transaction.number, *split(transaction.start), details))
+
+    def _whole(self, transaction: Transaction, kind: str) -> QuarantineEntry:
+        summary = summarize(transaction, self._takeover.journal)
         size = sum(sum(kinds.values()) for kinds in summary.changes.values()) + len(summary.statements)
-        reason = f"Left out on request, with its {count(size, 'change')}."
-        blocks = (journal.raw(block) for block in transaction.blocks)
-        details = self._stage(
-            transaction.number, "transaction", reason, transaction.start, size, summary.changes, blocks
-        )
-        self.note(Decision("skip", reason, transaction.number, *where, details))
+        return self._entry(transaction, kind, transaction.start, size, summary.changes)
 
     def _skip_operations(self, planned: Planned) -> None:
         planner, number = self._planner, planned.transaction.number
@@ -80,34 +96,38 @@ class Verdicts:
         first = next(left_out()).at
         tables = {change.table for change in left_out() if isinstance(change, Row)}
         reason = f"{count(planned.excluded, 'change')} left out on request, from {describe(first)}; the rest goes in."
-        blocks = as_transaction(number, left_out(), self._takeover.journal.blob)
-        details = self._stage(number, "operations", reason, first, planned.excluded, tables, blocks)
+        entry = replace(self._entry(planned.transaction, OPERATIONS, first, planned.excluded, tables), reason=reason)
+        details = self._shelf.put(entry, as_transaction(number, left_out(), self._takeover.journal.blob))
         details["operations"] = [list(split(c.at)) for c in left_out() if c.at in planner.exclusions.operations]
         self.note(Decision("skip_op", reason, number, *split(first), details))
 
-    def _stage(
-        self, number: int, kind: str, reason: str, at: int, size: int, tables: Iterable[str], blocks: Iterable[bytes]
-    ) -> dict[str, object]:
-        """Return the decision's details."""
-        if self._dry_run:
-            return {"tables": sorted(tables)}
+    def _entry(self, transaction: Transaction, kind: str, at: int, size: int, tables: Iterable[str]) -> QuarantineEntry:
         segment, offset = split(at)
-        entry = QuarantineEntry(
-            id=self._staged[-1][0].id + 1 if self._staged else self._takeover.ledger.quarantine.next_id(),
-            transaction=number,
+        logged = self._logged_error
+        here = logged and any(block.at == logged[0] for block in transaction.blocks)
+        return QuarantineEntry(
+            id=0,
+            transaction=transaction.number,
             kind=kind,
-            reason=reason,
+            reason="",
             source=str(self._takeover.guid),
             segment=segment,
             offset=offset,
             operations=size,
             tables=sorted(tables),
+            error=logged[1] if logged and here else None,
+            whole=transaction.whole,
+            last_block=list(split(transaction.last_data or transaction.start)),
         )
-        self._staged.append((entry, blocks))
-        return {"tables": entry.tables, "quarantine": entry.id}
 
-
-def as_transaction(number: int, changes: Iterable[Change], read_blob: ReadBlob) -> Iterator[bytes]:
-    """Blocks of a committed transaction with just these changes."""
-    start, commit = frame(number, bytes([op.START]), BEGINS), frame(number, bytes([op.COMMIT]), ENDS)
-    return chain([start], encode(number, changes, read_blob, isolate=True), [commit])
+    @cached_property
+    def _logged_error(self) -> tuple[int, str] | None:
+        """The block at which the server says that it stops, and its message."""
+        log = self._takeover.replica.log
+        try:
+            error = read_log(log, self._takeover.facts.path).error if log and log.is_file() else None
+        except FbreplayError:  # the entry is whole without it
+            return None
+        return (
+            (position(error.segment, error.offset), error.message) if error and error.segment and error.offset else None
+        )

@@ -1,6 +1,6 @@
 """Results in words, for the screens that share them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from fbreplay.cli.screen import Screen
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fbreplay.applier.results import Operation, TransactionSummary
     from fbreplay.decisions import Decision
     from fbreplay.planner.forecast import Consequence
+    from fbreplay.redo.keeping import BlobSample
 
 _VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
 _MOST_COLUMNS = 24
@@ -29,7 +30,7 @@ def place(segment: int, offset: int) -> str:
     return f"segment {segment}, offset {offset}" if offset else f"the end of segment {segment}"
 
 
-def operation(found: "Operation") -> str:
+def operation(found: "Operation", blobs: "Mapping[str, BlobSample] | None" = None) -> str:
     from fbreplay.records.values import show
 
     if found.sql is not None:
@@ -40,8 +41,10 @@ def operation(found: "Operation") -> str:
     if found.table is None:
         return found.kind.upper()
     old = found.old or {}
+    sampled = {name: f"<{size(blob['length'])}: {show(blob['start'])}>" for name, blob in (blobs or {}).items()}
     values = [
-        f"{name} = {show(value)}" + (f" (was {show(old[name])})" if old.get(name, value) != value else "")
+        f"{name} = {sampled.get(name) or show(value)}"
+        + (f" (was {show(old[name])})" if old.get(name, value) != value else "")
         for name, value in (found.row or {}).items()
     ]
     if len(values) > _MOST_COLUMNS:

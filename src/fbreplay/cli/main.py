@@ -18,7 +18,7 @@ COMMANDS = {
     "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands mend it."),
     "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
-    "quarantine": ("quarantine.app", "See what was left out of the replica."),
+    "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
     "formats": ("formats.formats", "Save record formats, to print with no connection."),

@@ -36,11 +36,11 @@ def replay(replica: "Replica", options: "ApplyOptions", *, yes: bool, as_json: b
     return 0 if result.ok else 1
 
 
-def confirm(yes: bool) -> None:
+def confirm(yes: bool, what: str = "This writes to the replica") -> None:
     if yes:
         return
     if not (sys.stdin and sys.stdin.isatty()):
-        raise RefusedError("This writes to the replica, and there is no terminal to ask on.", "Add --yes to go ahead.")
+        raise RefusedError(f"{what}, and there is no terminal to ask on.", "Add --yes to go ahead.")
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise RefusedError("You did not say yes, so nothing was changed.")
@@ -67,7 +67,10 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
     for failure in result.failures:
         operation = failure.operation
         where = f" in transaction {failure.transaction}" if failure.transaction is not None else ""
-        where += f", at {describe.place(operation.segment, operation.offset)}" if operation else ""
+        if failure.entry:
+            where += f", entry {failure.entry}" + (f", at {operation.segment}:{operation.offset}" if operation else "")
+        elif operation:
+            where += f", at {describe.place(operation.segment, operation.offset)}"
         screen.line()
         screen.section(
             "Failure",
@@ -97,7 +100,9 @@ def _next(result: "ApplyResult") -> list[str]:
         lines.append(
             f"What was left out is in quarantine entry {', '.join(map(str, result.quarantined[:_MOST_LINES]))}."
         )
-    if result.failures:
+    if any(failure.entry for failure in result.failures):
+        lines.append("An entry that fails stays in the quarantine, whole. `fbreplay quarantine show ID` has its rows.")
+    elif result.failures and result.handed_back:
         lines.append("`fbreplay diagnose` gives the commands that mend the first failure.")
     if result.dry_run:
         lines.append(
@@ -107,7 +112,7 @@ def _next(result: "ApplyResult") -> list[str]:
         )
     elif not result.handed_back:
         lines.append("The control file stays fenced, so the server waits until this command has been run again.")
-    elif result.outcome == "applied":
+    elif result.outcome == "applied" and not result.retried:
         lines.append("The server goes on by itself at its next try; it needs no restart.")
     return lines
 

@@ -9,6 +9,7 @@ UNIQUE_KEY = {335544665, 335544349}
 NO_PRIVILEGE = {335544352, 335544788, 335545112}
 LOGIN = {335544472, 335545106}
 SHUT_DOWN = 335544528
+_BAD_VALUE = {335544321, 335544334, 335544606, 335544849}  # arithmetic, conversion, expression, malformed string
 _LOCKS = {335544336, 335544345, 335544451, 335544453, 335544510, 335545096}
 _REJECTED = 335544421  # also what a connection gives that is cut during its handshake
 _LOST = {_REJECTED, 335544324, 335544721, 335544726, 335544727, 335544741, 335544856, 335544794, 335544648, 335544375}
@@ -29,6 +30,10 @@ class EngineError(UnavailableError):
     @property
     def is_unique_key(self) -> bool:
         return bool(UNIQUE_KEY.intersection(self.codes[:1]))
+
+    @property
+    def is_bad_value(self) -> bool:
+        return bool(_BAD_VALUE.intersection(self.codes))
 
     @property
     def constraint(self) -> str | None:

@@ -27,6 +27,13 @@ class GuardedInsert(Row):
 
 
 @dataclass(slots=True)
+class FirstHalf(Row):
+    """The delete that stands for an update, with an insert of `becomes` to follow at the same position."""
+
+    becomes: bytes = b""
+
+
+@dataclass(slots=True)
 class _Chain:
     """The changes of one transaction to one row."""
 
@@ -64,7 +71,8 @@ class Netting:
         for change in changes:
             if chain := self.early_deletes.get(change.at):
                 # It shares its position with the insert that follows, so that they are skipped together or not at all.
-                yield Row(op.DELETE, change.transaction, chain.positions[-1], chain.table, chain.old, b"")
+                fields = op.DELETE, change.transaction, chain.positions[-1], chain.table, chain.old, b""
+                yield FirstHalf(*fields, becomes=chain.new) if chain.new else Row(*fields)
             if change.at in self.dropped:
                 continue
             if not isinstance(change, Row):
@@ -80,7 +88,8 @@ class Netting:
 
 
 def halves(update: Row) -> tuple[Row, GuardedInsert]:
-    return Row(op.DELETE, update.transaction, update.at, update.table, update.old, b""), _guarded(update)
+    first = FirstHalf(op.DELETE, update.transaction, update.at, update.table, update.old, b"", becomes=update.new)
+    return first, _guarded(update)
 
 
 def _guarded(row: Row) -> GuardedInsert:

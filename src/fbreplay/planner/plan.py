@@ -49,10 +49,12 @@ class Planner:
     keys: Keys
     exclusions: Exclusions = field(default_factory=Exclusions)
     keep_raw: set[int] = field(default_factory=set)
+    set_aside: set[int] = field(default_factory=set)
     _next_data: dict[int, int] = field(default_factory=dict)
 
     def sends(self, transaction: Transaction) -> bool:
-        return transaction.fate is Fate.COMMITTED and transaction.number not in self.exclusions.transactions
+        left_out = transaction.number in self.exclusions.transactions or transaction.number in self.set_aside
+        return transaction.fate is Fate.COMMITTED and not left_out
 
     def plan(self, transaction: Transaction) -> Planned:
         undone = Undone(transaction, self.journal) if transaction.has_undo else None

@@ -6,18 +6,22 @@ that leaves its content out, and takes the name `ID` once that commit is certain
 
 import shutil
 import uuid
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fbreplay.decisions import now
-from fbreplay.errors import InputError, unreadable
+from fbreplay.errors import FormatError, InputError, unreadable
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment, pack_header
+from fbreplay.planner.transactions import Fate, Transaction, rebuild
 from fbreplay.state import files
 
 VERSION = 1
+SKIPPED, SET_ASIDE, OPERATIONS, REPLACED = "transaction", "set_aside", "operations", "replaced"
+HELD, APPLIED, DROPPED = "held", "applied", "dropped"
 _PENDING = "pending-"
 _SEGMENT_SIZE = 1 << 30
 
@@ -27,7 +31,7 @@ class QuarantineEntry:
     id: int
     transaction: int | None
     kind: str
-    """`transaction` for a whole one, `operations` for some of one."""
+    """A whole transaction, skipped or set aside; some operations of one; or rows that a fix has replaced."""
     reason: str
     source: str
     """The primary's GUID."""
@@ -37,8 +41,22 @@ class QuarantineEntry:
     operations: int
     tables: list[str]
     error: str | None = None
-    status: str = "held"
+    cause: str | None = None
+    depends_on: int | None = None
+    """The transaction for whose lack this one was set aside."""
+    status: str = HELD
     time: str = field(default_factory=now)
+    whole: bool = True
+    """False if a segment with a part of the transaction was gone."""
+    last_block: list[int] | None = None
+    """Segment and offset of the transaction's last block of data. Later changes to its rows come after that."""
+    database_sequence: int | None = None
+    unchanged_below: int | None = None
+    """A row that a replica transaction with a lower number wrote has not changed since, in that same database."""
+    formats: dict[str, int] = field(default_factory=dict)
+    """The number of each table's newest format at the time."""
+    applied_in: int | None = None
+    """The replica transaction of its retry."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -65,6 +83,9 @@ class Quarantine:
     def entries(self) -> list[QuarantineEntry]:
         return [self.entry(id) for id in self.ids()]
 
+    def held(self) -> list[QuarantineEntry]:
+        return [entry for entry in self.entries() if entry.status == HELD]
+
     def entry(self, id: int) -> QuarantineEntry:
         path = self.path / str(id) / "entry.json"
         content = files.load_json(path, VERSION)
@@ -78,6 +99,30 @@ class Quarantine:
 
     def journal(self, id: int) -> Journal:
         return Journal(Segment.read(path) for path in (self.path / str(id)).glob("*.journal"))
+
+    @contextmanager
+    def open(self, entry: QuarantineEntry) -> Iterator[tuple[Journal, Transaction]]:
+        """Positions in it are those of the entry's own segments."""
+        folder = self.path / str(entry.id)
+        if entry.status == DROPPED:
+            raise InputError(f"Entry {entry.id} was dropped, and its rows are gone.", "See `fbreplay quarantine list`.")
+        with self.journal(entry.id) as journal:
+            first = next(journal.blocks(), None)
+            transaction = first and rebuild(journal, first.transaction)
+            in_a_row = list(journal.segments) == list(range(1, len(journal.segments) + 1))
+            if not (transaction and in_a_row and transaction.fate is Fate.COMMITTED):
+                raise FormatError(folder, 0, "a file of this entry is missing", "Restore the folder from a backup.")
+            yield journal, transaction
+
+    def settle(self, id: int, status: str, applied_in: int | None = None) -> None:
+        """Harmless to repeat. The description always stays, so that no ID is used twice."""
+        folder, entry = self.path / str(id), self.entry(id)
+        if entry.status != DROPPED:
+            settled = replace(entry, status=status, applied_in=applied_in or entry.applied_in)
+            files.save_json(folder / "entry.json", VERSION, settled.to_json())
+        with files.writing(folder):
+            for path in folder.glob("*.journal") if status == DROPPED else ():
+                path.unlink()
 
     def stage(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> None:
         folder = self.path / f"{_PENDING}{entry.id}"

@@ -1,0 +1,49 @@
+"""Quarantine entries that are to be made with the next commit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+from fbreplay.applier.ledger import Staged
+from fbreplay.applier.takeover import Takeover
+from fbreplay.journal import operations as op
+from fbreplay.journal.encoder import ReadBlob, encode, frame
+from fbreplay.journal.operations import Change
+from fbreplay.journal.segment import BEGINS, ENDS
+from fbreplay.state.quarantine import SET_ASIDE, QuarantineEntry
+
+
+class Shelf:
+    """One for each replica transaction."""
+
+    def __init__(self, takeover: Takeover, *, dry_run: bool) -> None:
+        self._takeover, self._dry_run = takeover, dry_run
+        self.staged: list[Staged] = []
+
+    @cached_property
+    def replica_transaction(self) -> int:
+        return int(self._takeover.channel.evaluate("CURRENT_TRANSACTION") or 0)
+
+    def put(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> dict[str, object]:
+        """Give the entry its ID, and what a retry must know of the replica. Return the details for its decision."""
+        if self._dry_run:
+            return {"tables": entry.tables}
+        id = self.staged[-1][0].id + 1 if self.staged else self._takeover.ledger.quarantine.next_id()
+        if entry.unchanged_below is None:
+            tables = filter(None, map(self._takeover.catalog.table, entry.tables))
+            entry = replace(
+                entry,
+                # What follows in this batch may change the same rows, unless dependents are set aside too.
+                unchanged_below=self.replica_transaction + (entry.kind == SET_ASIDE),
+                database_sequence=self._takeover.facts.sequence,
+                formats={table.name: table.formats[0].number for table in tables if table.formats},
+            )
+        self.staged.append((replace(entry, id=id), blocks))
+        return {"tables": entry.tables, "quarantine": id}
+
+
+def as_transaction(number: int, changes: Iterable[Change], read_blob: ReadBlob) -> Iterator[bytes]:
+    """Blocks of a committed transaction with just these changes."""
+    start, commit = frame(number, bytes([op.START]), BEGINS), frame(number, bytes([op.COMMIT]), ENDS)
+    return chain([start], encode(number, changes, read_blob, isolate=True), [commit])

@@ -1,0 +1,36 @@
+"""The options that `apply` and `quarantine retry` share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from fbreplay.cli.common import option
+from fbreplay.errors import InputError
+
+ReorderFk = Annotated[bool, option("--reorder-fk", help="Hold children back until their parents are in.")]
+FetchParents = Annotated[bool, option("--fetch-parents", help="Copy missing parents from --primary.")]
+MatchAllColumns = Annotated[
+    bool, option("--match-all-columns", help="Find rows that have no key by all of their columns.")
+]
+RunSql = Annotated[Path | None, option("--run-sql", metavar="FILE", help="Run this SQL first, once.")]
+SkipOp = Annotated[
+    list[str] | None, option("--skip-op", metavar="SEGMENT:OFFSET", help="Leave one operation out. Repeatable.")
+]
+ExcludeTable = Annotated[
+    list[str] | None, option("--exclude-table", metavar="NAME", help="Leave a table's changes out. Repeatable.")
+]
+
+
+def places(values: list[str] | None) -> list[tuple[int, int]]:
+    found = pairs(values, r"([0-9]{1,19}):([0-9]{1,10})", "--skip-op", "SEGMENT:OFFSET, such as 106:130040")
+    return [(int(segment), int(offset)) for segment, offset in found]
+
+
+def pairs(values: list[str] | None, pattern: str, name: str, shape: str) -> list[tuple[str, str]]:
+    found = []
+    for value in values or ():
+        match = re.fullmatch(pattern, value)
+        if match is None:
+            raise InputError(f"{name} cannot take {value}.", f"Write {shape}.")
+        found.append((match[1], match[2]))
+    return found

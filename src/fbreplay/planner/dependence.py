@@ -1,0 +1,86 @@
+"""Which later changes build on changes that are left out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fbreplay.journal.operations import Change, Row
+from fbreplay.planner.keys import Keys, Token
+
+_MOST_KEYS = 100_000
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Absent:
+    """Something left out. Only changes of a higher rank can build on it."""
+
+    rank: int
+    name: int
+
+
+class Dependence:
+    """A change depends on one that has the same row or unique value, that brings its parent, or that removes a child
+    of the row that it removes. Past a limit on memory, whole tables stand for their rows."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self._rows: dict[Token, Absent] = {}
+        self._brought: dict[Token, Absent] = {}
+        self._released: dict[Token, Absent] = {}
+        self._whole_tables: dict[str, Absent] = {}
+        self._tables: set[str] = set()
+        self._concerned: dict[str, bool] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._tables)
+
+    def add(self, absent: Absent, changes: Iterable[Change]) -> None:
+        keys = self.keys
+        for row in (change for change in changes if isinstance(change, Row)):
+            if row.table not in self._tables:
+                self._tables.add(row.table)
+                self._concerned.clear()
+            if len(self._rows) >= _MOST_KEYS:
+                self._whole_tables[row.table] = min(absent, self._whole_tables.get(row.table, absent))
+                continue
+            footprint = keys.footprint(row)
+            _note(self._rows, footprint.touches - keys.opaque(row.table), absent)
+            _note(self._brought, footprint.takes, absent)
+            _note(self._released, keys.parents(row.table, row.old) - footprint.needs, absent)
+
+    def find(self, rank: int, changes: Iterable[Change]) -> tuple[Absent, str] | None:
+        """What these changes depend on first, and in which of their tables."""
+        for row in changes if self else ():
+            if isinstance(row, Row) and self._concerns(row.table):
+                earlier = [absent for absent in self._met_by(row) if absent and absent.rank < rank]
+                if earlier:
+                    return min(earlier), row.table
+        return None
+
+    def _met_by(self, row: Row) -> Iterable[Absent | None]:
+        keys, footprint = self.keys, self.keys.footprint(row)
+        # A new row with no key needs nothing of an equal one.
+        own = keys.unique(row.table, row.old) | footprint.takes | {keys.identity(row.table, row.old)}
+        yield from (self._rows.get(token) for token in own if token)
+        yield from map(self._brought.get, footprint.needs)
+        yield from map(self._released.get, footprint.frees)
+        for table, absent in self._whole_tables.items():
+            if table in (row.table, *self._parents(row.table)) or (
+                footprint.frees and row.table in self._parents(table)
+            ):
+                yield absent
+
+    def _parents(self, name: str) -> set[str]:
+        table = self.keys.schema.table(name)
+        return {key.parent for key in table.foreign_keys} if table else set()
+
+    def _concerns(self, name: str) -> bool:
+        if name not in self._concerned:
+            near = self._tables.union(*map(self._parents, self._tables))
+            self._concerned[name] = name in near or not self._tables.isdisjoint(self._parents(name))
+        return self._concerned[name]
+
+
+def _note(found: dict[Token, Absent], tokens: Iterable[Token], absent: Absent) -> None:
+    for token in tokens:
+        if token not in found or absent < found[token]:
+            found[token] = absent

@@ -1,0 +1,1 @@
+"""Quarantine entries, tried again."""
