@@ -62,6 +62,19 @@ class QuarantineEntry:
         return asdict(self)
 
 
+def read_entry(folder: Path) -> QuarantineEntry:
+    path = folder / "entry.json"
+    content = files.load_json(path, VERSION)
+    if content is None:
+        message = f"The quarantine in {folder.parent} has no entry {folder.name}."
+        raise InputError(message, "See `fbreplay quarantine list`.")
+    del content["version"]
+    try:
+        return QuarantineEntry(**content)
+    except TypeError:
+        raise files.damaged(path) from None
+
+
 class Quarantine:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "quarantine"
@@ -87,15 +100,7 @@ class Quarantine:
         return [entry for entry in self.entries() if entry.status == HELD]
 
     def entry(self, id: int) -> QuarantineEntry:
-        path = self.path / str(id) / "entry.json"
-        content = files.load_json(path, VERSION)
-        if content is None:
-            raise InputError(f"The quarantine in {self.path} has no entry {id}.", "See `fbreplay quarantine list`.")
-        del content["version"]
-        try:
-            return QuarantineEntry(**content)
-        except TypeError:
-            raise files.damaged(path) from None
+        return read_entry(self.path / str(id))
 
     def journal(self, id: int) -> Journal:
         return Journal(Segment.read(path) for path in (self.path / str(id)).glob("*.journal"))
