@@ -81,7 +81,8 @@ def test_a_grant_made_under_the_admin_role(lab4):
 
     assert (found["state"], found["cause"], found["transaction"]) == ("stuck", "ddl_failed", number)
     assert found["operation"]["sql"] == "GRANT SELECT ON ORDERS TO CLERK"
-    assert "--skip-op" in found["remedies"][0]["command"]
+    rehearsed = lab.json(*found["remedies"][0]["command"][1:], "--dry-run", "--on-copy", where=False)
+    assert (rehearsed["outcome"], found["remedies"][0]["lossless"]) == ("would_apply", True)
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
     grants = "SELECT TRIM(RDB$GRANTOR), TRIM(RDB$PRIVILEGE) FROM RDB$USER_PRIVILEGES WHERE RDB$USER = 'CLERK'"
