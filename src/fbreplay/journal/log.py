@@ -21,6 +21,7 @@ WARNING_WINDOW = 4 << 20
 """Conflict warnings are counted in this many bytes at the end of the log."""
 
 _CHUNK = 1 << 20
+_LONGEST_HOST = 1024
 _GLANCE = 1 << 14
 _MONTHS = [b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec"]
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
@@ -126,8 +127,8 @@ class _Log:
                     text, start = text[2:], start + 2
                 text = text.decode(self._encoding, "replace").encode()
             if end == high < self.size:  # half of an entry could give half of a number
-                text = text[: max((header.start() for header in _HEADER.finditer(text)), default=0)]
-                text = text[: _line_start(text, 0, len(text))]
+                last = _header_before(text, len(text))
+                text = text[: _line_start(text, last.start())] if last else b""
             text, end = text + carried, start
             cut = 0 if start == self.first else _first_entry(text)
             carried = text[: min(cut, _CHUNK)]
@@ -175,9 +176,7 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
 def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedError | None:
     error, patience = None, 2  # the entry with a 4.0.0 position is in the error's stretch, or in the next
     for text in stretches:
-        if error is None and b"error:" not in text.lower():
-            continue
-        for entry in _entries(text, database, lambda body: bool(error) or b"error:" in body.lower()):  # noqa: B023
+        for entry in _entries(text, database, lambda: b"" if error else b"error:"):  # noqa: B023
             if error is None and entry.level == "ERROR":
                 error = _error(entry)
                 if error.segment is not None or _NOT_FROM_A_BLOCK.match(error.message):
@@ -206,10 +205,7 @@ def _error(entry: _Entry) -> LoggedError:
 
 
 def _conflicts(stretches: Iterator[bytes], database: str | None) -> dict[str, int]:
-    def has_conflict(text: bytes) -> bool:
-        return b"record being" in text.lower()
-
-    entries = (entry for text in filter(has_conflict, stretches) for entry in _entries(text, database, has_conflict))
+    entries = (entry for text in stretches for entry in _entries(text, database, lambda: b"record being"))
     matches = (_CONFLICT.match(entry.lines[0]) for entry in entries)
     return dict(Counter(match[1] for match in matches if match).most_common())
 
@@ -223,22 +219,37 @@ def _first_entry(text: bytes) -> int:
     """Where the first whole header line begins. What is ahead of it belongs with the bytes before this text."""
     line_end = _LINE_END.search(text)
     header = _HEADER.search(text, line_end.end()) if line_end else None
-    return _line_start(text, 0, header.start()) if header else len(text)
+    return _line_start(text, header.start()) if header else len(text)
 
 
-def _line_start(text: bytes, low: int, index: int) -> int:
+def _line_start(text: bytes, index: int) -> int:
+    low = max(0, index - _LONGEST_HOST)
     return max(text.rfind(b"\n", low, index) + 1, text.rfind(b"\r", low, index) + 1, low)
 
 
-def _entries(text: bytes, database: str | None, wanted: Callable[[bytes], bool]) -> Iterator[_Entry]:
-    """The replica's entries, newest first. Text with no header above it counts too: people paste it so."""
-    end, headers = len(text), list(_HEADER.finditer(text))
-    while headers:
-        header = headers.pop()
-        if header[1].lower() == b"replica" and wanted(text[header.end() : end]):
+def _header_before(text: bytes, index: int) -> re.Match[bytes] | None:
+    while (index := text.rfind(b"(", 0, index)) >= 0:
+        if header := _HEADER.match(text, index):
+            return header
+    return None
+
+
+def _entries(text: bytes, database: str | None, needle: Callable[[], bytes]) -> Iterator[_Entry]:
+    """The replica's entries that hold what `needle` asks for at the time, in any case; the newest first.
+
+    Text with no header above it counts too: people paste it so.
+    """
+    end, lowered = len(text), text.lower()
+    while (hit := lowered.rfind(needle(), 0, end)) >= 0:
+        if following := _HEADER.search(text, hit, end):
+            end = _line_start(text, following.start())
+        header = _header_before(text, hit)
+        if header is None:
+            yield from _parse(text[:end], None, database)
+            return
+        if header[1].lower() == b"replica":
             yield from _parse(text[header.end() : end], header[2].decode(), database)
-        end = _line_start(text, headers[-1].end() if headers else 0, header.start())
-    yield from _parse(text[:end], None, database)
+        end = _line_start(text, header.start())
 
 
 def _parse(body: bytes, time: str | None, database: str | None) -> Iterator[_Entry]:
