@@ -306,10 +306,10 @@ def test_another_primarys_segment(lab):
 
     stray = plant_stranger(lab, segment)  # a running server takes it at once, and logs nothing
     wait_for(lambda: not stray.exists(), "the server to take it")
-    found, named = lab.json("diagnose", expect=1), lab.json("diagnose", "--source-guid", lab.guid)
+    asked, named = lab.json("diagnose", expect=2)["error"], lab.json("diagnose", "--source-guid", lab.guid)
 
-    assert verdict(found) == ("unknown", "foreign_segment")
-    assert "may have applied them" in found["notes"][0] and found["notes"][0] in named["notes"]
+    assert asked["cause"] == "foreign_segment"
+    assert "another's rows may be in it" in named["notes"][0] and named["notes"][0] in asked["hint"]
     assert numbers(lab) == [0, 1, 1]
 
 

@@ -101,7 +101,8 @@ def _where(found: "Diagnosis") -> list[str]:
         block = f"the block at segment {logged.segment}, offset {logged.offset}"
         lines.append(f"the log names {block if logged.offset else f'segment {logged.segment}'}")
     elif found.position:
-        lines.append(f"the replica stands at {describe.place(**found.position)}")
+        place = describe.place(**found.position) if found.position["segment"] else "the start of segment 1"
+        lines.append(f"the replica stands at {place}")
     if found.backlog and found.backlog["segments"]:
         segments, length = describe.count(found.backlog["segments"], "segment"), describe.size(found.backlog["bytes"])
         lines[-1:] = ["; ".join([*lines[-1:], f"backlog {length} in {segments}"])]

@@ -150,8 +150,8 @@ def _conclude_with_no_failing_operation(
         summary = "Take checked copies from the archive" if "supply" in actions else "Correct the position, and replay"
         found.remedies.insert(0, Remedy(summary, True, ["fbreplay", *options.arguments(), *replica.arguments()]))
     elif found.cause in ("missing_segment", "damaged_segment"):
-        lacking = f"{options.archive} has no whole copy of it." if options.archive else None
-        found.notes.append(lacking or "Diagnose again with --archive DIR, a folder that has a whole copy of it.")
+        lacking = f"{options.archive} has no whole copy of that segment." if options.archive else None
+        found.notes.append(lacking or "If a folder has a whole copy, diagnose again with --archive DIR.")
 
 
 def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:

@@ -31,8 +31,8 @@ _LOGGED_CAUSES = {
 }
 
 _TAKEN = (
-    "There is a control file for another primary too, so the server has taken that one's segments, and may have "
-    "applied them to this replica. Check it with `fbreplay verify`; then move that primary's files out."
+    "Each primary with a control file here has had segments taken by the server. If only one should feed this "
+    "replica, another's rows may be in it: check with `fbreplay verify`, and move that primary's files out."
 )
 _ONE_PRIMARY = "Keep only this primary's segments here, one file each; set source_guid in replication.conf."
 _NO_REDELIVERY = "Deliver segments in order, under a temporary name outside the source directory, and rename them in."
@@ -67,13 +67,17 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     except InputError as error:
         if error.cause != "foreign_segment":
             raise
-        mixed = len({segment.guid for segment in source.segments}) > 1
-        found.conclude("stuck" if mixed else "unknown", error.cause, error.message)
-        found.notes += [_TAKEN] * (len(source.controls) > 1)
-        found.notes.append(f"{error.hint} Its GUID is MON$GUID in the primary's MON$DATABASE.")
+        hint = f"{error.hint} It is MON$GUID in the primary's MON$DATABASE."
+        if len(source.controls) > 1:
+            hint += f" {_TAKEN}"
+        if len({segment.guid for segment in source.segments}) < 2:
+            raise InputError(error.message, hint, cause=error.cause) from None
+        found.conclude("stuck", error.cause, error.message)
+        found.notes.append(hint)
         found.prevention = _ONE_PRIMARY
         return None
-    found.notes += [f"The server ignores {error.message}." for error in source.unusable]
+    stubs = set(map(str, source.stubs.values()))  # each is reported as the gap, when its turn comes
+    found.notes += [f"The server ignores {error.message}." for error in source.unusable if str(error.path) not in stubs]
     present = {*source.controls, *(segment.guid for segment in source.segments)}
     entries = [entry for entry in replica.configured if same_path(entry.source_dir, source.path)]
     filtered = guid is not None and any(entry.source_guid == guid for entry in entries)
@@ -222,6 +226,8 @@ def advise_on_files(files: Files, found: Diagnosis) -> None:
             found.notes.append("The files differ. Compare them with the primary's archive, and move the wrong one out.")
     elif found.cause in ("missing_segment", "damaged_segment"):
         found.prevention = _NO_REDELIVERY
+        if found.state == "waiting":
+            found.notes.append("The server goes on by itself once a whole copy is in the source directory.")
 
 
 def _spare_twins(paths: tuple[Path, ...]) -> list[Path]:
