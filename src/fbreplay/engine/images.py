@@ -1,0 +1,93 @@
+"""Rows read from a database as record images, ready for the replicator."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from firebird.driver.types import StateResult
+
+from fbreplay.engine.connection import Snapshot, translated
+from fbreplay.errors import RefusedError
+from fbreplay.records import sql
+from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Field, Format, Type
+
+_LONGEST_VARCHAR = 32_765
+
+
+@dataclass(frozen=True, slots=True)
+class CopiedRow:
+    image: bytes
+    blobs: dict[int, bytes]
+    """By the low half of the ids that the image gives them."""
+
+
+def at_place(place: bytes) -> str:
+    """The condition for the row with this RDB$DB_KEY."""
+    return f"RDB$DB_KEY = x'{place.hex()}'"
+
+
+def stream(snapshot: Snapshot, query: str) -> Iterator[tuple[Any, ...]]:
+    with closing(snapshot.manager.cursor()) as cursor:
+        yield from cursor.execute(query)
+
+
+def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> dict[bytes, bytes]:
+    """Images in `format`, whose columns must have this database's types, by RDB$DB_KEY.
+
+    The bytes go straight from the fetched message into the image, so no conversion can change a value.
+    """
+    columns = ", ".join(_raw_column(field, dialect) for field in format.fields)
+    images = {}
+    with translated(), closing(snapshot.manager.cursor()) as cursor:
+        cursor.execute(f"SELECT RDB$DB_KEY, {columns} FROM {sql.quote(table, dialect)} WHERE {condition}")
+        place, *items = cursor._stmt._out_desc
+        while cursor._result.fetch_next(cursor._stmt._out_buffer) == StateResult.OK:
+            message = cursor._stmt._out_buffer.raw
+            images[message[place.offset : place.offset + place.length]] = _image(format, message, items)
+    return images
+
+
+def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> CopiedRow | None:
+    """The first row that meets the condition, with its blobs."""
+    found = read_images(snapshot, table, format, f"{condition} ROWS 1", dialect)
+    if not found:
+        return None
+    ((place, image),), blobs = found.items(), {}
+    for field in format.fields:
+        if field.type not in BLOB_TYPES or image[field.id >> 3] >> (field.id & 7) & 1:
+            continue
+        if field.type == Type.ARRAY:
+            raise RefusedError(f"{table}.{field.name} is an array, which cannot be copied.", "Use --run-sql.")
+        # A cast alone yields the same blob, which the server transliterates as it is read. This makes a new one.
+        content = f"CAST('' AS BLOB SUB_TYPE 0) || CAST({sql.quote(field.name, dialect)} AS BLOB SUB_TYPE 0)"
+        query = f"SELECT {content} FROM {sql.quote(table, dialect)} WHERE {at_place(place)}"
+        blobs[field.id + 1] = bytes(snapshot.query(query)[0][0])
+    return CopiedRow(image, blobs)
+
+
+def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
+    image, first = bytearray(format.length), min(field.offset for field in format.fields)
+    image[:first] = b"\xff" * first
+    for field, item in zip(format.fields, items, strict=True):
+        if any(message[item.null_offset : item.null_offset + 2]):
+            continue
+        image[field.id >> 3] &= ~(1 << (field.id & 7))
+        if field.type in BLOB_TYPES:
+            value = bytes(4) + (field.id + 1).to_bytes(4, "little")
+        elif field.type == Type.CHAR and field.length <= _LONGEST_VARCHAR:
+            start = item.offset + 2
+            value = message[start : start + int.from_bytes(message[item.offset : start], "little")].ljust(field.length)
+        else:
+            value = message[item.offset : item.offset + field.length]
+        image[field.offset : field.offset + field.length] = value
+    return bytes(image)
+
+
+def _raw_column(field: Field, dialect: int) -> str:
+    name = sql.quote(field.name, dialect)
+    if field.type in TEXT_TYPES:
+        # A multi-byte CHAR is read without its spare blanks, and a cast to CHAR would put zeros in their place.
+        length = field.length - 2 * (field.type == Type.VARCHAR)
+        return f"CAST({name} AS {'VARCHAR' if length <= _LONGEST_VARCHAR else 'CHAR'}({length}) CHARACTER SET OCTETS)"
+    return f"IIF({name} IS NULL, NULL, 1)" if field.type in BLOB_TYPES else name
