@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from fbreplay.redo.retry import retry_quarantined
     from fbreplay.replica import Replica, find_replica, read_decisions
     from fbreplay.state.quarantine import QuarantineEntry
+    from fbreplay.verification.api import verify
+    from fbreplay.verification.report import Difference, Verification, VerifyOptions
 
 __version__ = "0.1.0"
 
@@ -28,6 +30,7 @@ __all__ = [
     "ApplyResult",
     "Decision",
     "Diagnosis",
+    "Difference",
     "Failure",
     "FbreplayError",
     "FormatError",
@@ -39,6 +42,8 @@ __all__ = [
     "Remedy",
     "Replica",
     "UnavailableError",
+    "Verification",
+    "VerifyOptions",
     "apply",
     "diagnose",
     "find_replica",
@@ -46,6 +51,7 @@ __all__ = [
     "read_quarantine",
     "retry_quarantined",
     "skip",
+    "verify",
 ]
 
 _HOMES = {
@@ -61,6 +67,8 @@ _HOMES = {
     "redo.retry": ("retry_quarantined",),
     "state.quarantine": ("QuarantineEntry",),
     "replica": ("Replica", "find_replica", "read_decisions"),
+    "verification.api": ("verify",),
+    "verification.report": ("Difference", "Verification", "VerifyOptions"),
 }
 
 

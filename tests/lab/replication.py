@@ -35,6 +35,14 @@ class Replication(Databases):
     def ship(self, only: Collection[int] | None = None) -> list[Path]:
         """Copy the segments not yet shipped, or just these sequences, into the source directory."""
         self.cut()
+        return self._copy(only)
+
+    def ship_archived(self) -> list[Path]:
+        """Ship what the primary has archived by itself, while it is being written to. The newest may not be whole."""
+        self._archived.update(self._spares()[:-1])
+        return self._copy(None)
+
+    def _copy(self, only: Collection[int] | None) -> list[Path]:
         spares = {files.sequence_of(path): path for path in self._spares() if path in self._archived}
         wanted = sorted(spares.keys() - self._shipped if only is None else only)
         staged = [Path(shutil.copy(spares[sequence], self.root)) for sequence in wanted]

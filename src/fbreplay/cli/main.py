@@ -19,6 +19,7 @@ COMMANDS = {
     "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
+    "verify": ("verify.verify", "Compare the replica with the primary, and mend its rows."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
     "formats": ("formats.formats", "Save record formats, to print with no connection."),

@@ -1,0 +1,154 @@
+"""`fbreplay verify`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from fbreplay.cli import describe
+from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
+from fbreplay.cli.replaying import confirm
+from fbreplay.cli.screen import Screen, print_json, safe
+from fbreplay.errors import InputError
+
+if TYPE_CHECKING:
+    from fbreplay.verification.report import Difference, Findings, Fix, Verification
+
+_ROWS = ("missing", "extra", "changed")
+_MOST_COLUMNS = 12
+_STEPS = {
+    "missing": "Copy {rows} of {table} from the primary.",
+    "extra": "Delete {rows} of {table} that the primary does not have.",
+    "changed": "Give {rows} of {table} the primary's values.",
+}
+
+
+@command
+def verify(
+    where: Where,
+    primary_options: PrimaryOptions,
+    table: Annotated[
+        list[str] | None, option("--table", metavar="NAME", help="Only this one; may be repeated.")
+    ] = None,
+    fix: Annotated[bool, option("--fix", help="Give the replica the primary's rows; quarantine its own.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    wait: Annotated[
+        float, option("--wait", metavar="SECONDS", min=0, show_default=True, help="For rows that may be on their way.")
+    ] = 90,
+    limit: Annotated[
+        int, option("--limit", metavar="N", min=1, show_default=True, help="Rows to list for each table and kind.")
+    ] = 100,
+    as_json: Json = False,
+) -> int:
+    """Compare formats, rows and sequences with the primary's, and look for orphans. The primary may be in use."""
+    from fbreplay.verification import api
+    from fbreplay.verification.report import VerifyOptions
+
+    replica = where.replica()
+    primary = primary_options.login(replica)
+    if primary is None:
+        raise InputError("verify compares the replica with its primary.", "Name it with --primary HOST:PATH.")
+    options = VerifyOptions(primary=primary, tables=table or (), wait=wait, limit=limit, fix=fix, dry_run=dry_run)
+
+    def approve(found: "Verification") -> None:
+        _status("")
+        _show_plan(Screen(stderr=True), found)
+        confirm(yes)
+
+    with _clearing_status():
+        found = api.verify(replica, options, _status, approve)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        _show(Screen(), found)
+    return 0 if found.ok else 1
+
+
+def _status(text: str) -> None:
+    """One line that is written over, on a terminal only."""
+    if sys.stderr.isatty():
+        print("\r" + safe(text).replace("\n", " ")[:78].ljust(78) + "\r", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _clearing_status() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        _status("")
+
+
+def _show_plan(screen: Screen, found: "Verification") -> None:
+    _show_findings(screen, "Differs", found.differences)
+    steps = [
+        _STEPS[kind].format(rows=describe.count(number, "row"), table=table)
+        for (table, kind), number in found.differences.counts.items()
+        if kind in _ROWS
+    ]
+    steps += ["Keep the rows that this replaces or deletes in the quarantine."] * bool(steps)
+    screen.section("Plan", [*steps, "Raise any sequence that is behind, and hand the replica back to the server."])
+    screen.line()
+
+
+def _show(screen: Screen, found: "Verification") -> None:
+    facts = [f"{describe.count(found.rows, 'row')} in {describe.count(found.tables, 'table')}"]
+    facts += [describe.count(len(found.differences), "difference")] * bool(found.differences)
+    facts += [f"{len(found.undecided):,} undecided"] * bool(found.undecided)
+    facts += [f"{found.on_their_way:,} on their way"] * bool(found.on_their_way)
+    colour = "green" if found.ok else "red" if found.outcome == "different" else "yellow"
+    screen.line(f"{found.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
+    if found.fix is None or found.fix.dry_run:
+        _show_findings(screen, "Differs", found.differences)
+    _show_findings(screen, "Undecided", found.undecided)
+    if found.fix:
+        _show_fix(screen, found.fix)
+    screen.section("Note", found.notes)
+    if found.fix is None and any(kind in _ROWS for _, kind in found.differences.counts):
+        screen.section("Next", ["Add --fix --dry-run to rehearse giving the replica the primary's rows."])
+
+
+def _show_fix(screen: Screen, fix: "Fix") -> None:
+    done = ", ".join(f"{number:,} {kind}" for kind, number in fix.done.items())
+    screen.section("Would fix" if fix.dry_run else "Fixed", [done])
+    _show_findings(screen, "Left", fix.left)
+    entries = ", ".join(map(str, fix.quarantined[:20])) + ", ..." * (len(fix.quarantined) > 20)
+    kept = entries and f"The replica's former rows are in quarantine entry {entries}."
+    screen.section("Note", [kept, *(decision.reason for decision in fix.decisions)])
+
+
+def _show_findings(screen: Screen, label: str, findings: "Findings") -> None:
+    lines, shared = [], dict[str, None]()
+    for (table, kind), number in findings.counts.items():
+        listed = [each for each in findings.listed if (each.table, each.kind) == (table, kind)]
+        for each in listed:
+            once = label == "Undecided" and kind in _ROWS  # these have one reason, given at the end
+            shared |= {each.explanation: None} if once and each.explanation else {}
+            lines.append(_line(each) + (f" {each.explanation}" if each.explanation and not once else ""))
+        if number > len(listed):
+            lines.append(f"{table or 'Sequences'}: and {number - len(listed):,} more {kind}; --limit lists more.")
+    screen.section(label, [*lines, *shared])
+
+
+def _line(difference: "Difference") -> str:
+    from fbreplay.records.values import show
+
+    def few(items: list[str]) -> str:
+        more = [f"and {len(items) - _MOST_COLUMNS} more"] * (len(items) > _MOST_COLUMNS)
+        return ", ".join(items[:_MOST_COLUMNS] + more).replace("\n", "\\n")
+
+    key, theirs, ours = difference.key or {}, difference.primary or {}, difference.replica or {}
+    if difference.kind == "sequence":
+        values = f" is {theirs['value']} on the primary, {ours['value']} on the replica" if ours else ""
+        return f"Sequence {key['name']}{values}."
+    head = f"{difference.table} {difference.kind}" + f" ({difference.copies:,} times)" * (difference.copies > 1)
+    if difference.kind == "changed":
+        rest = [
+            f"{name} = {show(ours[name])} (primary: {show(value) if value != ours[name] else 'other content'})"
+            for name, value in theirs.items()
+            if name in ours
+        ]
+    else:
+        rest = [f"{name} = {show(value)}" for name, value in (theirs or ours).items() if name not in key]
+    named = few([f"{name} = {show(value)}" for name, value in key.items()])
+    return f"{head}: {named}{'; ' * bool(rest)}{few(rest)}." if key else f"{head}:"

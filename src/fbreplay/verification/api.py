@@ -1,0 +1,98 @@
+"""The entry point of `verify`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+
+from fbreplay.applier.amend import amending
+from fbreplay.decisions import Decision
+from fbreplay.engine.connection import Database, open_to_read
+from fbreplay.engine.failures import LOGIN, EngineError
+from fbreplay.engine.login import Login, holds_password
+from fbreplay.engine.monitor import database_facts
+from fbreplay.engine.primary import check_primary
+from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.journal.source import SourceDirectory
+from fbreplay.replica import Replica
+from fbreplay.state.decision_log import DecisionLog
+from fbreplay.verification.check import Check, Status
+from fbreplay.verification.fix import Fixer, refuse_formats
+from fbreplay.verification.horizon import Horizon
+from fbreplay.verification.report import Verification, VerifyOptions
+from fbreplay.verification.suspects import Suspects
+
+_LOCK_WAIT = 30
+
+
+def verify(
+    replica: Replica,
+    options: VerifyOptions,
+    status: Status | None = None,
+    approve: Callable[[Verification], None] | None = None,
+) -> Verification:
+    """Compare the replica with the primary. With `options.fix`, `approve` may raise to stop it before it writes."""
+    if options.fix:
+        replica.need_source_dir()
+    source = SourceDirectory.scan(replica.source_dir) if replica.source_dir else None
+    with ExitStack() as exits:
+        suspects = exits.enter_context(closing(Suspects()))
+        with open_to_read(replica.need_login()) as database:  # closed early: embedded, it looks like the server's
+            facts = database_facts(database)
+            if not facts.is_replica:
+                hint = "Give --database the replica, and --primary the primary."
+                raise RefusedError(f"{facts.path} is not a replica.", hint, cause="not_a_replica")
+            primary = exits.enter_context(_open_primary(options.primary))
+            writer = source.choose_guid(replica.source_guid) if source else replica.source_guid
+            guid = check_primary(primary, writer, facts.path).guid
+            horizon = Horizon(replica, facts, primary, guid)
+            check = Check(primary, database, horizon, suspects, options)
+            found = check.run(status)
+        fenced = horizon.is_fenced()
+        if fenced and not options.fix:
+            found.notes.append("An fbreplay run keeps the server out; `fbreplay diagnose` says how to finish it.")
+        if options.fix and (found.differences or check.sequences.behind or fenced):
+            try:
+                _fix(replica, options, primary, check, status, approve)
+            except RefusedError as error:
+                details = {"command": options.arguments(), "cause": error.cause}
+                _log(replica, Decision("refuse", error.message, details=details))
+                raise
+    return found
+
+
+def _open_primary(login: Login) -> Database:
+    if holds_password(login.database):
+        hint = "Give --primary as HOST:PATH, and the password in FBREPLAY_PRIMARY_PASSWORD."
+        raise InputError("The primary's name holds a user and a password.", hint)
+    try:
+        return open_to_read(login)
+    except EngineError as error:
+        error.hint = error.hint.replace("--database", "--primary")
+        if LOGIN.intersection(error.codes):
+            error.hint = "Give its user with --primary-username, and its password in FBREPLAY_PRIMARY_PASSWORD."
+        raise
+
+
+def _fix(
+    replica: Replica,
+    options: VerifyOptions,
+    primary: Database,
+    check: Check,
+    status: Status | None,
+    approve: Callable[[Verification], None] | None,
+) -> None:
+    found = check.found
+    refuse_formats(table for table, kind in found.differences.counts if kind == "format")
+    if approve and not options.dry_run:
+        approve(found)
+    wait = max(options.wait, _LOCK_WAIT)
+    with amending(replica, options.arguments(), dry_run=options.dry_run, wait=wait) as amendment:
+        found.fix = Fixer(amendment, primary, check, status).run()
+    found.fix.decisions = amendment.decisions
+    if options.dry_run:
+        _log(replica, Decision("rehearse", f"Dry run of `verify --fix`: {found.outcome}."))
+
+
+def _log(replica: Replica, decision: Decision) -> None:
+    """These change nothing, so failing to log one must not hide what it is about."""
+    with suppress(FbreplayError):
+        DecisionLog(replica.need_state_dir()).append([decision])

@@ -1,0 +1,170 @@
+"""`--fix`: under the lock, every row that is still as it was judged gets the primary's values."""
+
+from collections.abc import Iterable
+
+from fbreplay.applier.amend import Amendment
+from fbreplay.applier.channel import NUMBER
+from fbreplay.engine import images
+from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import Database
+from fbreplay.errors import RefusedError
+from fbreplay.journal import operations as op
+from fbreplay.verification import orphans, tables
+from fbreplay.verification.batch import Batch
+from fbreplay.verification.check import Check, Status
+from fbreplay.verification.layout import Layout
+from fbreplay.verification.listing import list_rows
+from fbreplay.verification.mender import Mender, ObstacleError, Repair
+from fbreplay.verification.report import Difference, Findings, Fix
+from fbreplay.verification.sequences import value_of
+from fbreplay.verification.suspects import MOST_COPIES, Sight, State, Suspect
+
+_KNOT_ROWS = 500
+_CHANGED = "It has changed since it was compared. Run verify again."
+_WAITLIST = """
+    CREATE TABLE held (number INTEGER PRIMARY KEY, tab, reason, ready);
+    CREATE INDEX by_readiness ON held (ready);
+    CREATE TABLE awaited (token, number, PRIMARY KEY (token, number)) WITHOUT ROWID"""
+
+
+def refuse_formats(names: Iterable[str | None]) -> None:
+    if listed := ", ".join(filter(None, names)):
+        raise RefusedError(
+            f"The format of {listed} differs from the primary's, so copied values would land in the wrong columns.",
+            "`fbreplay verify` shows how. Mend that first, or fix the other tables by naming them with --table.",
+            cause="format_mismatch",
+        )
+
+
+class Fixer:
+    """A row that the engine will not take yet is held until a row that involves one of its keys has gone in.
+
+    So parents go first, in whatever tables and at whatever depth, and a unique value is freed before it is taken.
+    """
+
+    def __init__(self, amendment: Amendment, primary: Database, check: Check, status: Status | None) -> None:
+        self._amendment, self._takeover, self._primary, self._check = amendment, amendment.takeover, primary, check
+        self._databases = primary, self._takeover.database
+        self._suspects, self._store = check.suspects, check.suspects.store
+        self._mender = Mender(self._takeover)
+        self._fix = Fix(amendment.dry_run, Findings(check.found.differences.limit))
+        self._batch = Batch(amendment, self._fix, status)
+        self._store.executescript(_WAITLIST)
+
+    def run(self) -> Fix:
+        layouts = [each for each in self._check.layouts.values() if self._suspects.count(each, State.DIFFERENT)]
+        theirs, ours = Catalog(self._primary), self._takeover.catalog
+        refuse_formats(
+            layout.name
+            for layout in layouts
+            if tables.format_mismatch(theirs, ours, layout.name)
+            or (table := ours.table(layout.name)) is None
+            or table.formats[0] != layout.format
+        )
+        self._amendment.begin()
+        for layout in layouts:
+            self._suspects.look_again(layout, State.DIFFERENT, *self._databases)
+            for page in self._suspects.pages(layout, State.DIFFERENT):
+                for suspect in page:
+                    self._try(layout, suspect)
+                    self._drain()
+        self._untie()
+        self._raise_sequences(theirs)
+        self._count_orphans()
+        self._batch.commit()
+        self._fix.left.sort()
+        return self._fix
+
+    def _read(self, layout: Layout, suspect: Suspect) -> Repair:
+        """Both rows must be those that were judged. Then the primary's is not ahead of the replica's position."""
+
+        def copy(database: Database, sight: Sight) -> images.CopiedRow:
+            with database.transaction() as snapshot:
+                condition = layout.unchanged(sight.place(), sight.digest)
+                try:
+                    row = images.copy_row(snapshot, layout.name, layout.format, condition, layout.dialect)
+                except RefusedError as error:
+                    raise ObstacleError(error.message) from None
+            if row is None:
+                raise ObstacleError(_CHANGED)
+            return row
+
+        if not suspect.still:
+            raise ObstacleError(_CHANGED)
+        going = min(suspect.surplus, MOST_COPIES) if suspect.surplus else 1
+        coming = -suspect.surplus if suspect.surplus else 1
+        old = copy(self._takeover.database, suspect.replica_now) if going > 0 else None
+        new = copy(self._primary, suspect.primary_now) if coming > 0 else None
+        return Repair(layout, suspect, old, [suspect.replica_now.place(n) for n in range(going)], new, max(coming, 0))
+
+    def _try(self, layout: Layout, suspect: Suspect) -> None:
+        try:
+            repair = self._read(layout, suspect)
+            self._mender.mend(repair)
+        except ObstacleError as obstacle:
+            number = suspect.number
+            self._store.execute("INSERT OR REPLACE INTO held VALUES (?, ?, ?, 0)", [number, layout.name, str(obstacle)])
+            awaited = ((repr(token), number) for token in obstacle.awaits)
+            self._store.executemany("INSERT OR IGNORE INTO awaited VALUES (?, ?)", awaited)
+        else:
+            self._went_in([repair])
+
+    def _went_in(self, repairs: list[Repair]) -> None:
+        for repair in repairs:
+            self._store.execute("DELETE FROM held WHERE number = ?", [repair.suspect.number])
+            tokens = [[repr(token)] for token in self._mender.involved(repair)]
+            wake = "UPDATE held SET ready = 1 WHERE number IN (SELECT number FROM awaited WHERE token = ?)"
+            self._store.executemany(wake, tokens)
+            self._store.executemany("DELETE FROM awaited WHERE token = ?", tokens)
+            if repair.suspect.surplus > MOST_COPIES:
+                self._leave(repair.layout, repair.suspect, f"A run deletes {MOST_COPIES:,} copies. Run it again.")
+        self._batch.add(repairs)
+
+    def _drain(self) -> None:
+        while found := self._store.execute("SELECT tab, number FROM held WHERE ready = 1 LIMIT 1").fetchone():
+            self._try(self._check.layouts[found[0]], self._suspects.get(found[1]))
+
+    def _untie(self) -> None:
+        after, page = 0, "SELECT tab, number FROM held WHERE number > ? ORDER BY number LIMIT ?"
+        while held := self._store.execute(page, [after, _KNOT_ROWS]).fetchall():
+            after, repairs = held[-1][1], []
+            for table, number in held:
+                try:
+                    repairs.append(self._read(self._check.layouts[table], self._suspects.get(number)))
+                except ObstacleError:
+                    continue
+            self._went_in(self._mender.mend_together(repairs))
+            self._drain()
+        for table, number, reason in self._store.execute("SELECT tab, number, reason FROM held"):
+            self._leave(self._check.layouts[table], self._suspects.get(number), reason)
+
+    def _leave(self, layout: Layout, suspect: Suspect, reason: str) -> None:
+        list_rows(self._fix.left, layout, [suspect], self._databases, reason)
+
+    def _raise_sequences(self, primary: Catalog) -> None:
+        raised = set()
+        for lag in self._check.sequences.behind:
+            now = value_of(primary, lag.name)
+            if lag.own and now is not None and now >= lag.wanted:
+                if not self._amendment.dry_run:  # no undo takes a sequence back
+                    self._takeover.channel.send([op.SequenceValue(op.SEQUENCE, NUMBER, 0, lag.own, lag.wanted)])
+                self._batch.add_sequence(lag.own, lag.held, lag.wanted)
+                raised.add(lag.name)
+        found = self._check.found
+        for difference in found.differences.listed:
+            if difference.kind == "sequence" and difference.key and difference.key["name"] not in raised:
+                self._fix.left.add(difference)
+
+    def _count_orphans(self) -> None:
+        catalog = self._takeover.catalog
+        for (name, kind), before in self._check.found.differences.counts.items():
+            table, left = catalog.table(name) if name and kind == "orphan" else None, 0
+            if table is None:
+                continue
+            for key in table.foreign_keys:
+                if count := int(self._takeover.channel.evaluate(f"({orphans.count_query(catalog, table, key)})") or 0):
+                    text = f"{count:,} of its rows still lack their parent in {key.constraint}."
+                    self._fix.left.add(Difference(name, kind, explanation=text))
+                    left += count
+            if before > left:
+                self._fix.done[kind] += before - left

@@ -1,0 +1,147 @@
+"""A table that has one format on both sides, and the queries that compare its rows."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from fbreplay.engine import images
+from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import Database
+from fbreplay.planner.keys import fold
+from fbreplay.records import sql
+from fbreplay.records.formats import BLOB_TYPES, INTEGER_TYPES, TEXT_TYPES, Type
+from fbreplay.records.tables import Table, UniqueKey
+from fbreplay.records.values import row_to_json
+from fbreplay.verification import digests
+from fbreplay.verification.report import Values
+
+RANGE_ROWS = 20_000
+_RANGE_TYPES = (*INTEGER_TYPES, *TEXT_TYPES, Type.DATE, Type.TIMESTAMP)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A range of keys. Its rows fall into `buckets` by a hash of their identity."""
+
+    condition: str
+    buckets: int
+
+
+class Layout:
+    def __init__(self, theirs: Table, ours: Table, dialect: int) -> None:
+        self.name, self.format, self.dialect = ours.name, ours.formats[0], dialect
+        self.quoted = sql.quote(self.name, dialect)
+        self._keys = _shared_key(theirs, ours)
+        self.key = [self.format.by_id[id] for id in self._keys[0].fields] if self._keys else []
+        self.blobs = [field for field in self.format.fields if field.type == Type.BLOB]
+        self.plain_values = self.format.extractor([f.id for f in self.format.fields if f.type not in BLOB_TYPES])
+        self._key_values = self.format.extractor([field.id for field in self.key])
+        self._digest = digests.digest(self.format.fields, dialect)
+        nullable = not any(key.primary for key in self._keys)
+        self._identity = digests.identity(self.key, self._digest, dialect, nullable=nullable)
+        self._number = f"HASH(CRYPT_HASH({self._digest} USING SHA256))" if self.blobs else f"HASH({self._digest})"
+
+    def ranges(self, primary: Database, replica: Database) -> Iterator[str]:
+        """Conditions on the key's first column that together hold for every row, wherever the primary cuts them."""
+        descending = "SELECT RDB$INDEX_TYPE FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"
+        sides = zip((primary, replica), self._keys, strict=False)
+        if (
+            not self.key
+            or self.key[0].type not in _RANGE_TYPES
+            or any(d.value(descending, [k.index]) for d, k in sides)
+        ):
+            yield "TRUE"
+            return
+        field = self.key[0]
+        name = sql.quote(field.name, self.dialect)
+        if not all(key.primary for key in self._keys):
+            yield f"{name} IS NULL"
+        raw = f"CAST({name} AS VARCHAR({field.length}) CHARACTER SET OCTETS)" if field.type in TEXT_TYPES else name
+        above = f"{name} IS NOT NULL"
+        while True:
+            rows = f"FROM {self.quoted} WHERE {above} ORDER BY {name} ROWS {RANGE_ROWS} TO {RANGE_ROWS}"
+            value = primary.value(f"SELECT {raw} {rows}")
+            bound = None if value is None else sql.literal(value, field)
+            if bound is None or above == f"{name} > {bound}":
+                yield above
+                return
+            yield f"{above} AND {name} <= {bound}"
+            above = f"{name} > {bound}"
+
+    def checksum(self, database: Database, condition: str) -> tuple[int, int]:
+        """A sum, unlike an exclusive or, does not lose rows that come in pairs."""
+        ((count, total),) = database.query(f"SELECT COUNT(*), SUM({self._number}) FROM {self.quoted} WHERE {condition}")
+        return count, total
+
+    def checksums(self, database: Database, part: Part) -> dict[int, tuple[int, int]]:
+        """By bucket. The union makes the server sort two numbers for each row, and not the rows."""
+        rows = f"""SELECT {self._bucket(part)} AS B, {self._number} AS N FROM {self.quoted} WHERE {part.condition}
+                   UNION ALL SELECT NULL, NULL FROM RDB$DATABASE WHERE FALSE"""
+        found = database.query(f"SELECT B, COUNT(*), SUM(N) FROM ({rows}) GROUP BY B")
+        return {int(bucket): (count, total) for bucket, count, total in found}
+
+    def sightings(
+        self, database: Database, part: Part, buckets: set[int]
+    ) -> Iterator[tuple[bytes, int, bytes, int, bytes]]:
+        """Identity, bucket, digest, record version and RDB$DB_KEY of each row in these buckets."""
+        mask = "".join("01"[bucket in buckets] for bucket in range(part.buckets))
+        query = f"""SELECT {self._identity}, {self._bucket(part)}, {self._digest}, RDB$RECORD_VERSION, RDB$DB_KEY
+                    FROM {self.quoted} WHERE {part.condition}
+                     AND SUBSTRING(_ASCII '{mask}' FROM {self._bucket(part)} + 1 FOR 1) = '1'"""
+        with database.transaction() as snapshot:
+            yield from images.stream(snapshot, query)
+
+    def _bucket(self, part: Part) -> str:
+        return f"MOD(HASH({self._identity}), {part.buckets})"
+
+    def images(self, database: Database, rows: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+        """By identity, the images of those of these rows that are still at their places. They have no blobs."""
+        wanted = {place: identity for identity, place in rows}
+        if not wanted:
+            return {}
+        condition = " OR ".join(map(images.at_place, wanted))
+        with database.transaction() as snapshot:
+            there = snapshot.query(f"SELECT RDB$DB_KEY, {self._identity} FROM {self.quoted} WHERE {condition}")
+            found = images.read_images(snapshot, self.name, self.format, condition, self.dialect)
+        return {identity: found[place] for place, identity in there if wanted[place] == identity}
+
+    def unchanged(self, place: bytes, digest: bytes) -> str:
+        return f"{images.at_place(place)} AND {self._digest} = x'{digest.hex()}'"
+
+    def keyed(self, image: bytes) -> bool:
+        return bool(self.key) and all(value is not None for value in self._key_values(image))
+
+    def token(self, image: bytes) -> str:
+        """Names a row in the journal as its index would, or by its content."""
+        if not self.keyed(image):
+            return self.content(image)
+        folded: list[Hashable] = list(map(fold, self._key_values(image), self._keys[1].collations))
+        return f"key {folded!r}"
+
+    def content(self, image: bytes) -> str:
+        return repr(self.plain_values(image))
+
+    def row(self, image: bytes) -> Values:
+        row = row_to_json(self.format.decode(image))
+        held = (field for field in self.format.fields if field.type in BLOB_TYPES and row[field.name] is not None)
+        return row | {field.name: f"({Type(field.type).name.lower()})" for field in held}
+
+    def key_of(self, image: bytes) -> Values:
+        row = self.row(image)
+        return {field.name: row[field.name] for field in self.key} if self.keyed(image) else row
+
+
+def lay_out(primary: Catalog, replica: Catalog, name: str) -> Layout:
+    theirs, ours = primary.table(name), replica.table(name)
+    assert theirs and ours
+    return Layout(theirs, ours, min(primary.dialect, replica.dialect))
+
+
+def _shared_key(theirs: Table, ours: Table) -> tuple[UniqueKey, ...]:
+    """The best key that both sides have, as each has it; or none."""
+    pairs = [
+        (one, other)
+        for one in theirs.unique_keys
+        for other in ours.unique_keys
+        if one.plain and other.plain and one.fields == other.fields
+    ]
+    return min(pairs, key=lambda pair: (not pair[0].primary, len(pair[0].fields)), default=())

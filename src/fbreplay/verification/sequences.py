@@ -1,0 +1,131 @@
+"""Sequences. A replica's only ever rise, so one that is ahead is fine; one that is behind may hand out used numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fbreplay.engine import objects
+from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import Database
+from fbreplay.records.formats import INTEGER_TYPES, Type
+from fbreplay.records.sql import quote
+from fbreplay.verification.pending import Pending
+from fbreplay.verification.report import Difference, Values, Verification
+
+_SEQUENCES = """SELECT TRIM(TRAILING FROM RDB$GENERATOR_NAME), RDB$GENERATOR_INCREMENT FROM RDB$GENERATORS
+                WHERE COALESCE(RDB$SYSTEM_FLAG, 0) IN (0, 6) ORDER BY 1"""
+_TRIGGERED = """SELECT DISTINCT TRIM(TRAILING FROM t.RDB$RELATION_NAME)
+                FROM RDB$DEPENDENCIES d JOIN RDB$TRIGGERS t ON t.RDB$TRIGGER_NAME = d.RDB$DEPENDENT_NAME
+                WHERE d.RDB$DEPENDED_ON_TYPE = 14 AND d.RDB$DEPENDED_ON_NAME = ? AND t.RDB$RELATION_NAME > ''"""
+_HOLDERS = """SELECT RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), RDB$SYSTEM_PRIVILEGE(MONITOR_ANY_ATTACHMENT),
+                     COUNT(*), COUNT(t.MON$TRANSACTION_ID)
+              FROM MON$ATTACHMENTS a LEFT JOIN MON$TRANSACTIONS t ON t.MON$ATTACHMENT_ID = a.MON$ATTACHMENT_ID
+              WHERE a.MON$SYSTEM_FLAG = 0 AND a.MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+
+
+@dataclass(slots=True)
+class Lag:
+    name: str
+    falls: bool
+    wanted: int
+    """The primary's value at the first look."""
+    latest: int
+    own: str | None = None
+    """The replica's name for it, which differs for an identity column after a restore."""
+    held: int | None = None
+
+    def difference(self, explanation: str) -> Difference:
+        ours: Values | None = None if self.held is None else {"value": self.held}
+        return Difference(None, "sequence", {"name": self.name}, {"value": self.wanted}, ours, explanation=explanation)
+
+
+def value_of(catalog: Catalog, name: str) -> int | None:
+    if name not in catalog.sequences:
+        return None
+    return int(catalog.database.value(f"SELECT GEN_ID({quote(name, catalog.dialect)}, 0) FROM RDB$DATABASE"))
+
+
+class Sequences:
+    def __init__(self, primary: Catalog, replica: Catalog, tables: Sequence[str], *, all: bool) -> None:
+        """Without `all`, only those that feed these tables."""
+        self._tables = tables
+        self.open: list[Lag] = []
+        self.behind: list[Lag] = []
+        """Those that --fix raises, harmless ones included."""
+        for name, step in primary.database.query(_SEQUENCES):
+            value = value_of(primary, name) if all or _fed_by(primary.database, name) & {*tables} else None
+            if value is not None and _lags(lag := Lag(name, step < 0, value, value), primary, replica):
+                self.open.append(lag)
+        self._may_be_held = bool(self.open) and _may_be_held(primary.database)
+
+    def judge(self, primary: Catalog, replica: Catalog, pending: Pending | None, found: Verification) -> None:
+        lags, self.open = self.open, []
+        for lag in lags:
+            before, now = lag.latest, value_of(primary, lag.name)
+            if now is None:
+                continue
+            lag.latest, lag.wanted = now, now if lag.falls else min(lag.wanted, now)
+            coming = pending.sequences.get(lag.name) if pending else None
+            if not _lags(lag, primary, replica, coming):
+                continue
+            if pending is None or pending.has_ddl or (now != before and not lag.falls):
+                self.open.append(lag)
+            else:
+                self._conclude(lag, primary, found)
+
+    def _conclude(self, lag: Lag, primary: Catalog, found: Verification) -> None:
+        if lag.held is None or lag.falls:
+            text = "The replica has no such sequence." if lag.held is None else "Replication never lowers a sequence."
+            found.differences.add(lag.difference(text + " Set it by hand before a failover."))
+            return
+        self.behind.append(lag)
+        fed = _fed_by(primary.database, lag.name)
+        column = next(_columns_holding(primary, lag, sorted(fed) or self._tables), None)
+        if fed and column:
+            found.differences.add(lag.difference(f"After a failover it would hand out numbers that {column} holds."))
+        elif not fed and not self._may_be_held:
+            found.differences.add(lag.difference("The numbers in between were drawn, and will never be journalled."))
+        elif column:
+            text = f"The numbers in between may be drawn by work that is open or rolled back, but {column} holds one."
+            found.undecided.add(lag.difference(text))
+        else:
+            found.notes.append(
+                f"Sequence {lag.name} is {lag.wanted} on the primary and {lag.held} on the replica. No key holds a "
+                "number in between, so they are taken for work that is open or was rolled back."
+            )
+
+
+def _lags(lag: Lag, primary: Catalog, replica: Catalog, coming: int | None = None) -> bool:
+    column = objects.identity_column(primary.database, lag.name)
+    lag.own = objects.identity_sequence(replica.database, *column) if column else lag.name
+    lag.held = value_of(replica, lag.own) if lag.own else None
+    if lag.held is None:
+        return True
+    if coming is not None and lag.own == lag.name:
+        lag.held = max(lag.held, coming)
+    return lag.held > lag.wanted if lag.falls else lag.held < lag.wanted
+
+
+def _fed_by(database: Database, sequence: str) -> set[str]:
+    column = objects.identity_column(database, sequence)
+    return {column[0]} if column else {name for (name,) in database.query(_TRIGGERED, [sequence])}
+
+
+def _may_be_held(primary: Database) -> bool:
+    """Drawn numbers are journalled when their transaction ends; before 5.0.4, with their attachment's next commit."""
+    ((version, sees_all, attachments, transactions),) = primary.query(_HOLDERS)
+    prompt = tuple(map(int, version.split("."))) >= (5, 0, 4)
+    return not sees_all or bool(transactions if prompt else attachments)
+
+
+def _columns_holding(primary: Catalog, lag: Lag, tables: Sequence[str]) -> Iterator[str]:
+    """Its identity column, or else the first columns of keys, if they hold a number that the replica has not passed."""
+    identity = objects.identity_column(primary.database, lag.name)
+    columns = [identity] if identity else []
+    for table in filter(None, map(primary.table, () if identity else tables)):
+        firsts = (table.formats[0].by_id.get(key.fields[0]) for key in table.unique_keys if key.plain)
+        columns += [(table.name, f.name) for f in firsts if f and f.type in (*INTEGER_TYPES, Type.DOUBLE)]
+    for name, column in columns:
+        quoted = quote(column, primary.dialect)
+        condition = f"{quoted} > {lag.held} AND {quoted} <= {lag.wanted}"
+        if primary.database.value(f"SELECT FIRST 1 1 FROM {quote(name, primary.dialect)} WHERE {condition}"):
+            yield f"{name}.{column}"

@@ -1,0 +1,61 @@
+"""Which tables to compare, and what can be said of each as a whole."""
+
+from collections.abc import Iterator, Sequence
+
+from fbreplay.diagnosis.schema import format_differences
+from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import Database
+from fbreplay.errors import InputError
+from fbreplay.records.formats import Type
+from fbreplay.records.sql import quote
+from fbreplay.records.tables import Table
+from fbreplay.verification.layout import Layout
+from fbreplay.verification.report import Difference
+
+_STORED = """
+    SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME),
+           EXISTS(SELECT 1 FROM RDB$PUBLICATION_TABLES p WHERE p.RDB$TABLE_NAME = r.RDB$RELATION_NAME)
+    FROM RDB$RELATIONS r
+    WHERE COALESCE(RDB$SYSTEM_FLAG, 0) = 0 AND COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
+    ORDER BY 1"""
+
+
+def choose(primary: Database, asked: Sequence[str]) -> list[str]:
+    published = dict(primary.query(_STORED))
+    names = [name if name in published else name.upper() for name in asked]
+    for given, name in zip(asked, names, strict=True):
+        if name not in published:
+            hint = "Spell it as the system tables do, without quotes. Views and temporary tables are not replicated."
+            raise InputError(f"The primary has no table {given}.", hint)
+    if not (asked or any(published.values())):
+        raise InputError(f"{primary.login.dsn} publishes no table.", "Check --primary, or name tables with --table.")
+    return list(dict.fromkeys(names)) or [name for name in published if published[name]]
+
+
+def format_mismatch(primary: Catalog, replica: Catalog, name: str) -> str | None:
+    ours, theirs = replica.table(name), primary.table(name)
+    if not (theirs and theirs.formats):
+        return "The primary has dropped this table."
+    if not (ours and ours.formats):
+        return "The replica has no such table."
+    return " ".join(format_differences(theirs.formats[0], ours.formats[0])) or None
+
+
+def key_notes(theirs: Table, ours: Table) -> Iterator[str]:
+    known = [set(key.fields) for key in theirs.unique_keys]
+    for key in ours.unique_keys:
+        if not any(fields <= set(key.fields) for fields in known):
+            yield (
+                f"Only the replica has the unique key {key.constraint or key.index} on {ours.name}. An insert with a "
+                "value that it already holds overwrites that other row; `fbreplay diagnose --primary` has the remedy."
+            )
+    if theirs.identity and not ours.identity:
+        yield f"The replica's {ours.name} has no unique key, so its first update or delete will stop the replica."
+
+
+def unread_arrays(layout: Layout, primary: Database) -> Iterator[Difference]:
+    for field in layout.format.fields:
+        query = f"SELECT FIRST 1 1 FROM {layout.quoted} WHERE {quote(field.name, layout.dialect)} IS NOT NULL"
+        if field.type == Type.ARRAY and primary.value(query):
+            text = f"Of the array {field.name}, only whether it is NULL was compared. The other columns were compared."
+            yield Difference(layout.name, "table", explanation=text)

@@ -1,0 +1,1 @@
+"""Comparing a replica with its primary, and fixing it."""
