@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fbreplay.diagnosis.report import Diagnosis, Remedy
     from fbreplay.engine.login import Login
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
+    from fbreplay.export.api import export_changes
+    from fbreplay.export.options import ExportOptions, ExportResult
     from fbreplay.redo.keeping import read_quarantine
     from fbreplay.redo.retry import retry_quarantined
     from fbreplay.replica import Replica, find_replica, read_decisions
@@ -31,6 +33,8 @@ __all__ = [
     "Decision",
     "Diagnosis",
     "Difference",
+    "ExportOptions",
+    "ExportResult",
     "Failure",
     "FbreplayError",
     "FormatError",
@@ -46,6 +50,7 @@ __all__ = [
     "VerifyOptions",
     "apply",
     "diagnose",
+    "export_changes",
     "find_replica",
     "read_decisions",
     "read_quarantine",
@@ -66,6 +71,8 @@ _HOMES = {
     "redo.keeping": ("read_quarantine",),
     "redo.retry": ("retry_quarantined",),
     "state.quarantine": ("QuarantineEntry",),
+    "export.api": ("export_changes",),
+    "export.options": ("ExportOptions", "ExportResult"),
     "replica": ("Replica", "find_replica", "read_decisions"),
     "verification.api": ("verify",),
     "verification.report": ("Difference", "Verification", "VerifyOptions"),

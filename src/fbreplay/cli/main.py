@@ -22,6 +22,7 @@ COMMANDS = {
     "verify": ("verify.verify", "Compare the replica with the primary, and mend its rows."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
+    "export": ("export.export", "Write committed changes as JSON Lines or SQL."),
     "formats": ("formats.formats", "Save record formats, to print with no connection."),
     "demo": ("demo.demo", "Make a stuck replica and repair it, with no server."),
 }

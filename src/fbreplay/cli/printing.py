@@ -13,9 +13,9 @@ from typing import Annotated
 import typer
 
 from fbreplay.cli.common import Version, Where, command, option
-from fbreplay.cli.schema import codec_named, open_schema
-from fbreplay.cli.screen import safe
+from fbreplay.cli.schema import open_schema, warn
 from fbreplay.errors import InputError
+from fbreplay.records.charsets import codec_for_none
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "sql": "magenta", "commit": "cyan"}
 _COLOURS |= {"rollback": "red", "undo": "red", "cleanup": "red", "changed": "bright_yellow"}
@@ -57,7 +57,7 @@ def print_segments(
     gc.set_threshold(200_000)  # a block is many small objects with no cycles
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")
-    segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_named(charset)
+    segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_for_none(charset)
     numbers = {*(transaction or ()), *([transaction_at(segments, *_position(at))] if at else ())}
     selection = Selection(numbers, table or ())
     if stats:
@@ -71,7 +71,7 @@ def print_segments(
         return
     with ExitStack() as exits:
         decode = records or layouts or (as_json and (formats or where.database))
-        rows = RowReader(exits.enter_context(open_schema(where, formats, none_codec)), _warn) if decode else None
+        rows = RowReader(exits.enter_context(open_schema(where, formats, none_codec)), warn) if decode else None
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         paint = _paint if colour else (lambda line, _: line) if sys.stdout.isatty() else None
         writer = events.EventWriter(blobs, rows) if as_json else lines.LineWriter(blobs, rows, layouts, paint)
@@ -89,7 +89,7 @@ def print_segments(
                 matched = shown.journal
                 _write_all(writer.lines(shown))
         if matched is None and (numbers or table):
-            _warn("Nothing in these segments matches. --stats lists their tables and largest transactions.")
+            warn("Nothing in these segments matches. --stats lists their tables and largest transactions.")
 
 
 def _position(text: str) -> tuple[int, int]:
@@ -107,11 +107,6 @@ def _write(lines: list[str]) -> None:
 def _write_all(batches: Iterable[list[str]]) -> None:
     for batch in batches:
         _write(batch)
-
-
-def _warn(text: str) -> None:
-    sys.stdout.flush()
-    print(f"Warning: {safe(text)}", file=sys.stderr)
 
 
 def _paint(line: str, role: str) -> str:

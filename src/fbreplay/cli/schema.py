@@ -1,11 +1,14 @@
 """Where the commands that decode rows get their formats."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fbreplay.cli.common import Where
+from fbreplay.cli.screen import safe
+from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,16 +16,16 @@ if TYPE_CHECKING:
     from fbreplay.records.tables import Schema
 
 
-def codec_named(name: str | None) -> str:
-    from fbreplay.records.charsets import CHARSETS, NONE
+def warn(text: str) -> None:
+    sys.stdout.flush()
+    print(f"Warning: {safe(text)}", file=sys.stderr)
 
-    codecs = {charset.name: charset.codec for number, charset in CHARSETS.items() if charset.codec and number != NONE}
-    wanted = (name or "UTF8").upper().replace("UTF-8", "UTF8")
-    if wanted == "NONE":
-        wanted = "UTF8"
-    if wanted not in codecs:
-        raise InputError(f"There is no character set {name}.", f"Choose from {', '.join(sorted(codecs))}.")
-    return codecs[wanted]
+
+def need_login(where: Where) -> Login:
+    login = where.replica().login
+    if login is None:
+        raise InputError("Rows cannot be decoded without the tables' formats.", "Give -d DSN, or --formats FILE.")
+    return login
 
 
 @contextmanager
@@ -30,10 +33,7 @@ def open_catalog(where: Where, none_codec: str = "utf-8") -> Iterator["Catalog"]
     from fbreplay.engine.catalog import Catalog
     from fbreplay.engine.connection import open_to_read
 
-    login = where.replica().login
-    if login is None:
-        raise InputError("Rows cannot be decoded without the tables' formats.", "Give -d DSN, or --formats FILE.")
-    with open_to_read(login) as database:
+    with open_to_read(need_login(where)) as database:
         yield Catalog(database, none_codec)
 
 

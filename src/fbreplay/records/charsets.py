@@ -3,6 +3,8 @@
 import codecs
 from typing import NamedTuple
 
+from fbreplay.errors import InputError
+
 
 class Charset(NamedTuple):
     name: str
@@ -70,6 +72,15 @@ CHARSETS = {
 
 def charset(number: int) -> Charset:
     return CHARSETS.get(number) or Charset(f"CHARSET_{number}", None)
+
+
+def codec_for_none(name: str | None) -> str:
+    """The codec with which to read NONE text as this character set. For OCTETS it is empty: the bytes stay bytes."""
+    known = {item.name: item.codec or "" for number, item in CHARSETS.items() if item.codec or number == OCTETS}
+    wanted = (name or "UTF8").upper().replace("UTF-8", "UTF8")
+    if wanted not in known:
+        raise InputError(f"There is no character set {name}.", f"Choose from {', '.join(sorted(known))}.")
+    return known[wanted]
 
 
 def decode_text(data: bytes, codec: str | None) -> str | bytes:

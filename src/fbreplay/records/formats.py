@@ -107,19 +107,31 @@ class Format:
 
     def extractor(self, ids: Sequence[int]) -> Extract:
         """Compile a function that reads just these fields. One that this format lacks reads as NULL."""
+        return self._compile(ids, None, lambda _, convert: convert)
+
+    def speller(self, spell: Callable[[Field, Convert | None], Convert], null: str) -> Callable[[bytes], list[Any]]:
+        """Compile a function that gives each field as text.
+
+        `spell` gets a field and what turns its unpacked item into a value, and returns what turns that item into text.
+        """
+        return self._compile(list(self.by_id), null, spell)
+
+    def _compile(
+        self, ids: Sequence[int], null: Value, adapt: Callable[[Field, Convert | None], Convert | None]
+    ) -> Extract:
         stored = sorted({self.by_id[id] for id in ids if id in self.by_id}, key=lambda field: field.offset)
         layout, end, slots = "<", 0, {}
         for index, field_ in enumerate(stored):
             code, convert = _reader(field_, self)
             layout, end = f"{layout}{field_.offset - end}x{code}", field_.offset + field_.length
-            slots[field_.id] = (field_.id >> 3, 1 << (field_.id & 7), index, convert)
+            slots[field_.id] = (field_.id >> 3, 1 << (field_.id & 7), index, adapt(field_, convert))
         unpack, plan = struct.Struct(layout).unpack_from, [slots.get(id, (0, 0, -1, None)) for id in ids]
 
         def extract(image: bytes) -> list[Value]:
             try:
                 raw = unpack(image)
                 return [
-                    None if index < 0 or image[byte] & bit else convert(raw[index]) if convert else raw[index]
+                    null if index < 0 or image[byte] & bit else convert(raw[index]) if convert else raw[index]
                     for byte, bit, index, convert in plan
                 ]
             except (ValueError, OverflowError, struct.error) as error:

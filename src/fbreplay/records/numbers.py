@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from decimal import Decimal
 
 _SINGLE = struct.Struct("<f")
@@ -9,6 +10,13 @@ _SINGLE = struct.Struct("<f")
 
 def scaled(value: int, scale: int) -> Decimal:
     return Decimal(f"{value}E{scale}")
+
+
+def fixed_point(scale: int, quote: str = "") -> Callable[[int], str]:
+    """What spells a stored integer with this negative scale, several times as fast as a Decimal does."""
+    unit, template = 10**-scale, f"%d.%0{-scale}d{quote}"
+    plus, minus = f"{quote}{template}", f"{quote}-{template}"
+    return lambda value: plus % divmod(value, unit) if value >= 0 else minus % divmod(-value, unit)
 
 
 def single(value: float) -> float:

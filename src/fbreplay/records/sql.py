@@ -85,7 +85,7 @@ def _zoned(value: Zoned) -> str:
     try:
         moment = f"{iso(value.utc).replace('T', ' ')} +00:00"
     except OverflowError:  # in UTC, the calendar's first and last hours can lie outside it
-        return "TIMESTAMP " + string(f"{iso(value.local()[0]).replace('T', ' ')} {value.zone}")
+        return string(f"{iso(value.local()[0]).replace('T', ' ')} {value.zone}")  # a typed one cannot be stored
     return f"TIMESTAMP '{moment}' AT TIME ZONE {string(value.zone)}"
 
 

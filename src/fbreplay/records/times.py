@@ -1,13 +1,16 @@
 """Dates, times and time zones."""
 
 import datetime as dt
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 _EPOCH = dt.datetime(1858, 11, 17)
 _TICKS_A_DAY = 24 * 60 * 60 * 10_000
 _FIRST_DAY, _LAST_DAY = (dt.datetime.min - _EPOCH).days, (dt.datetime.max - _EPOCH).days
+_DAYS_TICKS = struct.Struct("<iI").unpack
 _ZERO_OFFSET = 24 * 60 - 1
 _DAY_OF_A_ZONED_TIME = (dt.datetime(2020, 1, 1) - _EPOCH).days
 """The engine applies a region's rules to a TIME as of this day."""
@@ -30,6 +33,22 @@ def time(ticks: int) -> dt.time:
 def iso(value: dt.datetime | dt.time) -> str:
     """ISO 8601 with Firebird's four decimals."""
     return value.isoformat(timespec="microseconds")[:-2]
+
+
+@lru_cache(maxsize=1 << 15)
+def iso_date(days: int) -> str:
+    return str(date(days))
+
+
+@cache
+def _iso_second(second: int) -> str:
+    return time(second * 10_000).isoformat()
+
+
+def iso_timestamp(raw: bytes, separator: str = "T") -> str:
+    """As `iso` gives it, straight from the stored bytes."""
+    days, ticks = _DAYS_TICKS(raw)
+    return f"{iso_date(days)}{separator}{_iso_second(ticks // 10_000)}.{ticks % 10_000:04}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Committed changes, as change events or as SQL."""

@@ -1,0 +1,101 @@
+"""From a row to the one way of reading it, or to the reason why there is none."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Generic, Protocol, TypeVar
+
+from fbreplay.export.history import History
+from fbreplay.export.lineage import Layout, Lineage
+from fbreplay.export.options import ExportOptions, UnexportableError
+from fbreplay.planner.transactions import Transaction
+from fbreplay.records.tables import Table
+
+T = TypeVar("T")
+_BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbreplay formats` saved at the time."
+
+
+class Formats(Protocol):
+    @property
+    def dialect(self) -> int: ...
+
+    def table(self, name: str) -> Table | None: ...
+
+
+class Layouts:
+    """It connects when it first needs to. `forget` lets go, so that the next segments get fresh formats."""
+
+    def __init__(self, open: Callable[[], AbstractContextManager[Formats]], history: History, options: ExportOptions):
+        self.history, self._open, self._options = history, open, options
+        self._exits = ExitStack()
+        self._formats: Formats | None = None
+        self._pins = {name.upper(): number for name, number in options.use_formats.items()} | dict(options.use_formats)
+        self.generation = 0
+
+    @property
+    def formats(self) -> Formats:
+        self._formats = self._formats or self._exits.enter_context(self._open())
+        return self._formats
+
+    def forget(self) -> None:
+        self._formats = None
+        self.generation += 1
+        self._exits.close()
+
+    def find(self, name: str, length: int, least: int, most: int) -> Layout:
+        table = self.formats.table(name)
+        if table is None or not table.formats:
+            raise UnexportableError("the formats have no such table", f"{_BETTER_FORMATS} Or use --exclude-table.")
+        fitting = [format for format in table.formats if format.length == length]
+        if not fitting:
+            raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
+        lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
+        for format in fitting:
+            if format.number == self._pins.get(name):
+                return lineage.named(format, most)
+        found = lineage.layouts(length, least, most)
+        if found and len(found) == 1:
+            return found[0]
+        if self._options.newest_format:
+            return max(found or [lineage.named(fitting[0], most)], key=lambda layout: layout.format.number)
+        choose = (
+            "`fbreplay print -RF` shows each reading; choose with --use-format TABLE=NUMBER, or --use-format newest."
+        )
+        numbers = sorted({layout.format.number for layout in found or ()}, reverse=True)
+        if len(numbers) < 2:
+            problem = "the exported DDL changes the table, and the formats may be from the other side of that change"
+            raise UnexportableError(problem, f"{_BETTER_FORMATS} {choose}")
+        listed = " and ".join(map(str, numbers))
+        raise UnexportableError(f"formats {listed} share its length, and the journal does not say which it has", choose)
+
+
+class Compiled(Generic[T]):
+    """One encoder for each layout, made when its first row comes."""
+
+    def __init__(self, layouts: Layouts, compile: Callable[[Layout], T]) -> None:
+        self._layouts, self._compile = layouts, compile
+        self._generation = layouts.generation
+        self._made: dict[tuple[str, int, int, int], T | UnexportableError] = {}
+
+    def within(self, transaction: Transaction) -> Callable[[str, bytes], T]:
+        if self._generation != self._layouts.generation:
+            self._generation, self._made = self._layouts.generation, {}
+        own: dict[tuple[str, int], T] = {}
+
+        def encoder(table: str, image: bytes) -> T:
+            key = table, len(image)
+            return own.get(key) or own.setdefault(key, self._make(*key, transaction))
+
+        return encoder
+
+    def _make(self, table: str, length: int, transaction: Transaction) -> T:
+        history = self._layouts.history
+        key = (table, length, *history.epochs(table, transaction)) if table in history.tables else (table, length, 0, 0)
+        if key not in self._made:
+            try:
+                self._made[key] = self._compile(self._layouts.find(*key))
+            except UnexportableError as error:
+                self._made[key] = error
+        made = self._made[key]
+        if isinstance(made, UnexportableError):
+            raise UnexportableError(made.message, made.hint)
+        return made

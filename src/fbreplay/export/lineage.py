@@ -1,0 +1,168 @@
+"""Which of a table's formats a row has, and what its columns were called at the time.
+
+An image tells only its length. The formats come from one moment in the table's history, which may lie before, inside
+or after the exported DDL. So each moment that agrees with the table's columns is tried, and all must give one answer.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fbreplay.export.ddl import Effect, has_type
+from fbreplay.export.history import Step
+from fbreplay.records.formats import Field, Format
+from fbreplay.records.tables import Table
+
+_WHOLE_TABLE = ("create", "remove")
+_RESHAPING = (*_WHOLE_TABLE, "add", "drop", "type")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    table: Table
+    format: Format
+    nameless: frozenset[int] = frozenset()
+    """Fields that have been dropped since, and whose names are lost."""
+    loses_columns: bool = False
+    """The exported DDL drops some of the table's columns."""
+    keys_change: bool = False
+
+
+class Lineage:
+    def __init__(self, table: Table, steps: Sequence[Step], dialect: int) -> None:
+        self._table, self._dialect = table, dialect
+        self._effects = [step.effect for step in steps]
+        self._current = {field.name: field for field in table.formats[0].fields}
+        self._commits = [n for n in range(len(steps) + 1) if n in (0, len(steps)) or steps[n - 1].at != steps[n].at]
+        moments = [moment for moment in self._commits if self._has_had(moment) and self._has_not_had(moment)]
+        self._moments = [moment for moment in moments if not self._has_replaced(moment, moments[-1])]
+
+    def layouts(self, length: int, least: int, most: int) -> list[Layout] | None:
+        """The distinct readings of a row written after `least` to `most` steps. None if the formats cannot tell."""
+        found: dict[object, Layout] = {}
+        for moment in self._moments:
+            if self._any(moment, most, _RESHAPING) or self._any(most, moment, _WHOLE_TABLE):
+                return None
+            for epoch in self._commits:
+                if not least <= epoch <= most or self._any(epoch, most, _WHOLE_TABLE):  # no row outlives its table
+                    continue
+                for format in self._formats(length, min(epoch, moment), moment):
+                    layout = self.named(format, most, moment)
+                    found.setdefault(frozenset((f.name, f.offset, f.shape) for f in layout.format.fields), layout)
+        return list(found.values()) if self._moments else None
+
+    def named(self, format: Format, epoch: int, moment: int | None = None) -> Layout:
+        """With the names that the columns had after `epoch` steps."""
+        moment = max(self._moments, default=epoch) if moment is None else moment
+        names = {id: name for name, id in self._columns(epoch, moment).items()}
+        nameless = {field.id for field in format.fields} - {field.id for field in self._current.values()}
+        lost = [name for id, name in names.items() if id < 0]
+        if len(lost) == len(nameless) == 1:
+            names[nameless.pop()] = lost[0]
+        fields = tuple(replace(field, name=names.get(field.id, field.name)) for field in format.fields)
+        kinds = {effect.kind for effect in self._effects}
+        return Layout(
+            self._table, replace(format, fields=fields), frozenset(nameless), "drop" in kinds, "keys" in kinds
+        )
+
+    def _any(self, start: int, stop: int, kinds: Sequence[str]) -> bool:
+        return any(effect.kind in kinds for effect in self._effects[start:stop])
+
+    def _is(self, field: Field | None, effect: Effect) -> bool | None:
+        return has_type(field, effect.detail, self._dialect) if field else None
+
+    def _has_had(self, moment: int) -> bool:
+        """Could the table's columns have come from the steps before this moment?"""
+        columns: dict[str, Field | None] = dict(self._current)
+        for effect in reversed(self._effects[:moment]):
+            kind, name = effect.kind, effect.column
+            if kind in _WHOLE_TABLE:
+                return kind == "create"
+            if kind in ("add", "type") and self._is(columns.get(name), effect) is False:
+                return False
+            if (kind == "add" and name not in columns) or (kind in ("drop", "rename") and name in columns):
+                return False
+            if kind == "add":
+                del columns[name]
+            elif kind in ("drop", "type"):
+                columns[name] = None
+            elif kind == "rename" and effect.detail in columns:
+                columns[name] = columns.pop(effect.detail)
+        return True
+
+    def _has_not_had(self, moment: int) -> bool:
+        """Could the steps from this moment on still be to come?"""
+        columns: dict[str, Field | None] = dict(self._current)
+        for index, effect in enumerate(self._effects[moment:], moment):
+            kind, name = effect.kind, effect.column
+            if kind in _WHOLE_TABLE:
+                return kind == "remove" and not self._is_defined_after(index)
+            if (kind == "add" and name in columns) or (kind in ("drop", "rename") and name not in columns):
+                return False
+            if (kind == "type" and self._is(columns.get(name), effect)) or (
+                kind == "rename" and effect.detail in columns
+            ):
+                return False
+            if kind == "drop":
+                del columns[name]
+            elif kind in ("add", "type"):
+                columns[name] = None
+            elif kind == "rename":
+                columns[effect.detail] = columns.pop(name)
+        return True
+
+    def _has_replaced(self, start: int, stop: int) -> bool:
+        """A new column can take the name of a dropped one. Then its type, and the dropped field, show that it has."""
+        fields = {field.id: field for field in self._current.values()}
+        steps = list(self._walk_back(self._columns(stop, stop), start, stop))
+        added = [self._is(fields[id], effect) for _, effect, id in steps if effect.kind == "add" and id in fields]
+        dropped = {id for format in self._table.formats for id in format.by_id} - fields.keys()
+        return bool(added) and all(added) and 0 < sum(effect.kind == "drop" for _, effect, _ in steps) <= len(dropped)
+
+    def _is_defined_after(self, index: int) -> bool:
+        """Are the table's columns exactly those of its next CREATE?"""
+        added = [effect for effect in self._effects[index:] if effect.kind == "add"][: len(self._current)]
+        fields = sorted(self._current.values(), key=lambda field: field.id)
+        same = [
+            effect.column == field.name and self._is(field, effect)
+            for effect, field in zip(added, fields, strict=False)
+        ]
+        return self._any(index, len(self._effects), ["create"]) and len(same) == len(fields) and all(same)
+
+    def _walk_back(self, columns: dict[str, int], start: int, stop: int) -> Iterator[tuple[int, Effect, int]]:
+        """Undo steps in `columns`, and give each with its column's id. A dropped column gets a negative one."""
+        for index in reversed(range(start, stop)):
+            effect = self._effects[index]
+            if effect.kind in _WHOLE_TABLE:
+                return
+            yield index, effect, columns.get(effect.column, -1)
+            if effect.kind == "add":
+                columns.pop(effect.column, None)
+            elif effect.kind == "drop":
+                columns[effect.column] = -1 - index
+            elif effect.kind == "rename" and effect.detail in columns:
+                columns[effect.column] = columns.pop(effect.detail)
+
+    def _columns(self, epoch: int, moment: int) -> dict[str, int]:
+        columns = {name: field.id for name, field in self._current.items()}
+        for _ in self._walk_back(columns, epoch, moment):
+            pass
+        for effect in self._effects[moment:epoch]:
+            if effect.kind == "rename" and effect.column in columns:
+                columns[effect.detail] = columns.pop(effect.column)
+        return columns
+
+    def _formats(self, length: int, epoch: int, moment: int) -> list[Format]:
+        formats = [format for format in self._table.formats if format.length == length]
+        typed: set[int] = set()
+        for index, effect, id in self._walk_back(self._columns(moment, moment), 0, moment):
+            if effect.kind == "add" and id >= 0:
+                formats = [format for format in formats if (id in format.by_id) == (index < epoch)]
+            if effect.kind == "type" and index >= epoch:
+                formats = [format for format in formats if not self._is(format.by_id.get(id), effect)] or formats
+            elif effect.kind in ("add", "type") and index < epoch and id not in typed:
+                formats = [format for format in formats if self._is(format.by_id.get(id), effect) is not False]
+                typed.add(id)
+        if self._any(0, moment, ["drop"]):
+            count = len(self._columns(epoch, moment))
+            formats = [format for format in formats if len(format.fields) == count] or formats
+        return formats

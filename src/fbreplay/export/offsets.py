@@ -1,0 +1,82 @@
+"""The file of --offsets: where an export goes on from."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from uuid import UUID
+
+from fbreplay.errors import FormatError
+from fbreplay.export.ddl import Effect
+from fbreplay.export.history import Step
+from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
+from fbreplay.journal.segment import format_guid
+from fbreplay.state import files
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Offsets:
+    """All that was committed before `at` has been written."""
+
+    format: str
+    guid: UUID | None = None
+    at: int = 0
+    finished: bool = False
+    """`at` is the end of its segment."""
+    open: dict[int, int] = field(default_factory=dict)
+    """The first block of each transaction that has begun and not ended."""
+    steps: list[Step] = field(default_factory=list)
+    output: tuple[str, int] | None = None
+    """The file of --output, and its size at this point."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        content = files.load_json(path, VERSION)
+        if content is None:
+            return None
+        try:
+            output = content["output"]
+            return cls(
+                str(content["format"]),
+                UUID(content["guid"]) if content["guid"] else None,
+                _position(content),
+                content["finished"] is True,
+                {_number(item["transaction"]): _position(item) for item in content["open"]},
+                [
+                    Step(_position(item), _number(item["transaction"]), Effect(*map(str, item["effect"])))
+                    for item in content["ddl"]
+                ],
+                (str(output["file"]), _number(output["size"])) if output else None,
+            )
+        except (KeyError, TypeError, ValueError, AttributeError):
+            hint = "Restore it from a backup. Or name a new file, and the export starts again from the first segment."
+            raise FormatError(path, 0, "this is not an offsets file of fbreplay's", hint) from None
+
+    def save(self, path: Path) -> None:
+        content = {
+            "version": VERSION,
+            "format": self.format,
+            "guid": self.guid and format_guid(self.guid),
+            **_place(self.at),
+            "finished": self.finished,
+            "open": [{"transaction": number, **_place(at)} for number, at in sorted(self.open.items())],
+            "ddl": [{"transaction": step.transaction, **_place(step.at), "effect": step.effect} for step in self.steps],
+            "output": self.output and {"file": self.output[0], "size": self.output[1]},
+        }
+        files.replace(path.absolute(), json.dumps(content).encode() + b"\n")
+
+
+def _number(value: object, limit: int = 1 << 64) -> int:
+    if type(value) is not int or not 0 <= value < limit:
+        raise ValueError(value)
+    return value
+
+
+def _position(item: dict[str, Any]) -> int:
+    return position(_number(item["segment"]), _number(item["offset"], FINISHED))
+
+
+def _place(at: int) -> dict[str, int]:
+    return {"segment": segment_of(at), "offset": offset_of(at)}

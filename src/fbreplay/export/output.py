@@ -1,0 +1,168 @@
+"""Where the text goes, and how to know that it has got there."""
+
+import os
+import select
+import signal
+import stat
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from fbreplay.applier.lock import try_lock
+from fbreplay.errors import InputError, RefusedError, UnavailableError
+from fbreplay.state import files
+
+_USUAL = 1 << 16
+_MOST = 4 << 20
+
+
+class Output:
+    """It holds a transaction back until its end, unless it is large, so that an error seldom leaves half of one."""
+
+    def __init__(self, file: BinaryIO, size: int = 0) -> None:
+        self._file = file
+        self._held = bytearray()
+        self._sent = size
+        self.size = size
+        """The bytes up to the end of the last whole transaction."""
+        self.never_tear = False
+        """A signal waits for the write to end, however slow the reader."""
+
+    def write(self, text: str) -> None:
+        self._held += text.encode()
+        if len(self._held) > _MOST:
+            self.flush()
+
+    def mark(self) -> None:
+        self.size = self._sent + len(self._held)
+        if len(self._held) > _USUAL:
+            self.flush()
+
+    @property
+    def torn(self) -> bool:
+        """Some of an unfinished transaction has gone out."""
+        return self._sent > self.size
+
+    def abandon(self) -> None:
+        """Forget what is still held of an unfinished transaction."""
+        del self._held[max(0, self.size - self._sent) :]
+
+    def flush(self) -> None:
+        data, self._held = memoryview(self._held), bytearray()
+        self._sent += len(data)
+        with _signals_held() if self.never_tear else nullcontext():
+            while data:  # an unbuffered file may take only some
+                data = data[self._file.write(data) :]
+            self._file.flush()
+
+    def discard(self) -> None:
+        self._held.clear()
+
+    def secure(self) -> None:
+        """Return once the text is on disk, or has been read from the pipe."""
+        self.flush()
+        try:
+            descriptor = self._file.fileno()
+        except (OSError, AttributeError):  # not a real file
+            return
+        mode = os.fstat(descriptor).st_mode
+        if stat.S_ISREG(mode):
+            os.fsync(descriptor)
+        elif stat.S_ISFIFO(mode) and sys.platform == "linux":
+            _wait_until_read(descriptor)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _wait_until_read(descriptor: int) -> None:
+    import fcntl
+    import termios
+
+    poll, pause = select.poll(), 1
+    poll.register(descriptor, 0)  # it still reports a reader that has gone
+    gone = False
+    while struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, b"\0" * 4))[0]:
+        if gone:
+            raise BrokenPipeError
+        gone, pause = bool(poll.poll(pause)), min(2 * pause, 200)
+
+
+def end_torn_line(file: BinaryIO) -> None:
+    """After a kill, a file that the shell appends to can end in half a line, which must not swallow the next."""
+    with suppress(OSError, AttributeError):
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            with Path(f"/proc/self/fd/{file.fileno()}").open("rb") as reader:
+                reader.seek(-1, os.SEEK_END)
+                if reader.read(1) != b"\n":
+                    file.write(b"\n")
+
+
+def _private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
+def _size(path: Path) -> int:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file.", "Name a file, or leave --output out and redirect standard output.")
+    return path.stat().st_size if path.exists() else 0
+
+
+def _taken(path: Path) -> InputError:
+    return InputError(f"{path} already exists.", "Remove it, or choose another name.")
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Output]:
+    """The file appears only when it is complete."""
+    draft = path.with_name(f"{path.name}.part")
+    with files.writing(path):
+        if _size(path):
+            raise _taken(path)
+        try:
+            with files.durable(draft) as file:
+                yield Output(file)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def growing_file(path: Path, saved: tuple[str, int] | None) -> Iterator[Output]:
+    """Cut the file back to its size in the offsets, so that nothing repeats. One that was moved away starts anew."""
+    with files.writing(path):
+        size = _size(path)
+        if size and not (saved and saved[0] == str(path)):
+            raise _taken(path)
+        keep = saved[1] if size and saved else 0
+        if size < keep:
+            message = f"{path} has {size} bytes, but the offsets say that {keep} were written."
+            raise RefusedError(message, "Put the whole file back, or move it away to go on in a new one.")
+        with open(path, "ab", opener=_private) as file:
+            file.truncate(keep)
+            files.sync_directory(path.parent)
+            yield Output(file, keep)
+
+
+@contextmanager
+def sole_use(offsets: Path) -> Iterator[None]:
+    """The offsets file is replaced at each save, so the lock is on a file beside it. Windows goes without."""
+    path = offsets.with_name(f"{offsets.name}.lock")
+    with files.writing(path):
+        file = open(path, "ab", opener=_private)  # noqa: SIM115
+    with file:
+        if sys.platform != "win32" and not try_lock(file.fileno()):
+            raise UnavailableError(f"Another export is using {offsets}.", "Stop it, or give each its own file.")
+        yield

@@ -1,0 +1,78 @@
+"""Formats that change within the exported range."""
+
+import pytest
+from export.exporting import Copy, events, export, save_formats
+
+from fbreplay.export.ddl import effects
+
+
+def afters(lab, *words):
+    return [event["after"] for event in events(lab, *words)]
+
+
+def test_each_row_is_read_and_named_as_of_its_time(lab):
+    lab.create("CREATE TABLE T (ID INTEGER NOT NULL, PRICE NUMERIC(15, 0), CODE INTEGER NOT NULL)")
+    copy, earlier = Copy(lab), save_formats(lab)
+    for statement in (
+        "INSERT INTO T VALUES (1, 125, 7)",
+        "ALTER TABLE T ALTER PRICE TYPE NUMERIC(18, 2)",  # the same length, another scale
+        "INSERT INTO T VALUES (1, 1.25, 8)",
+        "ALTER TABLE T ADD DRAFT FLOAT",
+        "UPDATE T SET DRAFT = CODE WHERE CODE = 8",
+        "ALTER TABLE T DROP CODE",
+        'ALTER TABLE T ALTER COLUMN DRAFT TO "CODE"',
+        "DELETE FROM T WHERE PRICE = 125",
+        "ALTER TABLE T ADD PRIMARY KEY (ID)",
+        "INSERT INTO T VALUES (2, 2.5, 0.5)",
+    ):
+        lab.commit(statement)
+
+    assert afters(lab) == [
+        {"ID": 1, "PRICE": "125", "CODE": 7},
+        {"ID": 1, "PRICE": "1.25", "CODE": 8},
+        {"ID": 1, "PRICE": "1.25", "CODE": 8, "DRAFT": 8.0},
+        None,
+        {"ID": 2, "PRICE": "2.50", "CODE": 0.5},
+    ]
+    stale = export(lab, "--formats", earlier, expect=2)
+    assert ("other side of that change" in stale.stderr, stale.stdout.count("\n")) == (True, 1)
+    copy.run()
+    copy.assert_equal()
+
+
+def test_what_the_range_cannot_tell_is_asked(lab5):
+    lab = lab5.create(
+        "CREATE TABLE P (V NUMERIC(15, 0))", "CREATE TABLE R (A INTEGER)", "CREATE TABLE GONE (A INTEGER)"
+    )
+    for statement in (*(f"INSERT INTO {table} VALUES (125)" for table in ("P", "R", "GONE")), "DROP TABLE GONE"):
+        lab.commit(statement)
+    lab.commit("RECREATE TABLE R (B FLOAT)")
+    lab.commit("INSERT INTO R VALUES (0.5)")
+    lab.unpublished("ALTER TABLE P ALTER V TYPE NUMERIC(18, 2)")
+
+    assert "formats 2 and 1 share its length" in export(lab, expect=2).stderr
+    assert afters(lab, "--table", "p", "--use-format", "p=1") == [{"V": "125"}]
+    assert afters(lab, "--table", "p", "--use-format", "newest") == [{"V": "1.25"}]
+    warned, skipped = (export(lab, "--on-error", choice) for choice in ("warn", "skip"))
+    assert [line.split(" (")[0] for line in warned.stderr.splitlines()] == [
+        *(f"Warning: Left out the insert in {table}" for table in ("P", "R", "GONE")),
+        skipped.stderr.strip(),
+    ]
+    assert '"after":{"B":0.5}' in skipped.stdout
+    assert (skipped.stdout.count("\n"), skipped.stderr.endswith("left out: 3.\n")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('alter /* table x */ table "a""b" drop c, drop constraint k', [('a"b', "drop", "C"), ('a"b', "keys", "")]),
+        ("ALTER TABLE T ADD A COMPUTED (1), ADD B INT DEFAULT ', ADD C' CHECK (B IN (1, 2))", [("T", "add", "B")]),
+        ("ALTER TABLE T ALTER A SET DEFAULT 1, ALTER B POSITION 2, ALTER C DROP NOT NULL", []),
+        ("CREATE TABLE T (A INT[1:2, 1:2], UNIQUE (A)) DISABLE PUBLICATION", [("T", "create", ""), ("T", "add", "A")]),
+        ("CREATE UNIQUE DESC INDEX I ON T (A)", [("T", "keys", "")]),
+        ("CREATE PROCEDURE P AS BEGIN EXECUTE STATEMENT 'DROP TABLE T'; END", []),
+        ("ALTER TABLE", []),
+    ],
+)
+def test_effects(text, expected):
+    assert [effect[:3] for effect in effects(text)] == expected
