@@ -52,6 +52,21 @@ def test_a_skipped_transaction_is_found_exactly_and_fixed(lab):
     assert (quarantine.entry(2).kind, len(kept), blobs) == ("replaced", 2, [b"\x08\0old note\0\0"])
 
 
+@pytest.mark.parametrize("fixed_first", [False, True])
+def test_a_retry_makes_it_clean_and_doubles_nothing_after_a_fix(lab5, fixed_first):
+    strict_shop(lab5)
+    skipped = orphan(lab5, tally(1))
+    stick(lab5)
+    lab5.json("skip", skipped, "--yes")
+    lab5.wait_caught_up()
+    verify(lab5, *["--fix", "--yes"] * fixed_first, expect=0 if fixed_first else 1)
+
+    lab5.json("quarantine", "retry", 1, "--fetch-parents", "--primary", lab5.primary_dsn, "--yes", expect=None)
+
+    verify(lab5, expect=0)
+    lab5.assert_resumed()
+
+
 def test_chains_rings_and_swapped_unique_values(lab):
     lab.create(
         "CREATE TABLE NODE (ID INTEGER PRIMARY KEY, UP INTEGER REFERENCES NODE, CODE INTEGER UNIQUE, NOTE BLOB)",

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from faults.harness import PAUSE, Run, at
+from incidents.test_segments import deliver_zeros
 
 from lab import run, wait_for
 from shop import item, order, strict_shop, tally
@@ -63,6 +64,15 @@ def test_rows_that_have_not_been_shipped_are_undecided_until_they_arrive(lab5):
     lab5.ship()
     found = run.finish(1)
     assert (keys(found), found["undecided"], found["tables"]) == ([("ORDERS", "missing", 1)], [], 4)
+
+
+def test_rows_in_a_tail_of_zeros_are_left_to_the_archive(lab5):
+    deliver_zeros(lab5, "block border", aligned=True)
+
+    found = verify(lab5, "--fix", "--yes", "--wait", 0)
+
+    assert (keys(found), keys(found, "undecided")) == ([], [("TALLY", "missing", 2), ("TALLY", "missing", 3)])
+    assert "damaged" in found["undecided"][0]["explanation"]
 
 
 def test_without_the_source_directory_a_mismatch_stays_undecided(lab5):

@@ -1,7 +1,7 @@
 """The entry point of `verify`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from fbreplay.applier.amend import amending
 from fbreplay.decisions import Decision
@@ -34,7 +34,7 @@ def verify(
         replica.need_source_dir()
     source = SourceDirectory.scan(replica.source_dir) if replica.source_dir else None
     with ExitStack() as exits:
-        suspects = exits.enter_context(closing(Suspects()))
+        suspects = exits.enter_context(Suspects())
         with open_to_read(replica.need_login()) as database:  # closed early: embedded, it looks like the server's
             facts = database_facts(database)
             if not facts.is_replica:
@@ -46,6 +46,10 @@ def verify(
             horizon = Horizon(replica, facts, primary, guid)
             check = Check(primary, database, horizon, suspects, options)
             found = check.run(status)
+        if found.on_their_way:
+            found.notes.append(
+                "The replica is behind by the rows on their way; `fbreplay diagnose` says if it is stuck."
+            )
         fenced = horizon.is_fenced()
         if fenced and not options.fix:
             found.notes.append("An fbreplay run keeps the server out; `fbreplay diagnose` says how to finish it.")

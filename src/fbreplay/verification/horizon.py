@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from fbreplay.applier.archive import damage_in
 from fbreplay.engine.connection import Database
 from fbreplay.engine.monitor import DatabaseFacts
 from fbreplay.errors import InputError, RefusedError
@@ -91,6 +92,9 @@ class Horizon:
         if self._tried == (start, last):
             raise _NotYetError
         self._tried = (start, last)
+        for segment in source.by_sequence(self._guid).get(segment_of(start.at), ()):
+            if damage_in(segment):  # the server walks over zeros, and `apply --archive` can still send what it missed
+                raise _NotYetError(f"Segment {segment.sequence} is damaged; see `fbreplay diagnose`.")
         with Journal(backlog.segments) as journal:
             scanner = Scanner(journal, start, lambda low, high: not {*range(low, high + 1)} <= journal.segments.keys())
             for window in scanner.windows(Limits()):

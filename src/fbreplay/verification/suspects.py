@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from fbreplay.engine.connection import Database
+from fbreplay.errors import UnavailableError
 from fbreplay.verification import digests
 from fbreplay.verification.layout import Layout, Part
 
@@ -87,8 +88,14 @@ class Suspects:
         self.store.executescript(_SCHEMA)
         self._parts: list[Part] = []
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.store.close()
+        if isinstance(error, sqlite3.OperationalError):
+            hint = "Set TMPDIR to a folder with more room, or narrow the work with --table."
+            raise UnavailableError(f"Cannot keep the rows that differ in a temporary file: {error}.", hint) from None
 
     def scan(self, layout: Layout, primary: Database, replica: Database) -> Iterator[int]:
         """Compare a table, range by range. Yields the number of the primary's rows in each."""
