@@ -1,9 +1,13 @@
 """Formats that change within the exported range."""
 
+import subprocess
+
 import pytest
+from cli.running import FBREPLAY
 from export.exporting import Copy, events, export, save_formats
 
 from fbreplay.export.ddl import effects
+from lab import wait_for
 
 
 def afters(lab, *words):
@@ -11,11 +15,14 @@ def afters(lab, *words):
 
 
 def test_each_row_is_read_and_named_as_of_its_time(lab):
-    lab.create("CREATE TABLE T (ID INTEGER NOT NULL, PRICE NUMERIC(15, 0), CODE INTEGER NOT NULL)")
+    lab.create(
+        "CREATE TABLE T (ID INTEGER NOT NULL, PRICE NUMERIC(15, 0), CODE INTEGER NOT NULL)",
+        "CREATE DOMAIN MONEY NUMERIC(18, 2)",
+    )
     copy, earlier = Copy(lab), save_formats(lab)
     for statement in (
         "INSERT INTO T VALUES (1, 125, 7)",
-        "ALTER TABLE T ALTER PRICE TYPE NUMERIC(18, 2)",  # the same length, another scale
+        "ALTER TABLE T ALTER PRICE TYPE MONEY",  # the same length, another scale
         "INSERT INTO T VALUES (1, 1.25, 8)",
         "ALTER TABLE T ADD DRAFT FLOAT",
         "UPDATE T SET DRAFT = CODE WHERE CODE = 8",
@@ -60,6 +67,32 @@ def test_what_the_range_cannot_tell_is_asked(lab5):
     ]
     assert '"after":{"B":0.5}' in skipped.stdout
     assert (skipped.stdout.count("\n"), skipped.stderr.endswith("left out: 3.\n")) == (1, True)
+
+
+def test_following_a_primary_through_its_ddl(lab5):
+    lab = lab5.create("CREATE TABLE T (V NUMERIC(15, 0))")
+    copy, offsets = Copy(lab), lab.root / "offsets.json"
+    words = ["export", lab.archive, "-d", lab.primary_dsn, "--format", "sql", "--offsets", offsets, "-o", copy.script]
+
+    def shown(text):
+        lab.cut()
+        wait_for(lambda: process.poll() or (copy.script.exists() and text in copy.script.read_text()), text)
+
+    with subprocess.Popen([*FBREPLAY, *words, "--follow"], env=lab.environment) as process:
+        try:
+            lab.commit("INSERT INTO T VALUES (125)")
+            shown("(125)")
+            lab.commit("ALTER TABLE T ALTER V TYPE NUMERIC(18, 2)")
+            lab.commit("INSERT INTO T VALUES (1.5)")
+            shown("(1.50)")
+        finally:
+            process.kill()
+    lab.commit("INSERT INTO T VALUES (2.5)")
+    lab.cut()
+    lab.fbreplay(*words, where=False)
+
+    lab.tool("isql", "-q", "-i", copy.script, copy.dsn)
+    copy.assert_equal()
 
 
 @pytest.mark.parametrize(

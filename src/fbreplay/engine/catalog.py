@@ -17,6 +17,9 @@ _COLUMNS = """
     LEFT JOIN RDB$COLLATIONS c ON c.RDB$CHARACTER_SET_ID = f.RDB$CHARACTER_SET_ID
                               AND c.RDB$COLLATION_ID = COALESCE(rf.RDB$COLLATION_ID, f.RDB$COLLATION_ID, 0)
     WHERE rf.RDB$RELATION_NAME = ?"""
+_SOURCES = """
+    SELECT RDB$FIELD_ID, TRIM(TRAILING FROM RDB$FIELD_SOURCE), RDB$IDENTITY_TYPE = 0
+    FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ?"""
 _INDEXES = """
     SELECT TRIM(TRAILING FROM i.RDB$INDEX_NAME), TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME),
            c.RDB$CONSTRAINT_TYPE = 'PRIMARY KEY', i.RDB$EXPRESSION_BLR IS NULL {and_unconditional},
@@ -135,9 +138,10 @@ class Catalog:
         ):
             (key,) = (key for key in self._unique_keys(snapshot, parent) if key.index == target)
             foreign.append(ForeignKey(constraint, ids, parent, key))
-        sql = "SELECT 1 FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ? AND RDB$IDENTITY_TYPE = 0"
-        always = bool(snapshot.query(sql, [name]))
-        return Table(name, formats, self._unique_keys(snapshot, name), tuple(foreign), always_generated=always)
+        sources = snapshot.query(_SOURCES, [name])
+        always, domains = any(always for *_, always in sources), {id: domain for id, domain, _ in sources}
+        keys = self._unique_keys(snapshot, name)
+        return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains)
 
     def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
         return tuple(

@@ -107,6 +107,10 @@ _SIMPLE = {
 }
 
 
+def names_domain(spelled: str, domain: str) -> bool:
+    return [_name(word) for word in tokens(spelled)[:1]] == [domain]
+
+
 def has_type(field: Field, spelled: str, dialect: int) -> bool | None:
     """Is the field stored as this type is? None for a domain, or a rare spelling."""
     if field.type == Type.ARRAY:

@@ -51,12 +51,12 @@ class Layouts:
         lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
         for format in fitting:
             if format.number == self._pins.get(name):
-                return lineage.named(format, most)
+                return lineage.named(format, least, most)
         found = lineage.layouts(length, least, most)
         if found and len(found) == 1:
             return found[0]
         if self._options.newest_format:
-            return max(found or [lineage.named(fitting[0], most)], key=lambda layout: layout.format.number)
+            return max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
         choose = (
             "`fbreplay print -RF` shows each reading; choose with --use-format TABLE=NUMBER, or --use-format newest."
         )

@@ -7,7 +7,7 @@ or after the exported DDL. So each moment that agrees with the table's columns i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fbreplay.export.ddl import Effect, has_type
+from fbreplay.export.ddl import Effect, has_type, names_domain
 from fbreplay.export.history import Step
 from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import Table
@@ -22,8 +22,8 @@ class Layout:
     format: Format
     nameless: frozenset[int] = frozenset()
     """Fields that have been dropped since, and whose names are lost."""
-    loses_columns: bool = False
-    """The exported DDL drops some of the table's columns."""
+    dropped_in_range: bool = False
+    """The exported DDL accounts for each of those."""
     keys_change: bool = False
 
 
@@ -46,12 +46,12 @@ class Lineage:
                 if not least <= epoch <= most or self._any(epoch, most, _WHOLE_TABLE):  # no row outlives its table
                     continue
                 for format in self._formats(length, min(epoch, moment), moment):
-                    layout = self.named(format, most, moment)
+                    layout = self.named(format, least, most, moment)
                     found.setdefault(frozenset((f.name, f.offset, f.shape) for f in layout.format.fields), layout)
         return list(found.values()) if self._moments else None
 
-    def named(self, format: Format, epoch: int, moment: int | None = None) -> Layout:
-        """With the names that the columns had after `epoch` steps."""
+    def named(self, format: Format, least: int, epoch: int, moment: int | None = None) -> Layout:
+        """For a row written after `least` steps or more, with the names that the columns had after `epoch`."""
         moment = max(self._moments, default=epoch) if moment is None else moment
         names = {id: name for name, id in self._columns(epoch, moment).items()}
         nameless = {field.id for field in format.fields} - {field.id for field in self._current.values()}
@@ -59,16 +59,20 @@ class Lineage:
         if len(lost) == len(nameless) == 1:
             names[nameless.pop()] = lost[0]
         fields = tuple(replace(field, name=names.get(field.id, field.name)) for field in format.fields)
-        kinds = {effect.kind for effect in self._effects}
-        return Layout(
-            self._table, replace(format, fields=fields), frozenset(nameless), "drop" in kinds, "keys" in kinds
-        )
+        explained = sum(effect.kind == "drop" for effect in self._effects[least:]) >= len(nameless)
+        keys_change = any(effect.kind == "keys" for effect in self._effects)
+        return Layout(self._table, replace(format, fields=fields), frozenset(nameless), explained, keys_change)
 
     def _any(self, start: int, stop: int, kinds: Sequence[str]) -> bool:
         return any(effect.kind in kinds for effect in self._effects[start:stop])
 
     def _is(self, field: Field | None, effect: Effect) -> bool | None:
-        return has_type(field, effect.detail, self._dialect) if field else None
+        if field is None:
+            return None
+        domain, newest = self._table.domains.get(field.id), self._table.formats[0].by_id.get(field.id)
+        if domain and newest and names_domain(effect.detail, domain):
+            return field.shape == newest.shape
+        return has_type(field, effect.detail, self._dialect)
 
     def _has_had(self, moment: int) -> bool:
         """Could the table's columns have come from the steps before this moment?"""

@@ -127,7 +127,7 @@ def _taken(path: Path) -> InputError:
 @contextmanager
 def whole_file(path: Path) -> Iterator[Output]:
     """The file appears only when it is complete."""
-    draft = path.with_name(f"{path.name}.part")
+    draft = Path(f"{path}.part")
     with files.writing(path):
         if _size(path):
             raise _taken(path)
@@ -159,7 +159,9 @@ def growing_file(path: Path, saved: tuple[str, int] | None) -> Iterator[Output]:
 @contextmanager
 def sole_use(offsets: Path) -> Iterator[None]:
     """The offsets file is replaced at each save, so the lock is on a file beside it. Windows goes without."""
-    path = offsets.with_name(f"{offsets.name}.lock")
+    if offsets.is_dir():
+        raise InputError(f"{offsets} is a directory.", "Give --offsets a file's name.")
+    path = Path(f"{offsets}.lock")
     with files.writing(path):
         file = open(path, "ab", opener=_private)  # noqa: SIM115
     with file:

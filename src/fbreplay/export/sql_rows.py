@@ -23,7 +23,7 @@ Values = dict[int, Value]
 
 class SqlRow:
     def __init__(self, layout: Layout, dialect: int) -> None:
-        if layout.nameless and not layout.loses_columns:
+        if layout.nameless and not layout.dropped_in_range:
             hint = "Use a file that `fbreplay formats` saved before the column was dropped, or export up to the drop."
             raise UnexportableError("it has a column that was dropped later, whose name is lost", hint)
         table, self._dialect = layout.table, dialect

@@ -29,6 +29,7 @@ def to_document(tables: Iterable[Table], regions: Mapping[int, str], dialect: in
             table.name: {
                 "system": table.system,
                 "always_generated": table.always_generated,
+                "domains": {str(id): domain for id, domain in table.domains.items()},
                 "formats": [
                     {"number": format.number, "fields": [asdict(field) for field in format.fields]}
                     for format in table.formats
@@ -87,6 +88,7 @@ def _table(name: str, item: Mapping[str, Any], regions: Mapping[int, str], none_
         ),
         _a(bool, item["system"]),
         _a(bool, item["always_generated"]),
+        {int(id): _a(str, domain) for id, domain in _a(dict, item["domains"]).items()},
     )
 
 

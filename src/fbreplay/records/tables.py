@@ -1,6 +1,7 @@
 """What is known of a table: its formats and its keys."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -40,6 +41,8 @@ class Table:
     system: bool = False
     always_generated: bool = False
     """It has a column that is GENERATED ALWAYS AS IDENTITY."""
+    domains: Mapping[int, str] = field(default_factory=dict, compare=False)
+    """The domain of each column, by field id."""
 
     @cached_property
     def _by_length(self) -> dict[int, Format]:
