@@ -8,7 +8,6 @@ import random
 from export.exporting import events, export, parse, save_formats
 
 import fbreplay
-from lab import run
 from shop import flushed, lax_shop, orphan, stick, strict_shop, tally
 
 MARKER = "__debezium_unavailable_value"
@@ -87,6 +86,7 @@ def test_commit_order_filters_boundaries_and_ddl(lab):
         (str(second), 2),
         (str(first), 3),
     ]
+    assert f"Transaction {first} held a key in passing" in done.stderr
     assert f"not exported: {still_open}." in done.stderr
     assert brief(events(lab, *words, "--net")) == ["cTALLY", "cORDERS", "cTALLY"]
     assert brief(events(lab, *words, "--table", "orders", "--transaction", first)) == ["cORDERS", "dORDERS"]
@@ -114,9 +114,6 @@ def test_large_blobs_through_the_library(lab5):
 
 def test_a_quarantine_entry(lab5):
     lab = lax_shop(lab5)
-    with lab.primary() as primary:
-        run(primary, tally(0))
-        primary.commit()
     number = orphan(lab, tally(1))
     stick(lab)
     lab.fbreplay("skip", number, "--yes")
@@ -127,4 +124,9 @@ def test_a_quarantine_entry(lab5):
     assert [(event["source"]["quarantine"], event["source"]["transaction"]) for event in found] == [(1, number)] * 2
     assert found[1]["after"] == {"ID": 1, "ORDER_ID": 812, "NAME": "item 1", "NOTE": None}
     assert "VALUES (1, 812, 'item 1', NULL);\nCOMMIT;" in lab.fbreplay("export", entry, "--format", "sql").stdout
+    lab.assert_resumed(equal=False)
+    lab.on_replica("INSERT INTO ORDERS VALUES (5, 5, 'stray')")
+    lab.fbreplay("verify", "--primary", lab.primary_dsn, "--table", "ORDERS", "--fix", "--yes", expect=None)
+    (replaced,) = parse(lab.fbreplay("export", entry.with_name("2")).stdout)
+    assert (replaced["op"], replaced["after"]) == ("c", {"ID": 5, "NUM": 5, "NOTE": "stray"})
     assert "by itself" in lab.fbreplay("export", entry, lab.archive, expect=2).stderr

@@ -1,13 +1,14 @@
 """Gaps, --follow and --offsets, on segments that are built here so that each lands exactly when the test says."""
 
 import json
+import os
 import select
 import struct
 import subprocess
 from contextlib import contextmanager
 
 import pytest
-from cli.running import FBREPLAY, fbreplay
+from cli.running import FBREPLAY, fbreplay, on_terminal
 from export.exporting import parse
 from journal.samples import atom, block, segment, sized, tagged
 
@@ -201,6 +202,14 @@ def test_a_torn_line_does_not_swallow_the_next_event(archive):
         assert process.wait() == 0
 
     assert ids(archive.output.read_text().split("\n", 1)[1]) == [1]
+
+
+def test_a_script_reaches_a_terminal_without_control_codes(archive):
+    archive.put(1, block(1, 3, b"\1", atom("SYSDBA"), tagged(13, 0), sized(b'DROP VIEW "\x1b[2J"'), b"\3"))
+
+    shown = on_terminal(*archive.words, "--format", "sql", env=os.environ, expect=0)
+
+    assert ('DROP VIEW "\\x1b[2J";' in shown, "\x1b" in shown) == (True, False)
 
 
 def test_bad_usage_and_bad_files(archive):

@@ -6,8 +6,9 @@ from export.exporting import Copy, export, save_formats
 from records.test_types import HOSTILE, NUMBERS, TEXTS, TIMES, write
 
 from lab import run
-from shop import SCHEMA, flushed, order, strict_shop, tally
+from shop import SCHEMA, flushed, item, order, strict_shop, tally
 
+IDLE_TRIGGER = "CREATE TRIGGER NOTHING FOR TALLY AFTER INSERT AS BEGIN END"
 TWINS = {  # equal under `=`, yet not the same
     "VARCHAR(9) COLLATE UNICODE_CI_AI": ["zoe", "Zoë", "zoe ", "ZOE"],
     "CHAR(3) COLLATE UNICODE_CI": ["a", "A"],
@@ -127,6 +128,7 @@ def test_a_key_held_in_passing_and_work_that_was_undone(lab):
         flushed(slow, tally(2))
         slow.commit()
         lost.rollback()
+    lab.commit(order(2, num=1), item(2, 2), "UPDATE ORDERS SET NUM = 2 WHERE ID = 2")  # netting would orphan the item
 
     copy.run()
 
@@ -134,8 +136,8 @@ def test_a_key_held_in_passing_and_work_that_was_undone(lab):
 
 
 def test_a_script_fails_rather_than_guess(lab5):
-    lab = lab5.create(*SCHEMA, "CREATE TABLE TWIN (B BLOB)", "CREATE TABLE GRID (A INTEGER[2])")
-    copy = Copy(lab)
+    lab = lab5.create(*SCHEMA, "CREATE TABLE TWIN (B BLOB)", "CREATE TABLE GRID (A INTEGER[2])", IDLE_TRIGGER)
+    copy, inactive = Copy(lab), "SELECT RDB$TRIGGER_INACTIVE FROM RDB$TRIGGERS WHERE RDB$TRIGGER_NAME = 'NOTHING'"
     lab.unpublished(order(1))
     missing = lab.commit(tally(1), "UPDATE ORDERS SET NUM = 2")
     twins = lab.commit("INSERT INTO TWIN VALUES ('a')", "INSERT INTO TWIN VALUES ('b')", "DELETE FROM TWIN ROWS 1")
@@ -147,11 +149,14 @@ def test_a_script_fails_rather_than_guess(lab5):
         primary.commit()
 
     assert "fbreplay: not one row for segment" in copy.run("--transaction", missing, check=False)
-    assert "fbreplay: rows differ only in a blob" in copy.run("--transaction", twins, check=False)
+    assert copy.rows(inactive) == [(1,)]
+    lab.tool("isql", "-q", copy.dsn, stdin=copy.script.read_text().rpartition("\n\n")[2])
+    assert "differ only in a blob" in copy.run("--transaction", twins, "--triggers", "fire", check=False)
+    assert copy.rows(inactive) == [(0,)]
     assert "-ch UTF8" in copy.run("--transaction", ddl, isql=(), check=False)
     copy.run("--transaction", sound, "--transaction", array, expect=2)
 
     assert "VALUES (3)" in copy.script.read_text()
-    assert copy.rows("SELECT N FROM TALLY") == [(2,)]
+    assert (copy.rows("SELECT N FROM TALLY"), copy.rows(inactive)) == ([(2,)], [(0,)])
     assert "holds an array" in export(lab, "--format", "sql", "-o", lab.root / "half.sql", expect=2).stderr
     assert not list(lab.root.glob("half*"))

@@ -4,46 +4,99 @@ A inserts key 8 and deletes it again; B inserts its own key 8 and commits; then 
 insert meets B's row, and A's delete removes it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from fbreplay.export.layouts import Layouts
-from fbreplay.journal.operations import Change
-from fbreplay.planner.keys import Keys
-from fbreplay.planner.netting import net
+from fbreplay.export.options import ExportOptions, Warn
+from fbreplay.journal.operations import Change, Row
+from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.netting import Netting, net
 from fbreplay.planner.transactions import Transaction
 
 Changes = Callable[[], Iterator[Change]]
 _LARGEST = 4 << 20
-"""Netting holds the rows that are changed twice. Past this size a script goes without: a clash fails it loudly."""
+"""Netting holds the rows that are changed twice, so past this size only --net does it."""
+_ROUNDS = 4
 
 
 class Passing:
-    def __init__(self, layouts: Layouts) -> None:
-        self._layouts = layouts
-        self._keys: Keys | None = None
+    def __init__(self, layouts: Layouts, options: ExportOptions, warn: Warn) -> None:
+        self._layouts, self._options, self._warn = layouts, options, warn
+        self._cached: Keys | None = None
+        self._highest = self._last_commit = 0
+        self._warned = False
 
-    def net_changes(self, transaction: Transaction, changes: Changes) -> Iterator[Change]:
-        return net(changes, transaction.rewritten, transaction.rows, self._fresh_keys()).rewrite(changes())
-
-    def for_script(self, transaction: Transaction, changes: Changes) -> Iterator[Change]:
-        """Net only new rows that nothing can refer to. In SQL, moving or splitting other changes sets off cascades."""
+    def rewrite(self, transaction: Transaction, changes: Changes) -> Iterator[Change]:
+        """Call this for each transaction, in commit order."""
+        overlapped = self._highest > transaction.number or self._last_commit > transaction.start
+        self._highest, self._last_commit = max(self._highest, transaction.number), transaction.end
+        if not transaction.rewritten:
+            return changes()
+        if self._options.net:
+            return net(changes, transaction.rewritten, transaction.rows, self._keys).rewrite(changes())
         if transaction.rows < 2 or sum(block.end - block.at for block in transaction.blocks) > _LARGEST:
             return changes()
-        keys = self._fresh_keys()
-        written = [table for name in transaction.written if (table := keys.schema.table(name))]
-        tables = {table.name for table in written if table.unique_keys or table.foreign_keys} & transaction.rewritten
-        tables -= {key.parent for table in written for key in table.foreign_keys}
-        if not tables or not transaction.written.isdisjoint(self._layouts.history.tables):
-            return changes()
-        plan = net(changes, tables, transaction.rows, keys)
-        if older := {
-            chain.positions[-1] for chain in (*plan.merged.values(), *plan.early_deletes.values()) if chain.old
-        }:
-            plan = net(changes, tables, transaction.rows, keys, older)
-        plan.moves.clear()
-        return plan.rewrite(changes())
+        if self._options.format == "sql":
+            return self._for_script(transaction, changes).rewrite(changes())
+        if (
+            overlapped
+            and not self._warned
+            and net(changes, self._keyed(transaction), transaction.rows, self._keys).rows
+        ):
+            self._warned = True
+            self._warn(
+                f"Transaction {transaction.number} held a key in passing while another committed. A reader that keeps "
+                "rows by key can lose the other's row to such events: give --net. This is said only once."
+            )
+        return changes()
 
-    def _fresh_keys(self) -> Keys:
-        if self._keys is None or self._keys.schema is not self._layouts.formats:
-            self._keys = Keys(self._layouts.formats)
-        return self._keys
+    @property
+    def _keys(self) -> Keys:
+        if self._cached is None or self._cached.schema is not self._layouts.formats:
+            self._cached = Keys(self._layouts.formats)
+        return self._cached
+
+    def _keyed(self, transaction: Transaction) -> set[str]:
+        tables = map(self._keys.schema.table, transaction.rewritten)
+        return {table.name for table in tables if table and (table.unique_keys or table.foreign_keys)}
+
+    def _for_script(self, transaction: Transaction, changes: Changes) -> Netting:
+        """Net only what no cascade can notice. Where a clash remains, isql fails on it loudly."""
+        steps = self._layouts.history.tables
+        if any(
+            step.effect.kind not in ("create", "add", "keys")
+            for name in transaction.written
+            for step in steps.get(name, ())
+        ):
+            return Netting()  # the planner reads keys by the newest format of a length
+        tables = self._keyed(transaction)
+        known = filter(None, map(self._keys.schema.table, transaction.written))
+        for wanted in (tables, tables - {key.parent for table in known for key in table.foreign_keys}):
+            plan = self._in_place(changes, wanted, transaction.rows)
+            if not plan.rows or self._unnoticed(plan, changes):
+                return plan
+        return Netting()
+
+    def _in_place(self, changes: Changes, tables: Collection[str], count: int) -> Netting:
+        """A plan that turns no update into a delete and an insert, and brings no delete forward."""
+        raw: set[int] = set()
+        for _ in range(_ROUNDS):
+            plan = net(changes, tables, count, self._keys, raw)
+            if not plan.early_deletes:
+                plan.moves.clear()
+                return plan
+            raw.update(chain.positions[-1] for chain in plan.early_deletes.values())
+        return Netting()
+
+    def _unnoticed(self, plan: Netting, changes: Changes) -> bool:
+        """Does no change that stays refer to a key of one that goes, or remove a parent of one that goes?"""
+        keys, held, needed = self._keys, set[Token](), set[Token]()
+        for row in (row for row in changes() if isinstance(row, Row) and row.at in plan.dropped):
+            held |= keys.unique(row.table, row.old) | keys.unique(row.table, row.new)
+            needed |= keys.parents(row.table, row.old)
+        return not any(
+            held & (keys.parents(row.table, row.old) | keys.parents(row.table, row.new))
+            or needed & (keys.unique(row.table, row.old) - keys.unique(row.table, row.new))
+            for row in plan.rewrite(changes())
+            if isinstance(row, Row)
+        )

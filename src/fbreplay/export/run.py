@@ -31,7 +31,7 @@ class Run:
         options = self._options = writer.options
         self._layouts = writer.layouts
         self._commits = Commits(options.transactions, offsets.at, offsets.open)
-        self._passing = Passing(self._layouts)
+        self._passing = Passing(self._layouts, options, warn)
         self._tables, self._excluded = spellings(options.tables), spellings(options.exclude_tables)
         self._tags = {tag for tag, kind in op.KINDS.items() if kind in options.operations}
         self._segments: dict[int, Segment] = {}
@@ -146,12 +146,7 @@ class Run:
         except RefusedError:
             problem = "it undoes a savepoint that it never started, so which of its rows survive cannot be told"
             raise UnexportableError(problem, "Compare its tables with the primary's.") from None
-        changes = partial(_flatten, transaction, journal, undone)
-        if transaction.rewritten and self._options.net:
-            return self._passing.net_changes(transaction, changes)
-        if transaction.rewritten and self._options.format == "sql":
-            return self._passing.for_script(transaction, changes)
-        return changes()
+        return self._passing.rewrite(transaction, partial(_flatten, transaction, journal, undone))
 
     def _reject(self, what: str, error: InputError) -> None:
         problem = f"{what}: {error.message.rstrip('.')}."
