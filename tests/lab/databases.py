@@ -141,13 +141,13 @@ class Databases:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Both databases are reachable, but the apply loop is off. Entering and leaving restart the server."""
-        self._restart(paused=True)
+        self.restart(paused=True)
         try:
             yield
         finally:
-            self._restart(paused=False)
+            self.restart(paused=False)
 
-    def _restart(self, paused: bool) -> None:
+    def restart(self, paused: bool) -> None:
         self.stop()
         self._paused = paused
         self.start()

@@ -1,0 +1,32 @@
+"""The wall time and the peak memory of a whole command."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+FBREPLAY = (sys.executable, "-m", "fbreplay")
+
+# A child's peak memory starts at its parent's size, so a small process starts the command.
+_STARTER = """
+import os, sys, time
+start = time.perf_counter()
+nowhere = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=nowhere), 0)
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss)
+"""
+
+
+@dataclass(frozen=True, order=True)
+class Cost:
+    seconds: float
+    megabytes: float = 0
+
+
+def measure(*command: object, expect: int = 0, env: dict[str, str] | None = None) -> Cost:
+    words = [str(word) for word in command]
+    done = subprocess.run([sys.executable, "-S", "-c", _STARTER, *words], env=env or os.environ, capture_output=True, text=True)
+    code, seconds, kilobytes = done.stdout.split()
+    if int(code) != expect:
+        raise RuntimeError(f"{' '.join(words)} exited {code}, not {expect}\n{done.stderr}")
+    return Cost(float(seconds), int(kilobytes) * 1024 / 1e6)

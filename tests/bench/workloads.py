@@ -1,0 +1,54 @@
+"""What the primary does. Each returns the number of its last transaction."""
+
+import io
+
+from lab import Lab
+
+
+def _loop(first: int, count: int, body: str) -> str:
+    return f"""EXECUTE BLOCK AS DECLARE N INTEGER = {first}; BEGIN
+                   WHILE (N < {first + count}) DO BEGIN {body}; N = N + 1; END
+               END"""
+
+
+_ORDER = "INSERT INTO ORDERS VALUES (:N, :N, 'order ' || :N)"
+_ITEM = "INSERT INTO ITEM VALUES (:N, :N, 'item ' || :N)"
+
+
+def small_transactions(lab: Lab, count: int) -> int:
+    return lab.commit(_loop(0, count, f"IN AUTONOMOUS TRANSACTION DO BEGIN {_ORDER}; {_ITEM}; END N = N"))
+
+
+def children_first(lab: Lab, count: int) -> int:
+    """Every child is committed long before its parent."""
+    lab.commit(_loop(0, count, f"IN AUTONOMOUS TRANSACTION DO {_ITEM}"))
+    return lab.commit(_loop(0, count, f"IN AUTONOMOUS TRANSACTION DO {_ORDER}"))
+
+
+def large_transactions(lab: Lab, rows: int, each: int = 100_000) -> int:
+    return [lab.commit(_loop(first, min(each, rows), _ORDER)) for first in range(0, rows, each)][-1]
+
+
+def one_huge_transaction(lab: Lab, size: int) -> int:
+    """It inserts, then updates and deletes a tenth each, and ends with a row that lacks its parent on the replica."""
+    rows = size // 1_350
+    return lab.commit(
+        _loop(0, rows, "INSERT INTO WIDE VALUES (:N, NULL, LPAD(:N, 1000, 'text '))"),
+        "UPDATE WIDE SET TEXT = 'changed' WHERE MOD(ID, 10) = 1",
+        "DELETE FROM WIDE WHERE MOD(ID, 10) = 2",
+        *_late_parent(),
+    )
+
+
+def one_huge_blob(lab: Lab, size: int) -> int:
+    with lab.primary() as primary, primary.cursor() as cursor:
+        cursor.execute("INSERT INTO DOCUMENT VALUES (1, NULL, ?)", [io.BytesIO(b"0123456789" * (size // 10))])
+        for statement in _late_parent():
+            cursor.execute(statement)
+        number = primary.main_transaction.info.id
+        primary.commit()
+    return number
+
+
+def _late_parent() -> tuple[str, str]:
+    return "INSERT INTO ITEM VALUES (1, 1, 'early')", "INSERT INTO ORDERS VALUES (1, 1, 'late')"
