@@ -89,7 +89,9 @@ class Backlog:
 
 
 @contextmanager
-def backlog(folder: Path, engine: str, workload: Callable[[Lab], int | None], *, foreign_keys: bool = False) -> Iterator[Backlog]:
+def backlog(
+    folder: Path, engine: str, workload: Callable[[Lab], int | None], *, foreign_keys: bool = False
+) -> Iterator[Backlog]:
     provider, template, root = local_provider(engine), folder / "template", folder / "lab"
     if not template.exists():
         template.mkdir()

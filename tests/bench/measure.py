@@ -25,7 +25,9 @@ class Cost:
 
 def measure(*command: object, expect: int = 0, env: dict[str, str] | None = None) -> Cost:
     words = [str(word) for word in command]
-    done = subprocess.run([sys.executable, "-S", "-c", _STARTER, *words], env=env or os.environ, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _STARTER, *words], env=env or os.environ, capture_output=True, text=True
+    )
     code, seconds, kilobytes = done.stdout.split()
     if int(code) != expect:
         raise RuntimeError(f"{' '.join(words)} exited {code}, not {expect}\n{done.stderr}")

@@ -28,7 +28,7 @@ def main():
     for found in pkgutil.walk_packages(fbreplay.__path__, "fbreplay."):
         if found.name != "fbreplay.__main__":
             module = importlib.import_module(found.name)
-            if hasattr(module, "sys"):
+            if hasattr(module, "sys") and found.name != "fbreplay.engine.client":  # it loads this system's library
                 module.sys = WindowsSys()
     sys.modules["fbreplay.cli.main"].main()
 

@@ -11,6 +11,7 @@ from fbreplay.journal import encoder
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Control, DamagedBlockError, Row, SequenceValue, Statement
 from fbreplay.journal.segment import Block
+from fbreplay.planner.transactions import Transaction
 
 
 def parse(data, **options):
@@ -127,3 +128,28 @@ def test_an_unclosed_blob_ends_its_block_and_names_are_defined_again():
         block(5, 0, atom("T"), tagged(9, 0), sized(b"plain"), tagged(12, 128, 1), stored[0]),
         block(5, 0, tagged(12, 128, 1), stored[1], atom("T"), tagged(9, 0), sized(b"blob")),
     ]
+
+
+_ROWS = st.sampled_from(
+    [
+        *(tagged(tag, table) + sized(image) for tag in (9, 11) for table in (0, 1) for image in (b"ab", b"abc")),
+        *(tagged(10, 0) + sized(b"ab") + sized(new) for new in (b"cd", b"cde")),
+        *(bytes([tag]) for tag in (6, 7, 8)),
+    ]
+)
+
+
+@given(st.lists(_ROWS, min_size=1), st.integers(0, 12))
+def test_an_outline_tells_the_same_of_a_transaction_and_of_damage(rows, lost):
+    payload = b"".join(rows)
+    data = block(5, 0, atom("A"), atom("B"), payload[: max(1, len(payload) - lost)])
+
+    def summary(**options):
+        transaction = Transaction(5, 1)
+        try:
+            transaction.absorb(Block(5, 1, 0, 0, len(data)), parse(data, **options))
+        except DamagedBlockError as damage:
+            return damage.message
+        return transaction
+
+    assert summary(outline=True) == summary()

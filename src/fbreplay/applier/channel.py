@@ -1,16 +1,17 @@
 """One replica transaction at a time, sent through the engine's replicator."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from fbreplay.engine.connection import Database
-from fbreplay.engine.failures import EngineError
+from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.replicator import Replicator
 from fbreplay.journal import operations as op
 from fbreplay.journal.encoder import ReadBlob, encode, frame
-from fbreplay.journal.operations import BlobPart, Operation, Statement
+from fbreplay.journal.operations import BlobPart, Operation, Row, Statement
+from fbreplay.journal.segment import BLOCK_HEADER
 
 NUMBER = 1
 """The replicator maps this to a transaction of its own; any number but 0 serves."""
@@ -48,6 +49,17 @@ def held_blob(high: int, low: int, content: bytes) -> BlobPart:
     return _HeldBlob(op.BLOB, NUMBER, 0, high, low, 0, len(data), True, data)
 
 
+def refusal(send: Callable[[], None]) -> EngineError | None:
+    """The error with which the engine answers, if any. A lost connection is no answer, and is raised."""
+    try:
+        send()
+    except ConnectionLostError:
+        raise
+    except EngineError as error:
+        return error
+    return None
+
+
 def marker_name(source: uuid.UUID) -> str:
     return f"FBREPLAY${source.hex.upper()}"
 
@@ -82,6 +94,24 @@ class Channel:
         for block in encode(number, operations, self.read_blob, isolate=isolate):
             self._replicator.process(block)
 
+    def forward(self, block: bytes) -> None:
+        """A block as the journal has it. It must have been parsed whole."""
+        self._replicator.process(block)
+
+    def prepare(self, rows: list[Row]) -> bytes | None:
+        """One block that holds these rows under a common savepoint; None if they need more than one."""
+        if any(row.blobs for row in rows):
+            return None
+        first, *more = encode(NUMBER, rows, self.read_blob, isolate=True)
+        return None if more else frame(NUMBER, bytes([op.SAVE]) + first[BLOCK_HEADER.size :] + bytes([op.RELEASE]))
+
+    def start(self, block: bytes) -> None:
+        """Have the engine work on it while the caller prepares the next."""
+        self._replicator.start(block)
+
+    def finish(self) -> None:
+        self._replicator.finish()
+
     def begin(self, *, rehearsal: bool = False) -> None:
         self.control(op.START, *[op.SAVE] * rehearsal)
         self.active, self._rehearsal = True, rehearsal
@@ -93,6 +123,8 @@ class Channel:
 
     def abandon(self) -> None:
         """Roll back all that is open. A rehearsal is undone first, so that it leaves no dead rows to sweep."""
+        with suppress(EngineError):
+            self.finish()
         if self.active and self._rehearsal:
             with suppress(EngineError):  # the engine says when no savepoint is left
                 while True:

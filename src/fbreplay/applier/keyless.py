@@ -40,7 +40,7 @@ class Matcher:
         table = catalog.table(row.table)
         format = table.format_of(row.old) if table else None
         assert table and format
-        condition, has_blobs = _same_row(format, table.formats[0], row.old, catalog.dialect)
+        condition, has_blobs = same_row(format, table.formats[0], row.old, catalog.dialect)
         rows = f"FROM {sql.quote(row.table, catalog.dialect)} WHERE {condition}"
         found = channel.evaluate(f"(SELECT COUNT(*) FROM (SELECT 1 AS ONE {rows} ROWS 2))")
         if found == "0":
@@ -63,7 +63,7 @@ class Matcher:
         return Fault(row, error) if error else None
 
 
-def _same_row(format: Format, newest: Format, image: bytes, dialect: int) -> tuple[str, bool]:
+def same_row(format: Format, newest: Format, image: bytes, dialect: int) -> tuple[str, bool]:
     """SQL's `=` ignores trailing blanks and zeros, time zones, and perhaps letter case; so more is compared."""
     stored, values = format.by_id.keys() & newest.by_id.keys(), format.decode(image)
     terms, has_blobs = [sql.matching(format, image, stored, dialect)], False

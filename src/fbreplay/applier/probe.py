@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from fbreplay.applier.channel import NUMBER, SMALLEST_VALUE
+from fbreplay.applier.channel import NUMBER, SMALLEST_VALUE, refusal
 from fbreplay.applier.faults import Fault
 from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
-from fbreplay.engine.failures import ConnectionLostError, EngineError
+from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Control, Operation, Row, SequenceValue
 from fbreplay.journal.position import Checkpoint, position
 from fbreplay.journal.segment import Block
 from fbreplay.planner.plan import Planner
+from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import Transaction, changes, rebuild
+
+_LONG_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,21 +30,45 @@ class Probed:
 
 
 def probe(takeover: Takeover, start: Checkpoint) -> Probed | None:
-    """Replay the open transactions, then go on from the position up to the first prepare, commit or SQL."""
-    try:
-        for block in _server_order(takeover, start):
-            for operation in takeover.journal.operations(block, savepoints=True):
-                if operation.tag == op.SQL and block.at < start.at:
-                    continue  # the server has run it before, and no row of an open transaction can depend on it
-                if operation.tag in (op.PREPARE, op.COMMIT, op.SQL):
-                    # A savepoint does no harm, and fails as this would if the engine never saw the start.
-                    stand_in = Control(op.SAVE, block.transaction, operation.at)
-                    return Probed(block, operation, _send(takeover, stand_in, block.transaction))
-                if error := _send(takeover, operation, block.transaction):
-                    return Probed(block, operation, error)
-        return None
-    finally:
-        takeover.channel.abandon()
+    """Replay the open transactions, then go on from the position up to the first prepare, commit or SQL.
+
+    A long block of plain rows goes whole. If it fails, all is sent again, and that block an operation at a time.
+    """
+    in_detail: set[int] = set()
+    while True:
+        try:
+            return _probe(takeover, start, in_detail)
+        except _BlockFailedError as failed:
+            in_detail.add(failed.args[0])
+        finally:
+            takeover.channel.abandon()
+
+
+class _BlockFailedError(Exception):
+    pass
+
+
+def _probe(takeover: Takeover, start: Checkpoint, in_detail: set[int]) -> Probed | None:
+    for block in _server_order(takeover, start):
+        if block.end - block.at > _LONG_BLOCK and block.at not in in_detail and _is_plain(takeover, block):
+            if refusal(partial(takeover.channel.forward, takeover.journal.raw(block))):
+                raise _BlockFailedError(block.at)
+            continue
+        for operation in takeover.journal.operations(block, savepoints=True):
+            if operation.tag == op.SQL and block.at < start.at:
+                continue  # the server has run it before, and no row of an open transaction can depend on it
+            if operation.tag in (op.PREPARE, op.COMMIT, op.SQL):
+                # A savepoint does no harm, and fails as this would if the engine never saw the start.
+                stand_in = Control(op.SAVE, block.transaction, operation.at)
+                return Probed(block, operation, _send(takeover, stand_in, block.transaction))
+            if error := _send(takeover, operation, block.transaction):
+                return Probed(block, operation, error)
+    return None
+
+
+def _is_plain(takeover: Takeover, block: Block) -> bool:
+    tags = {operation.tag for operation in takeover.journal.operations(block, outline=True)}
+    return tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE))
 
 
 def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:
@@ -53,13 +81,7 @@ def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:
 def _send(takeover: Takeover, operation: Operation, number: int) -> EngineError | None:
     if isinstance(operation, SequenceValue):
         operation = replace(operation, value=SMALLEST_VALUE)
-    try:
-        takeover.channel.send([operation], isolate=False, number=number)
-    except ConnectionLostError:
-        raise
-    except EngineError as error:
-        return error
-    return None
+    return refusal(lambda: takeover.channel.send([operation], isolate=False, number=number))
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +112,7 @@ def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transa
     return obstacles
 
 
-def _try(takeover: Takeover, transaction: Transaction, passing_inserts: set[int]) -> Obstacle | None:
+def _try(takeover: Takeover, transaction: Transaction, passing_inserts: Spill[int, bool]) -> Obstacle | None:
     channel, depth = takeover.channel, 1
     channel.control(op.SAVE)
     try:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fbreplay.applier.causes import cause_of_message
+from fbreplay.applier.channel import refusal
 from fbreplay.applier.faults import Fault
 from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
-from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import describe, split
@@ -73,6 +74,7 @@ class Sender:
         self._fetcher, self._matcher, self._referee = fetcher, matcher, referee
         self._chunk: list[Row] = []
         self._size = 0
+        self._in_flight: list[Row] = []
         self.waitlist = Waitlist()
         self.errors: dict[int, EngineError] = {}
         """Why each orphan on the waitlist failed, by its order."""
@@ -81,38 +83,75 @@ class Sender:
         self.decisions: list[Decision] = []
 
     def send(self, rows: Iterable[Row]) -> None:
-        wary = bool(self._lessons.send_singly or self._lessons.errors or self._matcher or self._referee)
+        """Some may still be on their way afterwards; `flush` sees them in."""
+        wary = bool(
+            self._lessons.send_singly or self._lessons.errors or self._matcher or self._referee or self.waitlist
+        )
         for row in rows:
-            if type(row) is not Row or self.waitlist or (wary and self._goes_alone(row)):
+            if type(row) is not Row or (wary and self._goes_alone(row)):
                 self.flush()
                 self._place(row)
+                wary = wary or bool(self.waitlist)
                 continue
             self._chunk.append(row)
             self._size += len(row.old) + len(row.new)
             if self._size > _CHUNK_BYTES or len(self._chunk) >= _CHUNK_ROWS:
-                self.flush()
+                self._launch()
+                wary = wary or bool(self.waitlist)
 
     def _goes_alone(self, row: Row) -> bool:
         lessons = self._lessons
         if self._referee and self._referee.watches(row):
             return True
+        if self.waitlist and self.waitlist.concerns(self._takeover.keys.footprint(row)):
+            return True
         return bool(
             row.at in lessons.send_singly or lessons.error_for(row) or (self._matcher and self._matcher.wants(row))
         )
 
+    def _launch(self) -> None:
+        """Leave a full chunk with the engine, and go on to read the next."""
+        chunk, self._chunk, self._size = self._chunk, [], 0
+        block = self._channel.prepare(chunk)
+        if not self._land():  # rows may have begun to wait, which these must not pass
+            self._send_singly(chunk)
+        elif block and not self.waitlist:
+            self._channel.start(block)
+            self._in_flight = chunk
+        else:
+            self._send_chunk(chunk)
+
+    def _land(self) -> bool:
+        """Did the chunk in flight go in as a whole?"""
+        chunk, self._in_flight = self._in_flight, []
+        error = _catch(self._takeover, self._channel.finish) if chunk else None
+        if error:
+            self._after_error(chunk, error)
+        return not error
+
     def flush(self) -> None:
         chunk, self._chunk, self._size = self._chunk, [], 0
-        if len(chunk) > 1:
-            self._channel.control(op.SAVE)
-            error = attempt(self._takeover, chunk)
-            if error is None:
-                self._channel.control(op.RELEASE)
-                return
-            if not (error.is_foreign_key or error.is_unique_key):
-                self._lessons.send_singly.update(row.at for row in chunk)
-                raise StartAgainError
-            self._channel.control(op.UNDO)
-        for row in chunk:
+        if self._land() and len(chunk) > 1:
+            self._send_chunk(chunk)
+        else:
+            self._send_singly(chunk)
+
+    def _send_chunk(self, chunk: list[Row]) -> None:
+        self._channel.control(op.SAVE)
+        if error := attempt(self._takeover, chunk):
+            self._after_error(chunk, error)
+        else:
+            self._channel.control(op.RELEASE)
+
+    def _after_error(self, chunk: list[Row], error: EngineError) -> None:
+        if not (error.is_foreign_key or error.is_unique_key):
+            self._lessons.send_singly.update(row.at for row in chunk)
+            raise StartAgainError
+        self._channel.control(op.UNDO)
+        self._send_singly(chunk)
+
+    def _send_singly(self, rows: list[Row]) -> None:
+        for row in rows:
             self._place(row)
 
     def _place(self, row: Row) -> None:
@@ -205,6 +244,7 @@ class Sender:
 
     def give_up(self, orphans: list[tuple[Waiting, str | None]]) -> None:
         """Fail these rows, each with its explanation if it has a special one. Others on the list are left alone."""
+        self.flush()
         for entry, explanation in orphans:
             if not entry.done and entry.order in self.errors:
                 self._fail(Fault(entry.row, self.errors.pop(entry.order), None, explanation))
@@ -214,12 +254,11 @@ class Sender:
 
 def attempt(takeover: Takeover, operations: Iterable[Operation]) -> EngineError | None:
     """Send operations; at the first that fails, undo that one and return its error."""
-    try:
-        takeover.channel.send(operations)
-    except ConnectionLostError:
-        raise
-    except EngineError as error:
-        if error.is_foreign_key or error.is_unique_key or isinstance(error, LockConflictError):
-            takeover.channel.control(op.UNDO)
-        return error
-    return None
+    return _catch(takeover, lambda: takeover.channel.send(operations))
+
+
+def _catch(takeover: Takeover, send: Callable[[], None]) -> EngineError | None:
+    error = refusal(send)
+    if error and (error.is_foreign_key or error.is_unique_key or isinstance(error, LockConflictError)):
+        takeover.channel.control(op.UNDO)
+    return error

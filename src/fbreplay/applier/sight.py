@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from decimal import Decimal
 
-from fbreplay.applier.keyless import _same_row
+from fbreplay.applier.keyless import same_row
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import BlobPart, Row, pieces
 from fbreplay.records import charsets, sql
@@ -59,7 +59,7 @@ class Sight:
         if not (table and format):
             return None
         blobs = self._blobs(row, format, table.formats[0], image)
-        equal = " AND ".join([_same_row(format, table.formats[0], image, dialect)[0], *blobs])
+        equal = " AND ".join([same_row(format, table.formats[0], image, dialect)[0], *blobs])
         ids = [id for id in table.identity.fields if id in format.by_id] if table.identity else []
         values = format.extractor(ids)(image)
         keyless = not ids or any(value is None for value in values)

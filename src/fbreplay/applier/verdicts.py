@@ -60,7 +60,7 @@ class Verdicts:
             self.note(Decision("drop", reason, number, *split(stretches[0][0] or planned.transaction.start)))
         if planned.netting and planned.netting.rows:
             reason = f"{count(planned.netting.rows, 'row')} held a key only in passing; only the net change is sent."
-            self.note(Decision("drop", reason, number, *split(min(planned.netting.dropped))))
+            self.note(Decision("drop", reason, number, *split(planned.netting.first)))
 
     def _skip(self, transaction: Transaction) -> None:
         where = split(transaction.start)

@@ -1,6 +1,8 @@
 """The engine's replicator interface, which the driver leaves unwrapped."""
 
 import ctypes
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -32,6 +34,8 @@ class Replicator:
     """Applies blocks as the server's own loop does. Close it: a server keeps its locks after the client is gone."""
 
     def __init__(self, database: Database) -> None:
+        self._pool = ThreadPoolExecutor(1)
+        self._work: Future[None] | None = None
         self._status = fbapi.get_api().master.get_status()
         self._status_address = _address(self._status)
         self._state = _STATE(_slots(self._status_address)[4])
@@ -43,11 +47,33 @@ class Replicator:
         self._close = _CLOSE(slots[6]) if slots[1] >= 4 else None  # a 4.0.0 client closes on release
 
     def process(self, block: bytes) -> None:
+        self.finish()
         self._process(self._self, self._status_address, len(block), block)
         self._check()
 
+    def start(self, block: bytes) -> None:
+        """Process a block in the background. `finish` raises its error; so does any later call that comes first."""
+
+        def work() -> None:
+            begun.set()
+            self._process(self._self, self._status_address, len(block), block)
+
+        self.finish()
+        begun = threading.Event()
+        self._work = self._pool.submit(work)
+        begun.wait()  # without this the worker would wait for the interpreter's lock, and the engine with it
+
+    def finish(self) -> None:
+        if self._work:
+            self._work.result()
+            self._work = None
+            self._check()
+
     def close(self) -> None:
         """Roll back whatever is open."""
+        self._pool.shutdown()
+        with suppress(EngineError):
+            self.finish()
         if self._self:
             address, self._self = self._self, None
             with suppress(EngineError):

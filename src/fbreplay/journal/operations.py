@@ -54,6 +54,13 @@ class Control:
 
 
 @dataclass(slots=True)
+class Repeats(Control):
+    """In an outline, how many rows were passed over."""
+
+    count: int
+
+
+@dataclass(slots=True)
 class BlobPart:
     """The pieces of one blob that lie in one block. They stay on disk, in the `size` bytes from `start`."""
 
@@ -117,12 +124,18 @@ class DamagedBlockError(DamagedSegmentError):
         self.parsed = parsed
 
 
-def parse(block: Block, payload: bytes, path: str, *, savepoints: bool = True) -> list[Operation]:
-    """Parse a whole block. Without `savepoints`, their starts and releases are left out, but not an undo."""
+def parse(
+    block: Block, payload: bytes, path: str, *, savepoints: bool = True, outline: bool = False
+) -> list[Operation]:
+    """Parse a whole block. Without `savepoints`, their starts and releases are left out, but not an undo.
+
+    An `outline` checks as much, but only counts the rows that repeat an earlier one's kind, table and length.
+    """
     found: list[Operation] = []
     add, atoms = found.append, list[str]()
     number, base, size, qualified = block.transaction, block.at + BLOCK_HEADER.size, len(payload), block.protocol == 2
-    i = start = 0
+    i = start = repeats = 0
+    strides: dict[bytes, int] = {}
     try:
         while i < size:
             tag, start = payload[i], i
@@ -132,6 +145,14 @@ def parse(block: Block, payload: bytes, path: str, *, savepoints: bool = True) -
                     add(Control(tag, number, base + start))
                 continue
             if INSERT <= tag <= DELETE:
+                if (
+                    outline
+                    and (stride := strides.get(head := payload[i : i + 9]))
+                    and i + stride <= size
+                    and (tag != UPDATE or payload.startswith(head[5:], i + (stride + 5) // 2))  # the second length
+                ):
+                    i, repeats = i + stride, repeats + 1
+                    continue
                 if qualified:
                     table, i = _name(payload, i + 1, atoms, qualified)
                     (length,) = _U32(payload, i)
@@ -152,6 +173,8 @@ def parse(block: Block, payload: bytes, path: str, *, savepoints: bool = True) -
                 if i > size or not length:
                     raise ValueError("a record image is empty or runs past the end of its block")
                 add(Row(tag, number, base + start, table, old, new))
+                if outline and not qualified and (tag != UPDATE or len(old) == len(new)):
+                    _note_stride(strides, payload[start : start + 9], i - start)
             elif START <= tag <= UNDO:
                 i += 1
                 _check_place(tag, block, first=start == 0, last=i == size)
@@ -169,7 +192,17 @@ def parse(block: Block, payload: bytes, path: str, *, savepoints: bool = True) -
             raise ValueError("the block is marked as a transaction's first, but does not start one")
     except (IndexError, struct.error, ValueError) as error:
         raise DamagedBlockError(path, base + start, _problem(error), found) from None
+    if repeats:
+        add(Repeats(0, number, block.end, repeats))
     return found
+
+
+def _note_stride(strides: dict[bytes, int], head: bytes, stride: int) -> None:
+    """After a table's first write, its next delete must show again: it may remove a row that was just written."""
+    if head[0] != DELETE:
+        for other in [other for other in strides if other[0] == DELETE and other[1:5] == head[1:5]]:
+            del strides[other]
+    strides[head] = stride
 
 
 def _problem(error: Exception) -> str:

@@ -42,9 +42,10 @@ class Journal:
                 if block.end >= stop:
                     return
 
-    def operations(self, block: Block, *, savepoints: bool = False) -> list[Operation]:
+    def operations(self, block: Block, *, savepoints: bool = False, outline: bool = False) -> list[Operation]:
         start = block.at + BLOCK_HEADER.size
-        return parse(block, self.read(start, block.end - start), self._names[block.at >> 32], savepoints=savepoints)
+        payload = self.read(start, block.end - start)
+        return parse(block, payload, self._names[block.at >> 32], savepoints=savepoints, outline=outline)
 
     def raw(self, block: Block) -> bytes:
         return self.read(block.at, block.end - block.at)

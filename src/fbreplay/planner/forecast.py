@@ -9,6 +9,7 @@ from fbreplay.planner.keys import Keys, Token
 from fbreplay.records.formats import BLOB_TYPES, DecodeError
 from fbreplay.records.values import Value
 
+_MOST_FOLLOWED = 50_000
 _RESULTS = {
     "heals": "updates a {table} row whose insert is left out, and so inserts it whole: that heals",
     "stuck_again": "needs a parent for {table} that is left out: the replica will be stuck again",
@@ -114,9 +115,15 @@ def forecast(rows: Iterable[tuple[Row, bool]], keys: Keys) -> list[Consequence]:
     """`rows` are the backlog's committed changes in order, each with whether it is left out."""
     losses, found = _Losses(keys), dict[tuple[str, str], Consequence]()
     concerned: dict[tuple[str, int], bool] = {}
+    followed = 0
     for row, left_out in rows:
         if left_out:
-            losses.leave_out(row)
+            followed += 1
+            if followed <= _MOST_FOLLOWED:
+                losses.leave_out(row)
+            elif ("unknown", "") not in found:
+                text = f"Only the first {_MOST_FOLLOWED:,} changes that are left out were followed; more may break."
+                found["unknown", ""] = Consequence("unknown", row.table, row.transaction, *split(row.at), text, 1)
             continue
         state = row.table, len(losses.tables)
         if state not in concerned:

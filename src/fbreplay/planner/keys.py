@@ -1,18 +1,20 @@
 """The key values in a row image, in a form that compares as the engine's indexes do."""
 
+import struct
 import unicodedata
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 
 from fbreplay.journal.operations import Row
-from fbreplay.records.formats import DecodeError, Format
+from fbreplay.records.formats import DecodeError, Format, Type
 from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, Schema, Table, UniqueKey
 from fbreplay.records.times import Zoned
 from fbreplay.records.values import Value
 
 Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
+_CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
 
 def fold(value: Value, collation: int) -> Hashable:
@@ -39,6 +41,17 @@ class _FormatKeys:
         self.unique = [(key, format.extractor(key.fields)) for key in table.unique_keys]
         self.foreign = [(key, format.extractor(key.fields)) for key in table.foreign_keys]
         self.identity = format.extractor(table.identity.fields) if table.identity else None
+        self.label = "row of " + table.name
+        self.number = _plain_number(table, format)
+
+
+def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[bytes], tuple[int, ...]]] | None:
+    """Most keys are one integer: its NULL flag's byte and bit, and a reader that is faster than the general one."""
+    ids = table.identity.fields if table.identity else ()
+    field = format.by_id.get(ids[0]) if len(ids) == 1 else None
+    if field is None or field.scale or field.type not in _CODES:
+        return None
+    return field.id >> 3, 1 << (field.id & 7), struct.Struct(f"<{field.offset}x{_CODES[field.type]}").unpack_from
 
 
 def _token(key: UniqueKey, values: list[Value]) -> Token:
@@ -78,13 +91,15 @@ class Keys:
         keys = self._of(table, image)
         if keys is None:
             return None
+        if (number := keys.number) and not image[number[0]] & number[1]:
+            return keys.label, number[2](image)
         try:
             values = keys.identity(image) if keys.identity else None
             if values is None or any(value is None for value in values):
                 values = keys.format.values(image)
         except DecodeError:
             return None
-        return "row of " + table, tuple([value if type(value) is int else _exact(value) for value in values])
+        return keys.label, tuple([value if type(value) is int else _exact(value) for value in values])
 
     def moves(self, table: str, old: bytes, new: bytes) -> bool:
         """Is this an update of the key by which the engine finds the table's rows?"""

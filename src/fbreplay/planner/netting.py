@@ -15,7 +15,12 @@ from dataclasses import dataclass, field
 
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Change, Row
+from fbreplay.journal.position import END
 from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.spill import Spill
+
+_POSITIONS_IN_MEMORY = 40_000
+_CHAIN_BYTES_IN_MEMORY = 6 << 20
 
 Changes = Callable[[], Iterable[Change]]
 """Reads a transaction's changes afresh, so that they need not be held."""
@@ -45,24 +50,28 @@ class _Chain:
     """The keys and parents of the images between the first and the last."""
 
 
-@dataclass(slots=True)
 class Netting:
-    dropped: set[int] = field(default_factory=set)
-    merged: dict[int, _Chain] = field(default_factory=dict)
-    """By the position of the chain's last change, which stands for all of them."""
-    early_deletes: dict[int, _Chain] = field(default_factory=dict)
-    """By the position of the chain's first change."""
-    passing_inserts: set[int] = field(default_factory=set)
-    moves: set[int] = field(default_factory=set)
-    """The positions of the updates, merged or not, that change the identifying key."""
-    rows: int = 0
+    def __init__(self, keys: Keys, in_memory: int) -> None:
+        self._keys = keys
+        self.dropped: Spill[int, bool] = Spill(_POSITIONS_IN_MEMORY)
+        self.merged: Spill[int, _Chain] = Spill(in_memory)
+        """By the position of the chain's last change, which stands for all of them."""
+        self.early_deletes: Spill[int, _Chain] = Spill(in_memory)
+        """By the position of the chain's first change."""
+        self.passing_inserts: Spill[int, bool] = Spill(_POSITIONS_IN_MEMORY)
+        self.has_moves = False
+        """Some update changes the identifying key."""
+        self.rows = 0
+        self.first = END
+        """The position of the first change that is dropped."""
 
     def __bool__(self) -> bool:
-        return bool(self.rows or self.passing_inserts or self.moves)
+        return bool(self.rows or self.passing_inserts or self.has_moves)
 
     def rewrite(self, changes: Iterable[Change]) -> Iterator[Change]:
+        moves = self._keys.moves
         for change in self._net(changes):
-            if change.at in self.moves and isinstance(change, Row) and change.tag == op.UPDATE:
+            if self.has_moves and type(change) is Row and change.old and moves(change.table, change.old, change.new):
                 yield from halves(change)
             else:
                 yield change
@@ -102,26 +111,27 @@ def net(changes: Changes, tables: Collection[str], count: int, keys: Keys, keep_
     def rows() -> Iterator[Row]:
         return (change for change in changes() if isinstance(change, Row) and change.table in tables)
 
-    plan = Netting()
-    revisited, plan.moves = _first_look(rows(), count, keys)
-    for chain in _chains(rows(), revisited, keys) if revisited else ():
+    revisited, has_moves, longest = _first_look(rows(), count, keys)
+    in_memory = _CHAIN_BYTES_IN_MEMORY // (2 * longest + 1_000)
+    plan = Netting(keys, in_memory)
+    plan.has_moves = has_moves
+    for chain in _chains(rows(), revisited, keys, in_memory) if revisited else ():
         passing = chain.held - _keys(chain.table, chain.old, keys) - _keys(chain.table, chain.new, keys)
         first, last = chain.positions[0], chain.positions[-1]
         if not passing and (chain.old or chain.new):
             continue
         if not chain.old:
-            plan.passing_inserts.add(first)
+            plan.passing_inserts[first] = True
         if last not in keep_raw:
-            plan.rows += 1
-            plan.dropped.update(chain.positions[:-1] if chain.new else chain.positions)
+            plan.rows, plan.first = plan.rows + 1, min(plan.first, first)
+            for at in chain.positions[:-1] if chain.new else chain.positions:
+                plan.dropped[at] = True
+            chain.held, chain.positions = set(), [first, last]
             if chain.new:
                 plan.merged[last] = chain
-                plan.moves.discard(last)
-                if keys.moves(chain.table, chain.old, chain.new):
-                    plan.moves.add(last)
             elif chain.old:
                 plan.early_deletes[first] = chain
-    if plan.merged:
+    if any(chain.old for chain in plan.merged.values()):
         _free_keys_early(plan, rows(), keys)
     return plan
 
@@ -130,45 +140,51 @@ def _keys(table: str, image: bytes, keys: Keys) -> frozenset[Token]:
     return keys.unique(table, image) | keys.parents(table, image)
 
 
-def _first_look(rows: Iterable[Row], count: int, keys: Keys) -> tuple[set[int], set[int]]:
-    """Hashes of the rows that may be changed twice, and positions of the updates that change the identifying key.
+def _first_look(rows: Iterable[Row], count: int, keys: Keys) -> tuple[Spill[int, bool], bool, int]:
+    """Hashes of the rows that may give up a key after an earlier change; whether any key moves; the longest image.
 
-    A bitmap finds the former, so that a huge transaction fits in memory.
+    A bitmap finds the rows that were written before, so that a huge transaction fits in memory.
     """
-    size = min(8 * count + 1, 1 << 25)
-    written, found, moves = bytearray(size), set(), set()
+    size, identity = min(8 * count + 1, 1 << 24), keys.identity
+    written, found, moves, longest = bytearray(size), Spill[int, bool](_POSITIONS_IN_MEMORY), False, 0
     for row in rows:
-        before = None
-        if row.old:
-            mark = hash(before := keys.identity(row.table, row.old))
-            if written[(mark >> 3) % size] >> (mark & 7) & 1:
-                found.add(mark)
-        if row.new:
-            mark = hash(after := keys.identity(row.table, row.new))
+        table, old, new = row.table, row.old, row.new
+        after = identity(table, new) if new else None
+        if old:
+            mark = hash(before := identity(table, old))
+            if written[(mark >> 3) % size] >> (mark & 7) & 1 and (
+                before != after or _keys(table, old, keys) != _keys(table, new, keys)
+            ):
+                found[mark], longest = True, max(longest, len(old), len(new))
+            if before != after and new and not moves:
+                moves = keys.moves(table, old, new)
+        if new:
+            mark = hash(after)
             written[(mark >> 3) % size] |= 1 << (mark & 7)
-            if before and before != after and keys.moves(row.table, row.old, row.new):
-                moves.add(row.at)
-    return found, moves
+    return found, moves, longest
 
 
-def _chains(rows: Iterable[Row], revisited: set[int], keys: Keys) -> Iterator[_Chain]:
-    live: dict[Token | None, list[_Chain]] = {}  # a table with no key can hold equal rows
+def _chains(rows: Iterable[Row], revisited: Spill[int, bool], keys: Keys, in_memory: int) -> Iterator[_Chain]:
+    live: Spill[tuple[Token, int], _Chain] = Spill(in_memory)
+    depth: Spill[Token, int] = Spill(_POSITIONS_IN_MEMORY // 4)  # a table with no key can hold equal rows
     for row in rows:
         chain = None
         before = keys.identity(row.table, row.old) if row.old else None
-        if before and before in live:
-            chain = live[before].pop()
-            if not live[before]:
-                del live[before]
+        if before and (equal := depth.pop(before)):
+            chain = live.pop((before, equal))
+            assert chain
+            if equal > 1:
+                depth[before] = equal - 1
             chain.held |= _keys(row.table, chain.new, keys)
             chain.new = row.new
             chain.positions.append(row.at)
         after = keys.identity(row.table, row.new) if row.new else None
         if after and hash(after) in revisited:
-            live.setdefault(after, []).append(chain or _Chain(row.table, row.old, row.new, [row.at]))
+            depth[after] = equal = (depth.get(after) or 0) + 1
+            live[after, equal] = chain or _Chain(row.table, row.old, row.new, [row.at])
         elif chain:
             yield chain
-    yield from (chain for chains in live.values() for chain in chains if len(chain.positions) > 1)
+    yield from (chain for chain in live.values() if len(chain.positions) > 1)
 
 
 def _free_keys_early(plan: Netting, rows: Iterable[Row], keys: Keys) -> None:
@@ -176,21 +192,13 @@ def _free_keys_early(plan: Netting, rows: Iterable[Row], keys: Keys) -> None:
 
     That also unties a swap. The engine checks nothing on a delete, and an update carries all of its row's blobs.
     """
-    waiting: dict[Token, list[_Chain]] = {}
-    for chain in plan.merged.values():
-        if chain.old:
-            freed = keys.unique(chain.table, chain.old) - keys.unique(chain.table, chain.new)
-            for token in freed | keys.opaque(chain.table):
-                waiting.setdefault(token, []).append(chain)
-    for row in rows if waiting else ():
+    taken: Spill[Token, int] = Spill(_POSITIONS_IN_MEMORY // 4)  # where each key was last taken
+    for row in rows:
         if row.new and row.at not in plan.dropped:
+            chain = plan.merged.get(row.at)
+            if chain and chain.old:
+                freed = keys.unique(chain.table, chain.old) - keys.unique(chain.table, chain.new)
+                if any((taken.get(token) or 0) > chain.positions[0] for token in freed | keys.opaque(chain.table)):
+                    plan.early_deletes[chain.positions[0]] = chain
             for token in keys.unique(row.table, row.new) | keys.opaque(row.table):
-                for chain in waiting.get(token, ()):
-                    if chain.positions[0] < row.at < chain.positions[-1]:
-                        plan.early_deletes[chain.positions[0]] = chain
-                if token in waiting:
-                    waiting[token] = [
-                        chain
-                        for chain in waiting[token]
-                        if chain.positions[-1] > row.at and chain.positions[0] not in plan.early_deletes
-                    ]
+                taken[token] = row.at

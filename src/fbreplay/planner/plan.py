@@ -10,10 +10,12 @@ from fbreplay.journal.position import END
 from fbreplay.journal.segment import ENDS
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.netting import Netting, net
+from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import Blocks, Fate, Transaction, Undone, changes, changes_by_block, ends_all
 from fbreplay.planner.windows import Entanglement, Window
 
 _RUN = 1_000
+_KEYS_IN_MEMORY = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +41,8 @@ class Planned:
     """How many of its changes are left out; known once they have been read."""
 
     @property
-    def passing_inserts(self) -> set[int]:
-        return self.netting.passing_inserts if self.netting else set()
+    def passing_inserts(self) -> Spill[int, bool]:
+        return self.netting.passing_inserts if self.netting else Spill(0)
 
 
 @dataclass(slots=True)
@@ -129,18 +131,19 @@ class Planner:
         return None if known == END else known
 
     def _shared_row(self, held: Transaction, later: list[Transaction]) -> Entanglement | None:
-        touched: dict[Token, Transaction] = {}
-        needed: dict[Token, Transaction] = {}
-        for transaction in later:
+        touched, needed = Spill[Token, int](_KEYS_IN_MEMORY), Spill[Token, int](_KEYS_IN_MEMORY)
+        tables = held.written | held.erased
+        for index, transaction in enumerate(later):
             for change in changes(transaction, self.journal):
                 if isinstance(change, Row) and change.at > held.start:
-                    touched.update(dict.fromkeys(self._row_keys(change), transaction))
-                    needed.update(dict.fromkeys(self.keys.parents(change.table, change.new), transaction))
+                    for token in self._row_keys(change) if change.table in tables else ():
+                        touched[token] = index
+                    for token in self.keys.parents(change.table, change.new):
+                        needed[token] = index
         for change in self.net_changes(self.plan(held)) if touched or needed else ():
             if isinstance(change, Row):
-                found = [touched[token] for token in self._row_keys(change) if token in touched]
-                found += [needed[token] for token in self.keys.footprint(change).takes if token in needed]
-                if found:
+                met = [*map(touched.get, self._row_keys(change)), *map(needed.get, self.keys.footprint(change).takes)]
+                if found := [later[index] for index in met if index is not None]:
                     return Entanglement(held, min(found, key=lambda transaction: transaction.end), change.table)
         return None
 

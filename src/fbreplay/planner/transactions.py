@@ -8,7 +8,7 @@ from typing import Protocol
 
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Row, SequenceValue, Statement
+from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Repeats, Row, SequenceValue, Statement
 from fbreplay.journal.position import END, describe
 from fbreplay.journal.segment import BEGINS, ENDS, Block
 
@@ -18,7 +18,7 @@ class Blocks(Protocol):
 
     def blocks(self, start: int = 0, stop: int = END) -> Iterator[Block]: ...
 
-    def operations(self, block: Block, *, savepoints: bool = False) -> list[Operation]: ...
+    def operations(self, block: Block, *, savepoints: bool = False, outline: bool = False) -> list[Operation]: ...
 
 
 class Fate(Enum):
@@ -45,13 +45,18 @@ class Transaction:
     has_blobs: bool = False
     written: set[str] = field(default_factory=set)
     """Tables with an insert or update."""
+    erased: set[str] = field(default_factory=set)
+    """Tables with a delete or update."""
     rewritten: set[str] = field(default_factory=set)
     """Tables in which it may change a key, or one row twice."""
     parsed: dict[int, list[Change]] = field(default_factory=dict)
     """Blocks that need not be parsed again, by position."""
 
     def absorb(self, block: Block, operations: list[Operation], *, keep: bool = False) -> list[SequenceValue]:
-        """Take in the next block. Return its sequence values, which belong to no transaction."""
+        """Take in the next block. Return its sequence values, which belong to no transaction.
+
+        Unless the operations are to be kept, their outline serves.
+        """
         self.whole |= bool(block.flags & BEGINS)
         self.blocks.append(block)
         changes: list[Change] = []
@@ -59,11 +64,14 @@ class Transaction:
         for operation in operations:
             if type(operation) is Row:
                 changes.append(operation)
-                if operation.old and (operation.new or operation.table in written):
-                    self.rewritten.add(operation.table)
+                if operation.old:
+                    self.erased.add(operation.table)
+                    if operation.new or operation.table in written:
+                        self.rewritten.add(operation.table)
                 if operation.new:
                     written.add(operation.table)
             elif isinstance(operation, Control):
+                self.rows += operation.count if type(operation) is Repeats else 0
                 committed |= operation.tag == op.COMMIT
                 self.has_undo |= operation.tag == op.UNDO
             elif isinstance(operation, SequenceValue):
@@ -97,7 +105,7 @@ def rebuild(journal: Blocks, number: int, start: int = 0) -> Transaction | None:
     for block in journal.blocks(start):
         if block.transaction == number:
             found = found or Transaction(number, block.at >> 32)
-            found.absorb(block, journal.operations(block))
+            found.absorb(block, journal.operations(block, outline=True))
         elif found and ends_all(block):
             found.finish(Fate.ROLLED_BACK, block)
         if found and found.fate is not Fate.OPEN:
@@ -117,7 +125,7 @@ class Undone:
         self.stretches: list[tuple[int, int]] = []
         starts: list[int] = []
         for block in transaction.blocks if transaction.has_undo else ():
-            for operation in journal.operations(block, savepoints=True):
+            for operation in journal.operations(block, savepoints=True, outline=True):
                 if operation.tag == op.SAVE:
                     starts.append(operation.at)
                 elif operation.tag == op.RELEASE and starts:

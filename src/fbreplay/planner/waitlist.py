@@ -61,6 +61,14 @@ class Waitlist:
             heapq.heappush(self._ready, entry)
         return entry
 
+    def concerns(self, footprint: Footprint) -> bool:
+        """Must a row with these keys go through the list, to keep its turn or to wake a child?"""
+        return (
+            any(token in self._last_to_touch for token in footprint.touches)
+            or any(token in self._orphans or token in self._children for token in footprint.takes | footprint.frees)
+            or any(token in self._last_to_touch for token in footprint.needs)
+        )
+
     def next_ready(self) -> Waiting | None:
         return heapq.heappop(self._ready) if self._ready else None
 

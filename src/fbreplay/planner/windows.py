@@ -8,6 +8,9 @@ from fbreplay.journal.position import END, Checkpoint, position, segment_of
 from fbreplay.journal.segment import ENDS, Block
 from fbreplay.planner.transactions import Blocks, Fate, Transaction, ends_all
 
+_LONGEST_KEPT = 1 << 16
+"""A longer block is only outlined at first; it is parsed in full while the engine works on the one before."""
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -57,7 +60,7 @@ class Scanner:
         self.open = {number: Transaction(number, first) for number, first in start.open.items()}
         for block in journal.blocks(position(min(start.open.values()), 0), start.at) if start.open else ():
             if block.transaction in self.open and not block.flags & ENDS:
-                self.open[block.transaction].absorb(block, journal.operations(block))
+                self.open[block.transaction].absorb(block, journal.operations(block, outline=True))
         for transaction in self.open.values():
             if lost and lost(transaction.first_segment, segment_of(start.at)):
                 transaction.whole = False
@@ -68,7 +71,9 @@ class Scanner:
         for block in self._journal.blocks(at, stop):
             at, self.unreported = block.end, window.ended
             window.size += block.end - block.at
-            for transaction in self._absorb(block, window, keep=window.size <= 2 * limits.size):
+            for transaction in self._absorb(
+                block, window, keep=window.size <= 2 * limits.size and block.end - block.at < _LONGEST_KEPT
+            ):
                 ddl = transaction.statements > 0 and transaction.fate is Fate.COMMITTED
                 if ddl and window.ended and self._closes(window, block.at, entangled):
                     sequences = [value for value in window.sequences if value.at > block.at]
@@ -95,7 +100,7 @@ class Scanner:
 
     def _absorb(self, block: Block, window: Window, *, keep: bool) -> list[Transaction]:
         """Return the transactions that this block ends."""
-        operations = self._journal.operations(block)
+        operations = self._journal.operations(block, outline=not keep)
         if not block.transaction:
             window.sequences += [operation for operation in operations if isinstance(operation, SequenceValue)]
             ended = list(self.open.values()) if ends_all(block) else []
