@@ -15,7 +15,7 @@ from fbreplay.planner.transactions import Transaction
 
 Changes = Callable[[], Iterator[Change]]
 _LARGEST = 4 << 20
-"""Netting holds the rows that are changed twice, so past this size only --net does it."""
+"""The check for cascades holds the keys of the rows that are netted, so past this size only --net nets."""
 _ROUNDS = 4
 
 
@@ -68,14 +68,14 @@ class Passing:
             for name in transaction.written
             for step in steps.get(name, ())
         ):
-            return Netting()  # the planner reads keys by the newest format of a length
+            return Netting(self._keys)  # the planner reads keys by the newest format of a length
         tables = self._keyed(transaction)
         known = filter(None, map(self._keys.schema.table, transaction.written))
         for wanted in (tables, tables - {key.parent for table in known for key in table.foreign_keys}):
             plan = self._in_place(changes, wanted, transaction.rows)
             if not plan.rows or self._unnoticed(plan, changes):
                 return plan
-        return Netting()
+        return Netting(self._keys)
 
     def _in_place(self, changes: Changes, tables: Collection[str], count: int) -> Netting:
         """A plan that turns no update into a delete and an insert, and brings no delete forward."""
@@ -83,10 +83,10 @@ class Passing:
         for _ in range(_ROUNDS):
             plan = net(changes, tables, count, self._keys, raw)
             if not plan.early_deletes:
-                plan.moves.clear()
+                plan.has_moves = False
                 return plan
             raw.update(chain.positions[-1] for chain in plan.early_deletes.values())
-        return Netting()
+        return Netting(self._keys)
 
     def _unnoticed(self, plan: Netting, changes: Changes) -> bool:
         """Does no change that stays refer to a key of one that goes, or remove a parent of one that goes?"""

@@ -51,7 +51,7 @@ class _Chain:
 
 
 class Netting:
-    def __init__(self, keys: Keys, in_memory: int) -> None:
+    def __init__(self, keys: Keys, in_memory: int = 0) -> None:
         self._keys = keys
         self.dropped: Spill[int, bool] = Spill(_POSITIONS_IN_MEMORY)
         self.merged: Spill[int, _Chain] = Spill(in_memory)
