@@ -27,9 +27,13 @@ def at_place(place: bytes) -> str:
     return f"RDB$DB_KEY = x'{place.hex()}'"
 
 
-def stream(snapshot: Snapshot, query: str) -> Iterator[tuple[Any, ...]]:
+def stream(snapshot: Snapshot, query: str) -> Iterator[bytes]:
+    """The values of a query's one VARBINARY column, which is never NULL. The driver's own conversion is slow."""
     with closing(snapshot.manager.cursor()) as cursor:
-        yield from cursor.execute(query)
+        cursor.execute(query)
+        fetch, buffer, start = cursor._result.fetch_next, cursor._stmt._out_buffer, cursor._stmt._out_desc[0].offset + 2
+        while fetch(buffer) == StateResult.OK:
+            yield buffer[start : start + int.from_bytes(buffer[start - 2 : start], "little")]
 
 
 def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> dict[bytes, bytes]:

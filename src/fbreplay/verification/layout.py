@@ -15,6 +15,7 @@ from fbreplay.verification import digests
 from fbreplay.verification.report import Values
 
 RANGE_ROWS = 20_000
+_PLACE_END, _IDENTITY_END = 8, 8 + len(digests.KEYED) + digests.VALUES_SIZE
 _RANGE_TYPES = (*INTEGER_TYPES, *TEXT_TYPES, Type.DATE, Type.TIMESTAMP)
 
 
@@ -84,11 +85,14 @@ class Layout:
     ) -> Iterator[tuple[bytes, int, bytes, int, bytes]]:
         """Identity, bucket, digest, record version and RDB$DB_KEY of each row in these buckets."""
         mask = "".join("01"[bucket in buckets] for bucket in range(part.buckets))
-        query = f"""SELECT {self._identity}, {self._bucket(part)}, {self._digest}, RDB$RECORD_VERSION, RDB$DB_KEY
+        numbers = f"CAST({self._bucket(part)} || ',' || RDB$RECORD_VERSION || ',' AS VARCHAR(40) CHARACTER SET OCTETS)"
+        query = f"""SELECT {numbers} || RDB$DB_KEY || {self._identity} || {self._digest}
                     FROM {self.quoted} WHERE {part.condition}
                      AND SUBSTRING(_ASCII '{mask}' FROM {self._bucket(part)} + 1 FOR 1) = '1'"""
         with database.transaction() as snapshot:
-            yield from images.stream(snapshot, query)
+            for row in images.stream(snapshot, query):
+                bucket, version, rest = row.split(b",", 2)
+                yield rest[_PLACE_END:_IDENTITY_END], int(bucket), rest[_IDENTITY_END:], int(version), rest[:_PLACE_END]
 
     def _bucket(self, part: Part) -> str:
         return f"MOD(HASH({self._identity}), {part.buckets})"

@@ -117,7 +117,7 @@ class Suspects:
             for part, buckets in parts.items():
                 rows = layout.sightings(database, self._parts[part], buckets)
                 self.store.executemany(
-                    _SEE, ((layout.name, id, side, part, int(b), d, int(v), p.hex()) for id, b, d, v, p in rows)
+                    _SEE, ((layout.name, id, side, part, b, d, v, p.hex()) for id, b, d, v, p in rows)
                 )
 
     def _keep_mismatches(self, layout: Layout) -> None:
