@@ -12,7 +12,7 @@ import uuid
 import pytest
 
 from cli.running import FBREPLAY, failure, fbreplay
-from fbreplay.cli.main import COMMANDS
+from fbreplay.cli.app import COMMANDS
 from lab.ports import HOST, reserved_port
 from shop import numbers, orphan, stick, strict_shop, tally
 
@@ -101,7 +101,7 @@ def test_help_imports_no_command_and_no_library_but_typer():
 
     assert {name.partition(".")[0] for name in added} - sys.stdlib_module_names <= {"fbreplay", "typer", "click"}
     ours = {name.removeprefix("fbreplay.") for name in added if name.startswith("fbreplay.")}
-    assert ours == {"cli", "cli.main", "cli.common", "cli.screen", "engine", "engine.login", "errors"}
+    assert ours == {"cli", "cli.main", "cli.app", "cli.common", "cli.outcome", "engine", "engine.login", "errors"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

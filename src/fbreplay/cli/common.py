@@ -3,7 +3,6 @@
 import functools
 import getpass
 import inspect
-import json
 import os
 import sys
 import uuid
@@ -15,9 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fbreplay import __version__
-from fbreplay.cli.screen import Screen
+from fbreplay.cli.outcome import guarded
 from fbreplay.engine.login import Login, names_host
-from fbreplay.errors import FbreplayError, InputError, UnavailableError, unreadable
+from fbreplay.errors import InputError, unreadable
 
 if TYPE_CHECKING:
     from fbreplay.replica import Replica
@@ -156,32 +155,10 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{member: given.pop(member) for member in members[name]})
-        try:
-            try:
-                code = function(**given)
-            finally:
-                sys.stdout.flush()
-        except BrokenPipeError:  # as after `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            code = 141 if "wait" in given else 0  # where the exit code is a verdict, a lost one must not read as fine
-        except (FbreplayError, OSError) as error:
-            code = report(error, as_json=given.get("as_json", False))
-        raise typer.Exit(code or 0)
+        as_json, is_verdict = given.get("as_json", False), "wait" in given
+        raise typer.Exit(guarded(lambda: function(**given), as_json=as_json, is_verdict=is_verdict))
 
     every = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*parameters.values(), *shared.values())]
     run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
     return run
-
-
-def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
-    if isinstance(error, OSError):
-        error = UnavailableError(str(error), "Mend that, and run the same command again.")
-    screen = Screen(stderr=True)
-    screen.line(f"{'Refused' if error.exit_code == 4 else 'Error'}: {error.message}", "bold red")
-    if error.hint:
-        screen.line(error.hint)
-    if as_json:
-        details = {"message": error.message, "hint": error.hint, "cause": error.cause, "exit_code": error.exit_code}
-        print(json.dumps({"error": details}))  # one line, so that it can end JSON Lines too
-    return error.exit_code

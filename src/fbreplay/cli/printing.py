@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from fbreplay.cli.common import Version, Where, command, option
+from fbreplay.cli.outcome import write_lines
 from fbreplay.cli.schema import open_schema, warn
 from fbreplay.errors import InputError
 from fbreplay.records.charsets import codec_for_none
@@ -67,7 +68,7 @@ def print_segments(
                 for shown in Selection(numbers).read(segment):
                     counts.add(shown, selection)
         finally:  # at damage, the counts so far and then the error
-            _write([json.dumps(counts.to_json())] if as_json else counts.lines())
+            write_lines([json.dumps(counts.to_json())] if as_json else counts.lines())
         return
     with ExitStack() as exits:
         decode = records or layouts or (as_json and (formats or where.database))
@@ -78,14 +79,14 @@ def print_segments(
         titles, matched = len(segments) > 1 and not (header or as_json), None
         for segment in segments:
             if header:
-                _write((events.header_event if as_json else lines.header_lines)(segment))
+                write_lines((events.header_event if as_json else lines.header_lines)(segment))
             if not (numbers or table or as_json or blobs or rows or paint):
-                _write(lines.title_lines(segment) if titles else [])
+                write_lines(lines.title_lines(segment) if titles else [])
                 _write_all(plain_lines(segment))
                 continue
             for shown in selection.read(segment):
                 if titles and shown.journal is not matched:  # a blob that was held back can lie in an earlier segment
-                    _write(lines.title_lines(*shown.journal.segments.values()))
+                    write_lines(lines.title_lines(*shown.journal.segments.values()))
                 matched = shown.journal
                 _write_all(writer.lines(shown))
         if matched is None and (numbers or table):
@@ -99,14 +100,9 @@ def _position(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _write(lines: list[str]) -> None:
-    if lines:
-        sys.stdout.buffer.write(("\n".join(lines) + "\n").encode())
-
-
 def _write_all(batches: Iterable[list[str]]) -> None:
     for batch in batches:
-        _write(batch)
+        write_lines(batch)
 
 
 def _paint(line: str, role: str) -> str:

@@ -10,6 +10,7 @@ from fbreplay.journal.operations import BlobPart, Control, Row, SequenceValue, S
 from fbreplay.journal.position import FINISHED
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment, format_guid
+from fbreplay.listing.escapes import escape
 from fbreplay.listing.rows import Reading, RowReader, Values
 from fbreplay.listing.selection import Shown
 from fbreplay.records import charsets
@@ -22,11 +23,6 @@ _BATCH = 5000
 
 Paint = Callable[[str, str], str]
 """Colours a line by its role: an operation's kind, `block`, or `changed`."""
-
-
-def escape(text: str) -> str:
-    """JSON's escapes for all that a terminal might obey. Inside a JSON string, the value stays the same."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 _name = lru_cache(maxsize=4096)(escape)

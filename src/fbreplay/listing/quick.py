@@ -11,8 +11,7 @@ from functools import lru_cache
 from fbreplay.journal.position import FINISHED
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BEGINS, ENDS, Block, DamagedSegmentError, Segment
-from fbreplay.listing.lines import LineWriter, escape
-from fbreplay.listing.selection import Selection
+from fbreplay.listing.escapes import escape
 
 _WINDOW = 1 << 18
 _TWO_U32 = struct.Struct("<II").unpack_from
@@ -44,12 +43,19 @@ def plain_lines(segment: Segment) -> Iterator[list[str]]:
                 except (ValueError, IndexError, struct.error):
                     sound, out = out[:mark], []
                     yield sound
-                    for shown in Selection().read_block(journal, block):
-                        yield from LineWriter().lines(shown)
+                    yield from _parsed_lines(journal, block)
         except DamagedSegmentError:
             yield out
             raise
     yield out
+
+
+def _parsed_lines(journal: Journal, block: Block) -> Iterator[list[str]]:
+    from fbreplay.listing.lines import LineWriter  # most segments never need the time that this takes to import
+    from fbreplay.listing.selection import Selection
+
+    for shown in Selection().read_block(journal, block):
+        yield from LineWriter().lines(shown)
 
 
 def _walk(block: Block, data: bytes, add: Callable[[str], None]) -> None:

@@ -8,7 +8,8 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Row
 from fbreplay.journal.position import offset_of, segment_of
 from fbreplay.journal.segment import ENDS
-from fbreplay.listing.lines import columns, escape
+from fbreplay.listing.escapes import escape
+from fbreplay.listing.lines import columns
 from fbreplay.listing.selection import Selection, Shown
 
 _LARGEST = 10

@@ -1,0 +1,80 @@
+"""The commands. A command's module is imported only when it is named, so that --help is quick."""
+
+import re
+from importlib import import_module
+from typing import Any
+
+import typer
+
+from fbreplay.cli.common import Version
+from fbreplay.cli.outcome import report
+from fbreplay.errors import InputError
+
+COMMANDS = {
+    "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands mend it."),
+    "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
+    "skip": ("skip.skip", "Get past some transactions by leaving them out."),
+    "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
+    "verify": ("verify.verify", "Compare the replica with the primary, and mend its rows."),
+    "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
+    "print": ("printing.print_segments", "Show what segments hold."),
+    "export": ("export.export", "Write committed changes as JSON Lines or SQL."),
+    "formats": ("formats.formats", "Save record formats, to print with no connection."),
+    "demo": ("demo.demo", "Make a stuck replica and repair it, with no server."),
+}
+"""Each command's function or group in this package, and its line in --help."""
+
+
+def _app(words: list[str]) -> typer.Typer:
+    """A command that is not among the words cannot run, so it needs only its line in --help."""
+    app = typer.Typer(
+        help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
+        epilog="Exit codes: 0 fine, 1 a finding, 2 bad usage or input, 3 the environment, 4 refused for safety.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name, (home, summary) in COMMANDS.items():
+        module, member = home.split(".")
+        found = getattr(import_module(f"fbreplay.cli.{module}"), member) if name in words else lambda: None
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(found)
+    return app
+
+
+def _options(version: Version = False) -> None:
+    pass
+
+
+# Typer does not export this class, and where it lives depends on typer's version.
+_UsageError: Any = next(base for base in typer.BadParameter.__mro__ if base.__name__ == "UsageError")
+_ISQL_STYLE = re.compile(r"-(user|pas|pass|password)", re.I)
+
+
+def run(words: list[str]) -> int:
+    """Report what goes wrong outside a command just as a command reports its own errors."""
+    try:
+        for before, word in zip(["", *words], words, strict=False):
+            # The parser reads `-password x` as `-p assword`, and would quote x as a stray argument.
+            if _ISQL_STYLE.fullmatch(word) and before not in ("-p", "--password"):
+                raise InputError(f"No such option: {word}", "Use --username, and ISC_PASSWORD or --password.")
+        return int(_app(words)(prog_name="fbreplay", standalone_mode=False) or 0)
+    except InputError as bad:
+        error = bad
+    except _UsageError as usage:
+        if type(usage).__name__ == "NoArgsIsHelpError":
+            usage.show()
+            return 2
+        command = usage.ctx.command_path if usage.ctx else "fbreplay"
+        error = InputError(usage.format_message(), f"See `{command} --help`.")
+    except typer.Abort:
+        error = InputError("The input ended at a prompt.", "Give the password in ISC_PASSWORD or with --password-file.")
+    except UnicodeEncodeError as bad:  # the text is not quoted: it may be the password
+        message = f"A path, user name or password cannot be written in {bad.encoding}."
+        error = InputError(message, "Run fbreplay in a UTF-8 locale, such as LC_ALL=C.UTF-8, and give them in UTF-8.")
+    return report(error, as_json="--json" in words)

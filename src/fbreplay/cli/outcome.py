@@ -1,0 +1,43 @@
+"""How a command ends: its output flushed, its error put into words, and its exit code."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from fbreplay.errors import FbreplayError, UnavailableError
+
+
+def write_lines(lines: list[str]) -> None:
+    """In UTF-8, whatever the locale."""
+    if lines:
+        sys.stdout.buffer.write(("\n".join(lines) + "\n").encode())
+
+
+def guarded(work: Callable[[], int | None], *, as_json: bool = False, is_verdict: bool = False) -> int:
+    try:
+        try:
+            return work() or 0
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141 if is_verdict else 0  # a verdict that was lost must not read as fine
+    except (FbreplayError, OSError) as error:
+        return report(error, as_json=as_json)
+
+
+def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
+    import json
+
+    from fbreplay.cli.screen import Screen
+
+    if isinstance(error, OSError):
+        error = UnavailableError(str(error), "Mend that, and run the same command again.")
+    screen = Screen(stderr=True)
+    screen.line(f"{'Refused' if error.exit_code == 4 else 'Error'}: {error.message}", "bold red")
+    if error.hint:
+        screen.line(error.hint)
+    if as_json:
+        details = {"message": error.message, "hint": error.hint, "cause": error.cause, "exit_code": error.exit_code}
+        print(json.dumps({"error": details}))  # one line, so that it can end JSON Lines too
+    return error.exit_code
