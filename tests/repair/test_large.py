@@ -33,12 +33,12 @@ def test_a_failure_in_a_chunk_that_is_on_its_way_is_found_and_mended(lab):
 
 
 def test_netting_is_right_when_it_spills_to_disk(lab5):
-    lab = lax_shop(lab5, loop(1, 12_000, "INSERT INTO ORDERS (ID, NUM) VALUES (:N, :N)"))
+    lab = lax_shop(lab5, loop(1, 6_000, "INSERT INTO ORDERS (ID, NUM) VALUES (:N, :N)"))
     lab.commit(
-        loop(1, 25_000, "INSERT INTO ITEM (ID, ORDER_ID) VALUES (:N, -1)"),  # a parent that never is
+        loop(1, 6_000, "INSERT INTO ITEM (ID, ORDER_ID) VALUES (:N, -1)"),  # a parent that never is
         "DELETE FROM ITEM WHERE MOD(ID, 2) = 0",
         "UPDATE ORDERS SET NUM = -NUM",
-        "UPDATE ORDERS SET NUM = 12001 + NUM",  # each takes the value that another had
+        "UPDATE ORDERS SET NUM = 6001 + NUM",  # each takes the value that another had
         "UPDATE ITEM SET ORDER_ID = 1",
     )
     stick(lab)

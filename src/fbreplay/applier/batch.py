@@ -77,6 +77,7 @@ class Batch:
         self._sender.flush()
         for transaction in window.ended:
             self._verdicts.add(transaction, plans.get(transaction.number))
+            transaction.parsed.clear()  # while a child waits, the batch can grow far past its limits
         for value in window.sequences:
             self._note_sequence(value)
         if self.waiting and self._options.reorder_fk:

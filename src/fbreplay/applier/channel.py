@@ -56,7 +56,7 @@ def refusal(send: Callable[[], None]) -> EngineError | None:
     except ConnectionLostError:
         raise
     except EngineError as error:
-        return error
+        return error.with_traceback(None)  # a child that waits keeps its error, and would keep these frames
     return None
 
 

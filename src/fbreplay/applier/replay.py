@@ -150,7 +150,10 @@ class Replay:
         if isinstance(stop.fault, ConflictFault):
             hand_back.conflict(stop.fault.decision)
         elif stop.fault.cause == "depends":
-            hand_back.hold("The server would apply it without the transaction that it builds on.")
+            hand_back.hold(
+                "The server would apply it without the transaction that it builds on, so it is kept out. Run again "
+                f"with --skip {stop.fault.operation.transaction} to keep it in the quarantine too."
+            )
 
     def _start(self) -> Checkpoint:
         return self._scope.start if self._options.dry_run else self._ledger.checkpoint

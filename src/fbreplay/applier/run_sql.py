@@ -46,7 +46,9 @@ class ScriptRun:
 
     def notes(self) -> list[str]:
         done = len(self._script.steps) - len(self.steps)
-        text = f"{done} of the {len(self._script.steps)} steps of {self._script.path} ran before; none is repeated."
+        text = (
+            f"Steps of {self._script.path} that ran before, and are not repeated: {done} of {len(self._script.steps)}."
+        )
         return [text] * bool(done)
 
     def statements(self) -> list[ScriptStatement]:

@@ -24,10 +24,11 @@ def apply(
     skip_op: remedies.SkipOp = None,
     exclude_table: remedies.ExcludeTable = None,
     exclude_sequence: Annotated[
-        list[str] | None, option("--exclude-sequence", metavar="NAME", help="Leave a sequence's values out.")
+        list[str] | None,
+        option("--exclude-sequence", metavar="NAME", help="Leave a sequence's values out. Repeatable."),
     ] = None,
     map_sequence: Annotated[
-        list[str] | None, option("--map-sequence", metavar="THEIRS=OURS", help="A sequence has another name here.")
+        list[str] | None, option("--map-sequence", metavar="THEIRS=OURS", help="A sequence's name here. Repeatable.")
     ] = None,
     until: Annotated[
         int | None, option("--until", metavar="SEGMENT", min=1, help="Stop after this one, where nothing is open.")
@@ -44,7 +45,8 @@ def apply(
         option(
             "--on-conflict",
             metavar="[TABLE=]POLICY",
-            help="Compare each row first: overwrite, discard, maximum:COLUMN, minimum:COLUMN, quarantine or stop.",
+            help="Compare each row first: overwrite, discard, maximum:COLUMN, minimum:COLUMN, quarantine or stop. "
+            "Repeatable.",
         ),
     ] = None,
     yes: Yes = False,

@@ -14,7 +14,9 @@ _ON_SCREEN = 200
 def decisions(
     where: Where,
     transaction: Annotated[int | None, option("--transaction", metavar="TXN", help="Only about this one.")] = None,
-    action: Annotated[list[str] | None, option("--action", metavar="NAME", help="Only these, such as skip.")] = None,
+    action: Annotated[
+        list[str] | None, option("--action", metavar="NAME", help="Only these, such as skip. Repeatable.")
+    ] = None,
     last: Annotated[
         int | None, option("--last", metavar="N", min=1, help=f"Only the newest N [{_ON_SCREEN}; all with --json].")
     ] = None,

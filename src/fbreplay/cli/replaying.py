@@ -97,9 +97,9 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
 def _next(result: "ApplyResult") -> list[str]:
     lines = []
     if result.quarantined:
-        lines.append(
-            f"What was left out is in quarantine entry {', '.join(map(str, result.quarantined[:_MOST_LINES]))}."
-        )
+        noun = "entry" if len(result.quarantined) == 1 else "entries"
+        first, last = result.quarantined[0], result.quarantined[-1]
+        lines.append(f"What was left out is in quarantine {noun} {first}{f' to {last}' * (last != first)}.")
     if any(failure.entry for failure in result.failures):
         lines.append("An entry that fails stays in the quarantine, whole. `fbreplay quarantine show ID` has its rows.")
     elif result.failures and result.handed_back:

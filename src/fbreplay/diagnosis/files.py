@@ -19,6 +19,7 @@ from fbreplay.journal.source import Backlog, Gap, SourceDirectory
 from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 
+_LOSSY = {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence", "--on-error", "--on-conflict"}
 _LOGGED_CAUSES = {
     r"Database is not in the replica mode": "not_a_replica",
     r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
@@ -157,7 +158,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     words = record.arguments
     if archive and "--archive" not in words and words[:1] == ["apply"]:
         words = [*words, "--archive", str(archive.absolute())]
-    lossless = not {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence"} & set(words)
+    lossless = _LOSSY.isdisjoint(words)
     found.remedies = [Remedy("Finish the run", lossless, ["fbreplay", *words, *replica.arguments()])]
 
 

@@ -329,11 +329,11 @@ class Adviser:
             yield _Fix(f"Leave out only {what}{kept}", False, options)
         numbers = list(dict.fromkeys(other.transaction for other in self._alike(failure)))
         what = (
-            f"transaction {numbers[0]}"
+            f"all of transaction {numbers[0]}"
             if len(numbers) == 1
             else f"the {len(numbers):,} transactions that fail this way"
         )
-        yield _Fix(f"Leave out all of {what}{kept}", False, {"skip": numbers, "only_past_skips": True})
+        yield _Fix(f"Leave out {what}{kept}", False, {"skip": numbers, "only_past_skips": True})
 
 
 def _place(failure: Failure) -> tuple[int, int]:

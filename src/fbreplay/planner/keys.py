@@ -14,6 +14,7 @@ from fbreplay.records.values import Value
 
 Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
+_NONE = frozenset[Token]()
 _CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
 
@@ -138,7 +139,8 @@ class Keys:
         before, after = self.unique(row.table, row.old), self.unique(row.table, row.new)
         identities = {self.identity(row.table, image) for image in (row.old, row.new)}
         touches = before | after | self.opaque(row.table) | {token for token in identities if token}
-        return Footprint(touches, after - before, before - after, self.parents(row.table, row.new))
+        takes, frees = after - before if before else after, before - after
+        return Footprint(touches, takes or _NONE, frees or _NONE, self.parents(row.table, row.new) or _NONE)
 
 
 def _read(extract: Callable[[bytes], list[Value]], image: bytes) -> list[Value]:

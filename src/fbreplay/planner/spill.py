@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-_FILTER_BYTES = 1 << 22
+_FILTER_BYTES = 1 << 20
 
 
 class Spill(Generic[K, V]):
