@@ -2,7 +2,8 @@
 
 import pytest
 
-from shop import order, strict_shop
+from lab import run
+from shop import flushed, order, stick, strict_shop, tally
 
 ORDERS = "SELECT ID, NUM, NOTE FROM ORDERS ORDER BY ID"
 BEFORE = [(3, 30, "second"), (5, 50, "first")]
@@ -40,3 +41,41 @@ def test_an_update_of_a_primary_key_does_not_overwrite_a_row_of_the_replica(lab)
 
         assert result["failures"][0]["cause"] == "duplicate_key"
         assert lab.rows(ORDERS) == [*BEFORE, (9, 90, "local")]
+
+
+def test_trying_an_open_transaction_that_hands_a_key_down_leaves_the_rows_alone(lab):
+    with two_orders(lab).paused():
+        writer = lab.primary()
+        flushed(writer, *HAND_DOWN, "UPDATE ORDERS SET NUM = 51 WHERE ID = 3")
+        lab.commit(tally(1))
+        lab.ship()
+        for command in (["diagnose"], ["apply", "--dry-run"], ["apply", "--yes"]):
+            lab.json(*command)
+            assert lab.rows(ORDERS) == BEFORE
+        writer.commit()
+        lab.ship()
+        lab.json("apply", "--yes")
+    lab.assert_resumed()
+
+
+def test_a_probe_finds_the_collision_of_an_update_of_a_primary_key(lab):
+    two_orders(lab).on_replica(order(9, 90, "'local'"))
+    lab.commit(HAND_DOWN[0])
+    stick(lab)
+    found = lab.json("diagnose", expect=1)
+    assert (found["cause"], found["operation"]["kind"]) == ("duplicate_key", "update")
+    assert lab.rows(ORDERS) == [*BEFORE, (9, 90, "local")]
+
+
+def test_a_key_held_in_passing_does_not_tie_a_transaction_to_an_open_one_across_ddl(lab5):
+    with two_orders(lab5).paused():
+        passing, lingering = lab5.primary(), lab5.primary()
+        run(passing, order(6), "DELETE FROM ORDERS WHERE ID = 6")
+        flushed(lingering, order(6))
+        passing.commit()
+        lab5.commit("CREATE TABLE LATE (ID INTEGER)")
+        lab5.commit("INSERT INTO LATE VALUES (1)")
+        lingering.commit()
+        lab5.ship()
+        lab5.json("apply", "--yes")
+    lab5.assert_resumed()

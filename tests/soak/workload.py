@@ -16,8 +16,9 @@ _REFUSALS = ("23000", "27000", "40001")
 """SQL states: a key is violated, directly or by a cascade, or another writer has the row."""
 _OTHER_REFUSALS = ("limbo", "in use", "lock conflict", "Table unknown", "is not defined")
 """The last two are for a snapshot that is older than a table or sequence."""
-_FLUSH = ("SAVEPOINT FLUSH", "INSERT INTO TALLY (N) VALUES (-1)", "ROLLBACK TO SAVEPOINT FLUSH")
-"""An undo sends the transaction's buffer to the journal at once."""
+_FLUSH = ("SAVEPOINT F", "INSERT INTO TALLY (N) VALUES (-1)", "ROLLBACK TO SAVEPOINT F", "RELEASE SAVEPOINT F")
+"""An undo sends the transaction's buffer to the journal at once. Without the release, using the name again would
+release a savepoint that is not the innermost, which the primary does not journal."""
 
 
 def schema(rng: random.Random) -> list[str]:

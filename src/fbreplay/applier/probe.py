@@ -13,6 +13,7 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Control, Operation, Row, SequenceValue
 from fbreplay.journal.position import Checkpoint, position
 from fbreplay.journal.segment import Block
+from fbreplay.planner.netting import halves
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import Transaction, changes, rebuild
@@ -68,7 +69,9 @@ def _probe(takeover: Takeover, start: Checkpoint, in_detail: set[int]) -> Probed
 
 def _is_plain(takeover: Takeover, block: Block) -> bool:
     tags = {operation.tag for operation in takeover.journal.operations(block, outline=True)}
-    return tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE))
+    rows = takeover.journal.operations(block) if op.UPDATE in tags else ()
+    moves = any(isinstance(row, Row) and _moves_key(takeover, row) for row in rows)
+    return not moves and tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE))
 
 
 def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:
@@ -81,7 +84,29 @@ def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:
 def _send(takeover: Takeover, operation: Operation, number: int) -> EngineError | None:
     if isinstance(operation, SequenceValue):
         operation = replace(operation, value=SMALLEST_VALUE)
+    if isinstance(operation, Row) and _moves_key(takeover, operation):
+        return _send_in_halves(takeover, operation, number)
     return refusal(lambda: takeover.channel.send([operation], isolate=False, number=number))
+
+
+def _moves_key(takeover: Takeover, row: Row) -> bool:
+    return row.tag == op.UPDATE and takeover.keys.moves(row.table, row.old, row.new)
+
+
+def _send_in_halves(takeover: Takeover, update: Row, number: int) -> EngineError | None:
+    """Even undone, an update of the key can put one committed row's values into another; see `planner.netting`.
+
+    Where the new key is taken, the update itself follows the delete: it finds no row, inserts, and so fails.
+    """
+    channel, (delete, insert) = takeover.channel, halves(update)
+
+    def send() -> None:
+        channel.send([delete], number=number)
+        channel.send([update if colliding_key(takeover, insert, number) else insert], number=number)
+
+    if error := refusal(send):
+        refusal(lambda: channel.control(op.UNDO, number=number))
+    return error
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,8 +134,8 @@ class Planner:
         touched, needed = Spill[Token, int](_KEYS_IN_MEMORY), Spill[Token, int](_KEYS_IN_MEMORY)
         tables = held.written | held.erased
         for index, transaction in enumerate(later):
-            for change in changes(transaction, self.journal):
-                if isinstance(change, Row) and change.at > held.start:
+            for change in self.net_changes(self.plan(transaction)):
+                if isinstance(change, Row) and change.at > held.last_data:
                     for token in self._row_keys(change) if change.table in tables else ():
                         touched[token] = index
                     for token in self.keys.parents(change.table, change.new):
