@@ -154,3 +154,17 @@ def test_a_wrong_policy_table_or_column_is_named(lab5):
     diverged(lab5)
     for rule, text in [("newest", "POLICY"), ("STOK=stop", "STOK"), ("STOCK=maximum:NOTE", "STOCK.NOTE")]:
         assert text in lab5.fbreplay("apply", "--on-conflict", rule, "--yes", expect=2).stderr
+
+
+def test_a_row_that_only_an_expression_or_a_condition_collides_with(lab5):
+    schema = [
+        "CREATE UNIQUE INDEX ONE_CODE ON STOCK COMPUTED BY (UPPER(CODE))",
+        "CREATE UNIQUE INDEX ONE_HIGH ON STOCK (VERSION) WHERE VERSION > 5 AND ID > 6",
+    ]
+    lab = diverged(lab5, stock(50, code="'taken'"), stock(51, 9), schema=schema)
+    with lab.paused():
+        lab.commit(stock(7, code="'TAKEN'"), stock(8, 9), stock(9, code="'free'"), stock(1, 9))
+        lab.ship()
+        lab.fbreplay("apply", "--on-conflict", "discard", "--yes")
+    assert versions(lab).keys() == {1, 2, 3, 4, 5, 6, 9, 50, 51}
+    assert [each["replica"]["ID"] for each in conflicts(lab)] == [50, 51]

@@ -162,7 +162,7 @@ def test_an_insert_does_not_overwrite_through_an_index_on_an_expression(lab):
     lax_shop(lab, "CREATE UNIQUE INDEX ONE_NAME ON ITEM COMPUTED BY (UPPER(NAME))")
     skipped(lab)
     lab.on_replica("INSERT INTO ITEM (ID, NAME) VALUES (1, 'ITEM 812')")
-    assert causes(lab.json(*RETRY, 1, *with_primary(lab), "--yes", expect=1)) == ["duplicate_key"]
+    assert causes(lab.json(*RETRY, 1, *with_primary(lab), "--yes", expect=1)) == ["insert_exists"]
     lab.on_replica("DELETE FROM ITEM")
     lab.fbreplay(*RETRY, 1, *with_primary(lab), "--yes")
     lab.assert_resumed()

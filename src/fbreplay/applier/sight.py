@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from decimal import Decimal
 
+from fbreplay.applier.indexes import ComputedKeys
 from fbreplay.applier.keyless import same_row
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import BlobPart, Row, pieces
@@ -50,7 +51,7 @@ def read_seen(answer: str | None) -> Seen | None:
 
 class Sight:
     def __init__(self, takeover: Takeover) -> None:
-        self._takeover = takeover
+        self._takeover, self._computed = takeover, ComputedKeys(takeover)
 
     def target(self, row: Row, image: bytes) -> Target | None:
         """None for a system table, and where the engine itself will say that the table or the format is missing."""
@@ -89,15 +90,16 @@ class Sight:
         return int(self._takeover.channel.evaluate(f"(SELECT COUNT(*) FROM {target.source} WHERE {condition})") or 0)
 
     def holder(self, target: Target) -> tuple[dict[str, JsonValue], str] | None:
-        """The first plain unique key in which some row has this image's value: that value, and its condition."""
+        """The first unique key in which some row has this image's value: that value, and its condition."""
         table, format, dialect = target.table, target.format, self._takeover.catalog.dialect
         present = {index for index, _ in self._takeover.keys.unique(table.name, target.image)}
         for key in sorted(table.unique_keys, key=lambda key: key is not table.identity):
+            condition = None if key.plain else self._computed.condition(table, key, format, target.image)
             if key.plain and key.index in present:
                 condition = sql.matching(format, target.image, key.fields, dialect)
-                if self._takeover.channel.exists(target.source, condition):
-                    values = format.extractor(key.fields)(target.image)
-                    return row_to_json(dict(zip(table.column_names(key.fields), values, strict=True))), condition
+            if condition and self._takeover.channel.exists(target.source, condition):
+                values = format.extractor(key.fields)(target.image)
+                return row_to_json(dict(zip(table.column_names(key.fields), values, strict=True))), condition
         return None
 
     def row(self, target: Target, condition: str) -> dict[str, JsonValue] | None:

@@ -1,5 +1,7 @@
 """Questions to the system tables about triggers, routines, sequences and publication."""
 
+import re
+
 from fbreplay.engine.connection import Database
 
 _ACTIVE = "COALESCE(RDB$TRIGGER_INACTIVE, 0) = 0"
@@ -56,6 +58,16 @@ def delete_triggers(database: Database, table: str) -> list[str]:
     sql = f"SELECT RDB$TRIGGER_NAME, RDB$TRIGGER_TYPE FROM RDB$TRIGGERS WHERE {_ACTIVE} AND RDB$RELATION_NAME = ?"
     found = database.query(sql, [table])
     return [name.rstrip() for name, kind in found if any((kind + 1) >> shift & 3 == 3 for shift in (1, 3, 5))]
+
+
+def index_source(database: Database, index: str) -> tuple[str | None, list[str], str | None]:
+    """Its expression, its columns, and its condition: TRUE if it has none, and None if the source is gone."""
+    partial = exists(database, "COLUMN", "RDB$INDICES", "RDB$CONDITION_SOURCE")
+    where = "IIF(RDB$CONDITION_BLR IS NULL, 'TRUE', RDB$CONDITION_SOURCE)" if partial else "'TRUE'"
+    sql = f"SELECT RDB$EXPRESSION_SOURCE, {where} FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"
+    expression, condition = database.query(sql, [index])[0]
+    columns = _names(database, "SELECT RDB$FIELD_NAME FROM RDB$INDEX_SEGMENTS WHERE RDB$INDEX_NAME = ?", index)
+    return expression, sorted(columns), condition and re.sub(r"(?i)^\s*WHERE\b", "", condition)
 
 
 def published_tables(database: Database) -> set[str]:
