@@ -3,6 +3,7 @@
 import pytest
 from faults.harness import DURABLE_STEPS, KILL, Fault, Run
 
+from lab import run
 from shop import actions, evidence, item, lax_shop, numbers, order, stick, tally
 
 RETRY = ("quarantine", "retry")
@@ -102,6 +103,31 @@ def test_a_keyless_row_is_not_doubled(lab):
     assert numbers(lab) == [1, 1, 2, 2, 2]
 
 
+def test_an_equal_row_on_its_way_neither_doubles_a_keyless_row_nor_loses_it(lab5):
+    lab = lax_shop(lab5, tally(2))
+    lab.commit(order(1))
+    older = lab.primary()
+    run(older, "SAVEPOINT BEGUN")
+    skipped(lab, tally(1))
+    skipped(lab, tally(2), parent=813)
+    lab.on_replica(tally(1))
+    run(older, tally(1), "DELETE FROM TALLY WHERE N = 2")
+    older.commit()
+    result = lab.json(*RETRY, "--all", *with_primary(lab), "--yes", expect=None)
+    assert (numbers(lab), causes(result)) == ([1, 2, 2], ["undecided"])
+
+
+def test_a_restored_replica_has_new_transaction_numbers(lab5):
+    lab = lax_shop(lab5, order(1, note="'first'"))
+    skipped(lab, "UPDATE ORDERS SET NOTE = 'second' WHERE ID = 1")
+    lab.commit("UPDATE ORDERS SET NOTE = 'third' WHERE ID = 1")
+    lab.wait_caught_up()
+    with lab.paused():
+        lab.tool("gbak", "-b", lab.replica_dsn, lab.root / "replica.fbk")
+        lab.tool("gbak", "-rep", "-replica", "read_only", lab.root / "replica.fbk", lab.replica_dsn)
+        assert causes(lab.json(*RETRY, 1, *with_primary(lab), "--yes", expect=1)) == ["update_differs"]
+
+
 def test_entries_keep_their_order_and_dropping_one_lets_the_next_in(lab5):
     lab = lax_shop(lab5)
     first = lab.commit(order(1), item(1, 812))
@@ -191,3 +217,44 @@ def test_an_entry_goes_in_once_across_a_kill_at_each_step(lab4):
     assert actions(lab, "reapply") == numbers_skipped
     lab.assert_resumed()
     lab.validate()
+
+
+def test_a_recreated_table_neither_gets_old_rows_back_nor_loses_new_ones(lab5):
+    table = "TABLE DRAFT (ID INTEGER PRIMARY KEY)"
+    lab = lax_shop(lab5, f"CREATE {table}")
+    skipped(lab, "INSERT INTO DRAFT VALUES (1)")
+    lab.commit(f"RECREATE {table}")
+    skipped(lab, f"RECREATE {table}", parent=813)
+    lab.commit("INSERT INTO DRAFT VALUES (2)")
+    lab.wait_caught_up()
+    result = lab.json(*RETRY, "--all", "--archive", lab.archive, "--yes", expect=None)
+    assert (numbers(lab, "SELECT ID FROM DRAFT"), causes(result)) == ([2], ["undecided", "delete_differs"])
+
+    lab.fbreplay(*RETRY, 1, *with_primary(lab), "--yes")
+    place = result["failures"][1]["operation"]
+    lab.fbreplay(*RETRY, 2, *with_primary(lab), "--skip-op", f"{place['segment']}:{place['offset']}", "--yes")
+    lab.assert_resumed()
+
+
+def test_the_rest_of_an_entry_keeps_its_place_in_the_order(lab5):
+    lab = lax_shop(lab5, order(1, note="'first'"))
+    changes = [lab.commit(f"UPDATE ORDERS SET NOTE = 'note {n}'", item(n, 812)) for n in (1, 2)]
+    lab.commit(order(812))
+    stick(lab)
+    lab.fbreplay("skip", *changes, "--yes")
+    lab.wait_caught_up()
+    assert lab.json(*RETRY, 1, *with_primary(lab), "--exclude-table", "ORDERS", "--yes")["quarantined"] == [3]
+    lab.fbreplay(*RETRY, "--all", *with_primary(lab), "--yes")
+    lab.assert_resumed()
+
+
+def test_dialect_1(lab5):
+    columns = "ID INTEGER PRIMARY KEY, AMOUNT NUMERIC(15, 2), BORN DATE, RATE DOUBLE PRECISION, NAME VARCHAR(9)"
+    rows = [f"INSERT INTO OLD_ONE VALUES ({id}, 12.34, '2024-02-29 01:02', 0.1, 'x')" for id in (1, 2, 3)]
+    lab = lax_shop(lab5, f"CREATE TABLE OLD_ONE ({columns})", *rows[:2], dialect=1)
+    skipped(lab, "UPDATE OLD_ONE SET AMOUNT = 0.07", rows[2], tally(1))
+    lab.commit("UPDATE OLD_ONE SET RATE = 0.3 WHERE ID = 2")
+    lab.wait_caught_up()
+    result = lab.json(*RETRY, 1, *with_primary(lab), "--on-conflict", "discard", "--yes")
+    assert [d["details"]["replica"]["RATE"] for d in result["decisions"] if d["action"] == "conflict"] == [0.3]
+    lab.assert_resumed()

@@ -22,6 +22,22 @@ class Amendment:
         self.takeover, self.dry_run = takeover, not takeover.write
         self.decisions: list[Decision] = []
         """Of recovery and of handing back."""
+        record = takeover.ledger.record
+        self._replay = record if takeover.ledger.control.fenced and record and record.arguments[0] in _REPLAYS else None
+
+    @property
+    def held_by(self) -> str | None:
+        """The command of a replay that has left the fence up. Only a replay can tell whether the server may go on."""
+        return f"fbreplay {shlex.join(self._replay.arguments)}" if self._replay else None
+
+    def _open(self, arguments: list[str], *, even_if_held: bool) -> None:
+        ledger, replay = self.takeover.ledger, self._replay
+        if replay and not (even_if_held and replay.waiting_for):
+            hint = "Finish that run first; `fbreplay diagnose` gives the whole command."
+            raise RefusedError(f"`{self.held_by}` has not handed the replica back.", hint)
+        if not self.dry_run:
+            ledger.open_for_writing(replay.arguments if replay else arguments)  # so the fence stays the replay's
+            self.decisions += ledger.recover()
 
     def begin(self) -> None:
         if not self.takeover.channel.active:
@@ -44,7 +60,9 @@ class Amendment:
     def _hand_back(self) -> None:
         takeover, ledger = self.takeover, self.takeover.ledger
         takeover.channel.abandon()
-        if ledger.control.fenced and not self.dry_run:
+        if self._replay and not self.dry_run:
+            ledger.finish(takeover.channel, ledger.checkpoint, self._replay.waiting_for)
+        elif ledger.control.fenced and not self.dry_run:
             at = takeover.journal.settle(ledger.checkpoint.at)
             self.decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *split(at)))
             ledger.log.append(self.decisions[-1:])
@@ -52,20 +70,16 @@ class Amendment:
 
 
 @contextmanager
-def amending(replica: Replica, arguments: list[str], *, dry_run: bool, wait: float) -> Iterator[Amendment]:
+def amending(
+    replica: Replica, arguments: list[str], *, dry_run: bool, wait: float, even_if_held: bool = False
+) -> Iterator[Amendment]:
     """`arguments` are the command that finishes the work if it is interrupted, less the options for the replica.
 
-    After an error the fence stays up, as after a crash, if a commit has put it up.
+    After an error the fence stays up, as after a crash, if a commit has put it up. `even_if_held` goes ahead
+    where a replay has ended with the fence up on purpose, and leaves it up.
     """
     with Takeover(replica, write=not dry_run, wait=wait) as takeover:
-        ledger, amendment = takeover.ledger, Amendment(takeover)
-        if ledger.control.fenced and ledger.record and ledger.record.arguments[0] in _REPLAYS:
-            raise RefusedError(  # only a replay can tell whether the server may go on
-                f"`fbreplay {shlex.join(ledger.record.arguments)}` has not handed the replica back.",
-                "Finish that run first; `fbreplay diagnose` gives the whole command.",
-            )
-        if not dry_run:
-            ledger.open_for_writing(arguments)
-            amendment.decisions += ledger.recover()
+        amendment = Amendment(takeover)
+        amendment._open(arguments, even_if_held=even_if_held)
         yield amendment
         amendment._hand_back()

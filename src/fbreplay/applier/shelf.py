@@ -36,6 +36,7 @@ class Shelf:
                 entry,
                 # What follows in this batch may change the same rows, unless dependents are set aside too.
                 unchanged_below=self.replica_transaction + (entry.kind == SET_ASIDE),
+                database=str(self._takeover.facts.guid),
                 database_sequence=self._takeover.facts.sequence,
                 formats={table.name: table.formats[0].number for table in tables if table.formats},
             )

@@ -111,7 +111,7 @@ def _next(result: "ApplyResult") -> list[str]:
             "journal entries that net to nothing."
         )
     elif not result.handed_back:
-        lines.append("The control file stays fenced, so the server waits until this command has been run again.")
+        lines.append("The control file stays fenced, so the server waits until the replay has been run again.")
     elif result.outcome == "applied" and not result.retried:
         lines.append("The server goes on by itself at its next try; it needs no restart.")
     return lines

@@ -37,6 +37,8 @@ class Outcome:
     decisions: list[Decision] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
+    spoils: bool = False
+    """An undo is not enough: the whole replica transaction must be sent again."""
 
 
 @dataclass(slots=True)
@@ -52,7 +54,7 @@ class Attempt:
     lessons: Lessons
     outcome: Outcome = field(default_factory=Outcome)
 
-    def run(self, transaction: Transaction, shelf: Shelf) -> Outcome:
+    def run(self, transaction: Transaction, shelf: Shelf) -> None:
         """Raises StartAgainError where an undo is not enough; `outcome` then has the failure, if one is known."""
         channel, outcome, planned = self.takeover.channel, self.outcome, self.planner.plan(transaction)
         matcher = Matcher(self.takeover) if self.options.match_all_columns else None
@@ -63,13 +65,14 @@ class Attempt:
         sender.retry_orphans()
         while sender.waitlist:
             sender.give_up([(waiting, None) for waiting in sender.waitlist])
+        for fault in filter(None, map(self.referee.rule_on_ddl, outcome.statements)):
+            self.fail(fault)
         channel.control(op.UNDO if outcome.failures else op.RELEASE)
         if not (outcome.failures or self.options.dry_run):
             self._send_the_rest(transaction)
         if not outcome.failures:
             outcome.decisions += [*sender.decisions, *self._keep_left_out(planned, shelf), self._verdict(shelf)]
         outcome.decisions = [self._at_origin(decision) for decision in outcome.decisions]
-        return outcome
 
     def _rows(self, planned: Planned) -> Iterator[Row]:
         for run in self.planner.runs([planned]):

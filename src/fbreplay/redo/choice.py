@@ -6,6 +6,7 @@ from collections.abc import Collection
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.policies import parse_policies
 from fbreplay.errors import InputError, RefusedError
+from fbreplay.redo.held import in_order
 from fbreplay.state.quarantine import APPLIED, DROPPED, HELD, REPLACED, Quarantine, QuarantineEntry
 
 
@@ -46,4 +47,4 @@ def choose(
             notes.append(f"Entry {entry.id} was applied before, and is not applied again.")
         elif entry.status == HELD:
             chosen.append(entry)
-    return chosen, notes
+    return in_order(chosen), notes

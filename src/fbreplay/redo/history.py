@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.applier.takeover import Takeover
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, position, segment_of, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.transactions import Fate, changes
 from fbreplay.planner.windows import Limits, Scanner
+from fbreplay.redo.ddl import obscures
 from fbreplay.state.quarantine import QuarantineEntry
 
 
@@ -39,18 +40,28 @@ class History:
         self._tables = {table for entry in entries for table in entry.tables}
         self._index: sqlite3.Connection | None = None
         self._sound = True
+        self._obscured: dict[str, list[tuple[int, int]]] = {}
+        """For each table, the end and the number of each transaction whose DDL hides what became of its rows."""
 
     def close(self) -> None:
         self._journal.close()
+        self.forget()
+
+    def forget(self) -> None:
+        """After DDL, rows may have other keys."""
         if self._index:
             self._index.close()
+        self._index, self._obscured = None, {}
 
     def after(self, entry: QuarantineEntry, table: str, image: bytes) -> list[Later] | None:
         """The committed changes to this row by the entry's transaction and after it, in order.
 
-        None if a segment is lacking.
+        None if a segment is lacking, or if DDL since may have done what no row in the journal shows.
         """
         if entry.segment not in self._journal.segments or entry.last_block is None or not self._build():
+            return None
+        since = position(*entry.last_block)
+        if any(end > since and number != entry.transaction for end, number in self._obscured.get(table, ())):
             return None
         assert self._index
         sql = """SELECT number, removes FROM change WHERE row = ? AND (segment, offset) >= (?, ?)
@@ -75,7 +86,10 @@ class History:
         for window in Scanner(self._journal, start).windows(Limits(), self._stop):
             for transaction in (ended for ended in window.ended if ended.fate is Fate.COMMITTED):
                 for row in changes(transaction, self._journal, forgiving=True):
-                    if isinstance(row, Row) and row.table in self._tables:
+                    if isinstance(row, Statement):
+                        for table in (table for table in self._tables if obscures(row, table)):
+                            self._obscured.setdefault(table, []).append((transaction.end, transaction.number))
+                    elif row.table in self._tables:
                         before, after = keys.identity(row.table, row.old), keys.identity(row.table, row.new)
                         for token in {before, after} - {None}:
                             yield repr(token), *split(row.at), str(row.transaction), token != after

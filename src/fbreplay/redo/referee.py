@@ -6,7 +6,8 @@ delete of a row that it never had. So the proof is the row's version on the repl
 primary; with none of them the change is not made.
 """
 
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fbreplay.applier.conflicts import Conflict, ConflictFault, Ruling
@@ -18,16 +19,18 @@ from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.primary import Primary
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import segment_of, split
 from fbreplay.planner.keys import Token
+from fbreplay.records import sql
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import show_row
+from fbreplay.redo.ddl import emptied_table
 from fbreplay.redo.history import History, Later
 from fbreplay.state.quarantine import OPERATIONS, QuarantineEntry
 
 UNDECIDED = "undecided"
-_ASK = "Give --primary DSN, or --archive DIR with every segment since {segment}."
+_ASK = "Give --primary DSN, or --archive DIR with every segment since {segment} if no DDL has changed the table."
 
 
 @dataclass(slots=True)
@@ -38,9 +41,19 @@ class Evidence:
     primary: Primary | None
     holds: Callable[[int, Token | None], bool]
     """Does a held entry have this transaction's change to this row?"""
-    retries: Collection[int]
-    """The replica transactions of earlier runs' retries."""
+    retries: set[int]
+    """The replica transactions of earlier retries."""
     written: set[Token | None] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class _Counts:
+    """Equal rows on the primary."""
+
+    own: int
+    """Those that the entry's transaction wrote."""
+    total: int
+    caught_up: bool
 
 
 class RetryReferee:
@@ -49,14 +62,14 @@ class RetryReferee:
     ) -> None:
         self._takeover, self._entry, self._evidence, self._policies = takeover, entry, evidence, policies
         self._sight = Sight(takeover)
-        self.written: set[Token | None] = set()
+        self.written: Counter[Token | None] = Counter()
         self._copies: dict[Token | None, int] = {}
 
     def watches(self, row: Row) -> bool:
         return True
 
     def sent(self, row: Row) -> None:
-        self.written.add(self._takeover.keys.identity(row.table, row.new))
+        self.written[self._takeover.keys.identity(row.table, row.new)] += 1
 
     def rule(self, row: Row) -> Ruling | Fault:
         try:
@@ -71,6 +84,19 @@ class RetryReferee:
             return self._keyless_insert(row, new) if new.keyless else self._insert(row, new)
         except DecodeError as error:
             return Fault(row, None, "format_mismatch", error.message)
+
+    def rule_on_ddl(self, statement: Statement) -> Fault | None:
+        catalog, name = self._takeover.catalog, emptied_table(statement)
+        if not (name and catalog.table(name)):
+            return None
+        newest = f"SELECT MAX(RDB$RECORD_VERSION) FROM {sql.quote(name, catalog.dialect)} WHERE RDB$RECORD_VERSION"
+        others = "<> CURRENT_TRANSACTION"
+        while (found := self._takeover.channel.evaluate(f"({newest} {others})")) and int(found) >= self._threshold:
+            if self._is_recent(int(found)):
+                text = f"It would empty {name}, which has rows that may be newer. Leave it out with --skip-op."
+                return Fault(statement, None, "delete_differs", text)
+            others = f"< {int(found)}"
+        return None
 
     def _misread(self, row: Row, target: Target) -> Fault | None:
         """An image is told by its length alone, and an ALTER TYPE can keep the length."""
@@ -131,29 +157,35 @@ class RetryReferee:
         return bool(there and there.equal) if new else there is None
 
     def _is_recent(self, version: int) -> bool:
-        return version >= self._threshold and version not in self._evidence.retries
+        return not self._threshold or (version >= self._threshold and version not in self._evidence.retries)
 
     @property
     def _threshold(self) -> int:
-        same_database = self._entry.database_sequence == self._takeover.facts.sequence
-        return self._entry.unchanged_below or 0 if same_database else 0
+        """Transaction numbers mean nothing in another copy. One from gbak has another GUID, but maybe not sequence."""
+        entry, facts = self._entry, self._takeover.facts
+        same_database = entry.database_sequence == facts.sequence and entry.database in (None, str(facts.guid))
+        return entry.unchanged_below or 0 if same_database else 0
 
     def _keyless_insert(self, row: Row, new: Target) -> Ruling | Fault:
         if holder := self._sight.holder(new):
             return self._conflict(Conflict("insert_exists", row, new, *holder))
         token = self._takeover.keys.identity(row.table, row.new)
+        recent = f"{new.equal} AND RDB$RECORD_VERSION >= {self._threshold}"
         if token not in self._copies:
-            self._copies[token] = self._sight.count(new, f"{new.equal} AND RDB$RECORD_VERSION >= {self._threshold}")
+            self._copies[token] = self._sight.count(new, recent)
         later = None if self._copies[token] else self._later(row, row.new)
         if later is not None and all(self._evidence.holds(change.transaction, token) for change in later):
             return Ruling(row)
         if (counts := self._count_on_primary(new)) is None:
             return self._undecided(row, new, "whether it would be there twice", journal=not self._copies[token])
-        here, (settled, total) = self._sight.count(new, new.equal), counts
-        if here < settled:
-            return Ruling(row)
-        if here >= total:
+        if counts.caught_up or not counts.total:
+            if self._sight.count(new, new.equal) < counts.total:
+                return Ruling(row)
             return self._needless(row, new, "is there as often as on the primary")
+        # Any other equal row may be on its way in or out, so only the entry's own count.
+        maybe_own = f"{recent} AND RDB$RECORD_VERSION <> CURRENT_TRANSACTION"
+        if self._sight.count(new, maybe_own) + self.written[token] < counts.own:
+            return Ruling(row)
         return Fault(row, None, UNDECIDED, "An equal row may be on its way. Try again when the replica has caught up.")
 
     def _keyless_change(self, row: Row, old: Target) -> Ruling | Fault:
@@ -162,26 +194,25 @@ class RetryReferee:
             return Ruling(row)
         if (counts := self._count_on_primary(old)) is None:
             return self._undecided(row, old, "whether an equal row is the same one", journal=False)
-        if self._sight.count(old, old.equal) > counts[1]:
+        if self._sight.count(old, old.equal) > counts.total:
             return Ruling(row)
         new = self._sight.target(row, row.new)
         inserted = Row(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
         return self._keyless_insert(inserted, new) if new else self._needless(row, old, "is gone already")
 
-    def _count_on_primary(self, target: Target) -> tuple[int, int] | None:
-        """The equal rows that cannot still be on their way, and all equal rows."""
+    def _count_on_primary(self, target: Target) -> _Counts | None:
         rows = f"FROM {target.source} WHERE {target.equal}"
         answers = self._ask_primary(
-            f"(SELECT COUNT(*) {rows} AND RDB$RECORD_VERSION <= {self._entry.transaction:d})",
+            f"(SELECT COUNT(*) {rows} AND RDB$RECORD_VERSION = {self._entry.transaction:d})",
             f"(SELECT COUNT(*) {rows})",
             "RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE')",
         )
         if answers is None:
             return None
-        older, total, sequence = (int(answer or 0) for answer in answers)
+        own, total, sequence = (int(answer or 0) for answer in answers)
         at = self._takeover.journal.settle(self._takeover.ledger.checkpoint.at)
         caught_up = segment_of(at) >= sequence and not split(at)[1] and not self._takeover.ledger.checkpoint.open
-        return total if caught_up else older, total
+        return _Counts(own, total, caught_up)
 
     def _later(self, row: Row, image: bytes) -> list[Later] | None:
         found, entry = self._evidence.history.after(self._entry, row.table, image), self._entry

@@ -1,36 +1,27 @@
 """`quarantine retry`: held entries go in, in order, each once."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 from fbreplay.applier.amend import Amendment, amending
-from fbreplay.applier.conflicts import resolve_names
-from fbreplay.applier.faults import Explainer
-from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions
-from fbreplay.applier.policies import parse_policies
 from fbreplay.applier.results import ApplyResult, Failure
 from fbreplay.applier.run_sql import ScriptError, ScriptRun
 from fbreplay.applier.script import read_script
-from fbreplay.applier.sender import Lessons, StartAgainError
 from fbreplay.applier.shelf import Shelf
+from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError, EngineError
-from fbreplay.engine.primary import Primary
 from fbreplay.errors import RefusedError
-from fbreplay.journal.operations import Change, Row
-from fbreplay.journal.position import position, split
-from fbreplay.planner.dependence import Absent, Dependence
+from fbreplay.journal.position import split
 from fbreplay.planner.keys import Token
-from fbreplay.planner.plan import Exclusions, Planner
-from fbreplay.planner.transactions import changes
-from fbreplay.redo.attempt import Attempt, EarlyFetcher, Outcome
+from fbreplay.redo.attempt import Outcome
+from fbreplay.redo.bench import Bench
 from fbreplay.redo.choice import check_options, choose, command_line
-from fbreplay.redo.history import History
-from fbreplay.redo.referee import Evidence, RetryReferee
+from fbreplay.redo.held import Held, Predecessors
 from fbreplay.replica import Replica
-from fbreplay.state.quarantine import HELD, REPLACED, QuarantineEntry
+from fbreplay.state.quarantine import QuarantineEntry
 
 _DEFAULTS = ApplyOptions()
 _ENTRIES_A_COMMIT = 100
@@ -41,16 +32,21 @@ def retry_quarantined(replica: Replica, ids: Iterable[int] | None, options: Appl
     """Apply these entries, or with None all that are held. It asks nobody."""
     wanted = None if ids is None else sorted(set(ids))
     check_options(options, wanted)
-    result = ApplyResult(dry_run=options.dry_run)
+    result, arguments = ApplyResult(dry_run=options.dry_run), command_line(wanted, options)
     with (
-        amending(replica, command_line(wanted, options), dry_run=options.dry_run, wait=options.wait) as amendment,
+        amending(replica, arguments, dry_run=options.dry_run, wait=options.wait, even_if_held=True) as amendment,
         ExitStack() as exits,
     ):
         result.count(amendment.decisions)
         amendment.decisions.clear()
-        run = _Run(amendment, options, result, exits)
-        run.go(wanted)
+        held, entries, notes = _select(amendment.takeover, wanted, options)
+        result.notes += notes
+        run = _Run(amendment, Bench(held, entries, options, exits), options, result)
+        run.go(entries)
     result.count(amendment.decisions)
+    if amendment.held_by:
+        result.handed_back = False
+        result.notes.append(f"The server stays out until `{amendment.held_by}` is run again.")
     if result.failures or run.untried:
         result.outcome = "failed" if result.failures else "incomplete"
     elif result.decisions:
@@ -58,76 +54,64 @@ def retry_quarantined(replica: Replica, ids: Iterable[int] | None, options: Appl
     return result
 
 
+def _select(
+    takeover: Takeover, wanted: list[int] | None, options: ApplyOptions
+) -> tuple[Held, list[QuarantineEntry], list[str]]:
+    """All that could go in, those of them that are asked for, and notes on the others that are."""
+    ledger = takeover.ledger
+    unconfirmed = {decision.details["entry"] for decision in ledger.unconfirmed if decision.action == "reapply"}
+    entries, notes = choose(ledger.quarantine, wanted, takeover.guid, unconfirmed)
+    held = Held(takeover, choose(ledger.quarantine, None, done=unconfirmed)[0])
+    for entry in entries if options.skip_operations else ():
+        for segment, offset in set(options.skip_operations) - {split(change.at) for change in held.content(entry)}:
+            hint = f"Use a place that `fbreplay quarantine show {entry.id}` gives."
+            raise RefusedError(f"Entry {entry.id} has no change at {segment}:{offset}.", hint)
+    return held, entries, notes
+
+
+@dataclass(slots=True)
+class _Batch:
+    """The entries that are to share a commit."""
+
+    shelf: Shelf
+    written_before: set[Token | None]
+    sent: list[QuarantineEntry] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    ends_in_ddl: bool = False
+
+
 class _Run:
-    def __init__(self, amendment: Amendment, options: ApplyOptions, result: ApplyResult, exits: ExitStack) -> None:
-        self._amendment, self._options, self._result, self._exits = amendment, options, result, exits
+    """Sends entries batch by batch, until each has gone in or failed. A dry run never commits one."""
+
+    def __init__(self, amendment: Amendment, bench: Bench, options: ApplyOptions, result: ApplyResult) -> None:
+        self._amendment, self._bench, self._options, self._result = amendment, bench, options, result
         self._takeover = amendment.takeover
-        self._quarantine = self._takeover.ledger.quarantine
         self._script = ScriptRun(self._takeover, read_script(options.run_sql)) if options.run_sql else None
         self._failed: dict[int, Outcome] = {}
-        self._lessons: dict[int, Lessons] = {}
-        self._done: set[int] = set()
+        self._done: dict[int, QuarantineEntry] = {}
         self.untried = False
 
-    def go(self, wanted: list[int] | None) -> None:
-        ledger, result = self._takeover.ledger, self._result
-        self._done = {decision.details["entry"] for decision in ledger.unconfirmed if decision.action == "reapply"}
-        entries, notes = choose(self._quarantine, wanted, self._takeover.guid, self._done)
-        result.notes += notes + (self._script.notes() if self._script else [])
-        self._check_places(entries)
-        self._prepare(entries)
+    def go(self, entries: list[QuarantineEntry]) -> None:
         try:
-            for number in self._script.steps if self._script and not self._options.dry_run else ():
-                assert self._script
-                result.count([self._script.commit_step(number)])
+            self._commit_script()
             self._send_all(entries)
         except ScriptError as error:
-            result.failures.append(error.failure)
-        refusals = []
-        for id, outcome in sorted(self._failed.items()):
-            result.failures += outcome.failures
-            entry, first = self._quarantine.entry(id), outcome.failures[0]
-            details, where = {"entry": id, "cause": first.cause}, (entry.segment, entry.offset)
-            refusals += [*outcome.decisions, Decision("fail", first.explanation, entry.transaction, *where, details)]
-        result.count(refusals)
-        if not self._options.dry_run:
-            ledger.log.append(refusals)
+            self._result.failures.append(error.failure)
+        self._report([entry for entry in entries if entry.id in self._failed])
 
-    def _check_places(self, entries: list[QuarantineEntry]) -> None:
-        for entry in entries if self._options.skip_operations else ():
-            places = {split(change.at) for change in self._content(entry)}
-            for segment, offset in set(self._options.skip_operations) - places:
-                hint = f"Use a place that `fbreplay quarantine show {entry.id}` gives."
-                raise RefusedError(f"Entry {entry.id} has no change at {segment}:{offset}.", hint)
+    def _commit_script(self) -> None:
+        if script := self._script:
+            self._result.notes += script.notes()
+            for number in () if self._options.dry_run else script.steps:
+                self._result.count([script.commit_step(number)])
 
-    def _prepare(self, entries: list[QuarantineEntry]) -> None:
-        takeover, options, enter = self._takeover, self._options, self._exits.enter_context
-        self._policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
-        login = options.primary
-        primary = enter(closing(Primary(login, takeover.guid, takeover.facts.path))) if login else None
-        self._lookahead = enter(closing(Lookahead(takeover, takeover.ledger.checkpoint)))
-        self._fetcher = EarlyFetcher(takeover, primary, self._lookahead) if primary and options.fetch_parents else None
-        every = self._quarantine.entries()
-        self._held = [e for e in every if e.status == HELD and e.kind != REPLACED and e.id not in self._done]
-        self._held_rows: set[tuple[int | None, Token | None]] | None = None
-        history = enter(closing(History(takeover, options.archive, entries)))
-        retries = {entry.applied_in for entry in every if entry.applied_in}
-        self._evidence = Evidence(history, primary, self._holds, retries)
-
-    def _holds(self, transaction: int, row: Token | None) -> bool:
-        if self._held_rows is None:
-            self._held_rows = {
-                (entry.transaction, self._takeover.keys.identity(change.table, image))
-                for entry in self._held
-                for change in self._content(entry)
-                if isinstance(change, Row)
-                for image in (change.old, change.new)
-            }
-        return (transaction, row) in self._held_rows
-
-    def _content(self, entry: QuarantineEntry) -> Iterator[Change]:
-        with self._quarantine.open(entry) as (journal, transaction):
-            yield from changes(transaction, journal, forgiving=True)
+    def _rehearse_script(self) -> list[Decision]:
+        if not (self._script and self._script.steps and self._options.dry_run):
+            return []
+        if reason := self._script.why_not_rehearsed():
+            self._give_up(reason)
+            return []
+        return self._script.rehearse()
 
     def _send_all(self, entries: list[QuarantineEntry]) -> None:
         """With --reorder-fk, an entry whose parent came in a later one gets another turn."""
@@ -144,120 +128,98 @@ class _Run:
 
     def _send_batch(self, entries: list[QuarantineEntry]) -> list[QuarantineEntry]:
         """Return those that are still to do."""
-        takeover, dry_run = self._takeover, self._options.dry_run
-        shelf, decisions, sent, ddl = Shelf(takeover, dry_run=dry_run), list[Decision](), list[int](), False
-        if not takeover.channel.active:
+        dry_run, rest = self._options.dry_run, list[QuarantineEntry]()
+        batch = _Batch(Shelf(self._takeover, dry_run=dry_run), set(self._bench.evidence.written))
+        if not self._takeover.channel.active:
             self._amendment.begin()
-            decisions += self._rehearse_script()
-        written, absent, noted = set(self._evidence.written), Dependence(takeover.keys), 0
-        ids = [entry.id for entry in self._held]
+            batch.decisions += self._rehearse_script()
+        predecessors, gone_in = Predecessors(self._bench.held), set(self._done)
         for index, entry in enumerate(entries):
-            if self.untried:
-                break
-            for earlier in self._held[bisect_right(ids, noted) : bisect_left(ids, entry.id)]:
-                if earlier.id not in self._done and earlier.id not in sent:
-                    absent.add(Absent(earlier.id, earlier.id), self._content(earlier))
-            noted = entry.id - 1
-            try:
-                outcome = self._failed.get(entry.id) or self._try(entry, absent, shelf)
-            except StartAgainError:
-                return self._start_again(entries, written)
+            if self.untried or entry.id in self._failed:
+                continue
+            outcome = _refusal(entry, predecessors, gone_in) or self._bench.attempt(entry, batch.shelf)
             if outcome.failures:
                 self._failed[entry.id] = outcome
-            elif outcome.statements and dry_run:
-                self._give_up(f"The dry run stops at the DDL of entry {entry.id}: even undone, DDL changes a database.")
-            else:
-                decisions += outcome.decisions
-                sent.append(entry.id)
-                ddl = bool(outcome.statements)
-                if ddl or (len(sent) >= _ENTRIES_A_COMMIT and not dry_run):
-                    return self._commit(decisions, shelf, sent, entries, written, ddl=ddl) or entries[index + 1 :]
-        return self._commit(decisions, shelf, sent, entries, written, ddl=False)
+            if outcome.spoils:
+                return self._roll_back(batch) + entries
+            if self._joins(batch, entry, outcome):
+                gone_in.add(entry.id)
+            if batch.ends_in_ddl or (len(batch.sent) >= _ENTRIES_A_COMMIT and not dry_run):
+                rest = entries[index + 1 :]
+                break
+        return rest if self._commit(batch) else self._roll_back(batch) + entries
 
-    def _start_again(self, entries: list[QuarantineEntry], written: set[Token | None]) -> list[QuarantineEntry]:
-        self._takeover.channel.abandon()
-        self._evidence.written = written
-        if not self._options.dry_run:
-            return entries
-        # A rehearsal is one transaction, so all that it has done is undone.
-        redo = [entry for entry in self._held if entry.id in self._done]
-        self._done -= {entry.id for entry in redo}
-        self._evidence.written = set()
-        self._result.decisions, self._result.retried, self._result.transactions = [], [], 0
-        return redo + entries
+    def _joins(self, batch: _Batch, entry: QuarantineEntry, outcome: Outcome) -> bool:
+        if outcome.failures:
+            return False
+        if outcome.statements and self._options.dry_run:
+            self._give_up(f"The dry run stops at the DDL of entry {entry.id}: even undone, DDL changes a database.")
+            return False
+        batch.sent.append(entry)
+        batch.decisions += outcome.decisions
+        batch.ends_in_ddl = bool(outcome.statements)
+        return True
 
-    def _commit(
-        self,
-        decisions: list[Decision],
-        shelf: Shelf,
-        sent: list[int],
-        entries: list[QuarantineEntry],
-        written: set[Token | None],
-        *,
-        ddl: bool,
-    ) -> list[QuarantineEntry]:
-        """Return the entries to send again, if the engine refuses DDL only now."""
+    def _commit(self, batch: _Batch) -> bool:
+        """False if the engine refuses the last entry's DDL only now."""
         try:
-            if sent:
-                self._amendment.commit(decisions, shelf.staged)
+            if batch.sent:
+                self._amendment.commit(batch.decisions, batch.shelf.staged)
+                self._bench.evidence.retries.add(batch.shelf.replica_transaction)
         except ConnectionLostError:
             raise
         except EngineError as error:
-            if not ddl:
+            if not batch.ends_in_ddl:
                 raise
-            entry = self._quarantine.entry(sent[-1])
-            text = "The replica refuses the entry's DDL at its commit."
-            self._failed[entry.id] = Outcome(failures=[_failure(entry, "ddl_failed", text, error.message)])
-            return self._start_again(entries, written)
-        self._done.update(sent)
-        self._result.count(decisions)
-        if ddl:
-            self._takeover.reconnect()
-            self._lookahead.forget()
-        return []
+            entry, text = batch.sent[-1], "The replica refuses the entry's DDL at its commit."
+            self._failed[entry.id] = _failed(entry, "ddl_failed", text, error.message)
+            return False
+        self._done |= {entry.id: entry for entry in batch.sent}
+        self._result.count(batch.decisions)
+        if batch.ends_in_ddl:
+            self._bench.after_ddl()
+        return True
 
-    def _rehearse_script(self) -> list[Decision]:
-        if not (self._script and self._script.steps and self._options.dry_run):
+    def _roll_back(self, batch: _Batch) -> list[QuarantineEntry]:
+        """Return the entries of earlier batches that this undoes: a rehearsal is one transaction."""
+        self._takeover.channel.abandon()
+        if not self._options.dry_run:
+            self._bench.evidence.written = batch.written_before
             return []
-        if reason := self._script.why_not_rehearsed():
-            self._give_up(reason)
-            return []
-        return self._script.rehearse()
+        undone, self._done = list(self._done.values()), {}
+        self._bench.evidence.written = set()
+        self._result.decisions, self._result.retried, self._result.transactions = [], [], 0
+        return undone
 
     def _give_up(self, reason: str) -> None:
         self.untried = True
         self._result.notes.append(f"{reason} What follows was not tried.")
 
-    def _try(self, entry: QuarantineEntry, absent: Dependence, shelf: Shelf) -> Outcome:
-        if not entry.whole:
-            text = "The entry has only a part of its transaction, whose start was gone. Use `verify --fix`."
-            return Outcome(failures=[_failure(entry, "missing_start", text)])
-        if found := absent.find(entry.id, self._content(entry)):
-            text = f"Its change to {found[1]} builds on entry {found[0].name}. Retry or drop that one first."
-            return Outcome(failures=[_failure(entry, "depends", text)])
-        takeover, options = self._takeover, self._options
-        tables = {spelling for name in options.exclude_tables for spelling in (name, name.upper())}
-        left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
-        referee = RetryReferee(takeover, entry, self._evidence, self._policies)
-        with self._quarantine.open(entry) as (journal, transaction):
-            helpers = referee, Explainer(takeover.keys, self._lookahead, Exclusions()), self._fetcher
-            lessons = self._lessons.setdefault(entry.id, Lessons())
-            attempt = Attempt(
-                takeover, options, entry, journal, Planner(journal, takeover.keys, left_out), *helpers, lessons
-            )
-            try:
-                outcome = attempt.run(transaction, shelf)
-            except StartAgainError:
-                if attempt.outcome.failures:
-                    self._failed[entry.id] = attempt.outcome
-                raise
-        if not outcome.failures:
-            self._evidence.written |= referee.written
-        return outcome
+    def _report(self, failed: list[QuarantineEntry]) -> None:
+        decisions = []
+        for entry in failed:
+            outcome = self._failed[entry.id]
+            self._result.failures += outcome.failures
+            first, where = outcome.failures[0], (entry.segment, entry.offset)
+            details = {"entry": entry.id, "cause": first.cause}
+            decisions += [*outcome.decisions, Decision("fail", first.explanation, entry.transaction, *where, details)]
+        self._result.count(decisions)
+        if not self._options.dry_run:
+            self._takeover.ledger.log.append(decisions)
 
 
-def _failure(entry: QuarantineEntry, cause: str, explanation: str, message: str | None = None) -> Failure:
-    return Failure(
+def _refusal(entry: QuarantineEntry, predecessors: Predecessors, gone_in: set[int]) -> Outcome | None:
+    if not entry.whole:
+        text = "The entry has only a part of its transaction, whose start was gone. Use `verify --fix`."
+        return _failed(entry, "missing_start", text)
+    if found := predecessors.needed_by(entry, gone_in):
+        text = f"Its change to {found[1]} builds on entry {found[0]}. Retry or drop that one first."
+        return _failed(entry, "depends", text)
+    return None
+
+
+def _failed(entry: QuarantineEntry, cause: str, explanation: str, message: str | None = None) -> Outcome:
+    failure = Failure(
         cause=cause,
         transaction=entry.transaction,
         operation=None,
@@ -265,3 +227,4 @@ def _failure(entry: QuarantineEntry, cause: str, explanation: str, message: str 
         explanation=explanation,
         entry=entry.id,
     )
+    return Outcome(failures=[failure])

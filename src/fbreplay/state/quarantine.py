@@ -50,6 +50,8 @@ class QuarantineEntry:
     """False if a segment with a part of the transaction was gone."""
     last_block: list[int] | None = None
     """Segment and offset of the transaction's last block of data. Later changes to its rows come after that."""
+    database: str | None = None
+    """The replica's own GUID."""
     database_sequence: int | None = None
     unchanged_below: int | None = None
     """A row that a replica transaction with a lower number wrote has not changed since, in that same database."""
