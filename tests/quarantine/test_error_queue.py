@@ -103,3 +103,37 @@ def test_nothing_is_set_aside_for_a_lock_or_for_ddl(lab5):
         operation = stopped["failures"][0]["operation"]
         lab.fbreplay(*QUEUE, "--skip-op", f"{operation['segment']}:{operation['offset']}", "--yes")
     lab.assert_resumed()
+
+
+def test_an_error_is_not_taken_for_granted_after_ddl(lab5):
+    lab = lax_shop(lab5, "CREATE TABLE LATE (ID INTEGER NOT NULL, N INTEGER)", "INSERT INTO LATE VALUES (1, 0)")
+    keyless = lab.commit("UPDATE LATE SET N = 1")
+    lab.commit("INSERT INTO LATE VALUES (2, 0)")
+    lab.commit("ALTER TABLE LATE ADD PRIMARY KEY (ID)")
+    lab.commit("UPDATE LATE SET N = 2 WHERE ID = 2")
+    stick(lab)
+    assert lab.json(*QUEUE, "--yes")["skipped"] == [keyless]
+
+
+def test_an_insert_waits_for_a_value_that_is_freed_in_a_partial_index(lab5):
+    lab = lax_shop(lab5, "CREATE UNIQUE INDEX ONE_NAME ON ITEM (NAME) WHERE ID > 0", item(1, "NULL"))
+    frees = lab.commit("UPDATE ITEM SET NAME = 'other'", item(2, 812))
+    takes = lab.commit("INSERT INTO ITEM (ID, NAME) VALUES (3, 'item 1')")
+    stick(lab)
+    skipped = lab.json(*QUEUE, "--yes")["skipped"]
+    assert (numbers(lab, "SELECT ID FROM ITEM"), skipped) == ([1], [frees, takes])
+
+
+def test_an_entry_can_be_retried_while_its_dependent_keeps_the_server_out(lab5):
+    lab = lax_shop(lab5)
+    lab.unpublished(order(812))
+    lab.commit(order(1), item(1, 812))
+    lab.commit("UPDATE ORDERS SET NUM = 1 WHERE ID = 1", "CREATE SEQUENCE LATE")
+    stick(lab)
+    stopped = lab.json(*QUEUE, "--yes", expect=1)
+    assert (stopped["failures"][0]["cause"], stopped["handed_back"]) == ("depends", False)
+
+    assert lab.json("quarantine", "retry", 1, "--fetch-parents", "--primary", lab.primary_dsn, "--yes")["retried"]
+    assert lab.control().version != 1
+    lab.fbreplay(*QUEUE, "--yes")
+    lab.assert_resumed()

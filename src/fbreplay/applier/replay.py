@@ -262,6 +262,7 @@ class Replay:
         self._takeover.forget_metadata()
         self._planner.keys = self._takeover.keys
         self._lookahead.forget()
+        self._lessons.errors_by_shape.clear()
 
     def _stop_at_ddl(self, statement: Statement) -> None:
         raise _EnoughError(

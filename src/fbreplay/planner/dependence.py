@@ -44,6 +44,7 @@ class Dependence:
                 continue
             footprint = keys.footprint(row)
             _note(self._rows, footprint.touches - keys.opaque(row.table), absent)
+            _note(self._rows, self._leads(row.table, footprint.frees), absent)
             _note(self._brought, footprint.takes, absent)
             _note(self._released, keys.parents(row.table, row.old) - footprint.needs, absent)
 
@@ -60,6 +61,7 @@ class Dependence:
         keys, footprint = self.keys, self.keys.footprint(row)
         # A new row with no key needs nothing of an equal one.
         own = keys.unique(row.table, row.old) | footprint.takes | {keys.identity(row.table, row.old)}
+        own |= self._leads(row.table, footprint.takes)
         yield from (self._rows.get(token) for token in own if token)
         yield from map(self._brought.get, footprint.needs)
         yield from map(self._released.get, footprint.frees)
@@ -68,6 +70,12 @@ class Dependence:
                 footprint.frees and row.table in self._parents(table)
             ):
                 yield absent
+
+    def _leads(self, table: str, tokens: frozenset[Token]) -> set[Token]:
+        """The token of an index with a condition has the condition's columns too, in which two rows that meet may
+        differ. Its first value is always a part of the key."""
+        opaque = self.keys.opaque(table)
+        return {(index, values[:1]) for index, values in tokens if (index, ()) in opaque}
 
     def _parents(self, name: str) -> set[str]:
         table = self.keys.schema.table(name)
