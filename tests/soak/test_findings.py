@@ -79,3 +79,41 @@ def test_a_key_held_in_passing_does_not_tie_a_transaction_to_an_open_one_across_
         lab5.ship()
         lab5.json("apply", "--yes")
     lab5.assert_resumed()
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys"),
+    [
+        ("ID INTEGER", ("3", "5", "9")),
+        (
+            "ID VARCHAR(9) COLLATE UNICODE_CI, B CHAR(3), C NUMERIC(9, 2), D TIMESTAMP, E BOOLEAN",
+            ("'ж'", "''", "'it''s'"),
+        ),
+    ],
+    ids=["number", "composite"],
+)
+def test_a_key_that_the_server_has_handed_down_is_not_touched_until_its_garbage_is_gone(lab, columns, keys):
+    names = ", ".join(column.split()[0] for column in columns.replace("(9, 2)", "").split(", "))
+    rest = ", 'ю', -0.05, '2024-02-29 01:02:03.4567', TRUE" * ("," in names)
+    (handed, first, spare), rows = keys, "SELECT N FROM T ORDER BY N"
+    inserts = f"INSERT INTO T VALUES (1, {first}{rest})", f"INSERT INTO T VALUES (2, {handed}{rest})"
+    lab.create(f"CREATE TABLE T (N INTEGER, {columns}, PRIMARY KEY ({names}))", *inserts)
+
+    reader = lab.replica()
+    run(reader)  # its snapshot keeps the garbage
+    lab.commit(f"UPDATE T SET ID = {spare} WHERE N = 2")
+    lab.commit(f"UPDATE T SET ID = {handed} WHERE N = 1")
+    lab.wait_caught_up()
+    lab.unpublished("CREATE SEQUENCE HIDDEN")
+    lab.commit("INSERT INTO HEARTBEAT VALUES (-NEXT VALUE FOR HIDDEN)")
+    lab.commit("UPDATE T SET N = 3 WHERE N = 1")
+    stick(lab)
+    command = "apply", "--exclude-sequence", "HIDDEN"
+
+    (failure,) = lab.json(*command, "--dry-run", expect=1)["failures"]
+    assert (failure["cause"], "gfix -sweep" in failure["message"]) == ("local_lock", True), failure
+    with lab.paused():  # the reader is gone, and so is the server's memory of what to collect
+        assert lab.json(*command, "--dry-run")["outcome"] == "would_apply"
+        assert lab.rows(rows) == [(1,), (2,)]
+        lab.json(*command, "--yes")
+    assert lab.contents() == lab.contents("primary")

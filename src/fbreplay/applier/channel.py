@@ -74,6 +74,8 @@ class Channel:
     def __init__(self, database: Database, read_blob: ReadBlob) -> None:
         self.database = database
         self._read_journal = read_blob
+        self.checks: Callable[[Iterable[Operation]], Iterable[str]] = lambda _: ()
+        """The SQL to send ahead of some operations."""
         self._replicator = Replicator(database)
         self.active = False
         self._rehearsal = False
@@ -91,8 +93,12 @@ class Channel:
 
     def send(self, operations: Iterable[Operation], *, isolate: bool = True, number: int = NUMBER) -> None:
         """After an error the failing operation's savepoint is still open."""
-        for block in encode(number, operations, self.read_blob, isolate=isolate):
+        for block in encode(number, self._checked(operations), self.read_blob, isolate=isolate):
             self._replicator.process(block)
+
+    def _checked(self, operations: Iterable[Operation]) -> list[Operation]:
+        listed = list(operations)
+        return [*map(statement, self.checks(listed)), *listed]
 
     def forward(self, block: bytes) -> None:
         """A block as the journal has it. It must have been parsed whole."""
@@ -102,7 +108,7 @@ class Channel:
         """One block that holds these rows under a common savepoint; None if they need more than one."""
         if any(row.blobs for row in rows):
             return None
-        first, *more = encode(NUMBER, rows, self.read_blob, isolate=True)
+        first, *more = encode(NUMBER, self._checked(rows), self.read_blob, isolate=True)
         return None if more else frame(NUMBER, bytes([op.SAVE]) + first[BLOCK_HEADER.size :] + bytes([op.RELEASE]))
 
     def start(self, block: bytes) -> None:

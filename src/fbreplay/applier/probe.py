@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
-from fbreplay.applier.channel import NUMBER, SMALLEST_VALUE, refusal
+from fbreplay.applier.channel import NUMBER, SMALLEST_VALUE, refusal, statement
 from fbreplay.applier.faults import Fault
 from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
@@ -12,7 +11,7 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Control, Operation, Row, SequenceValue
 from fbreplay.journal.position import Checkpoint, position
-from fbreplay.journal.segment import Block
+from fbreplay.journal.segment import BEGINS, Block
 from fbreplay.planner.netting import halves
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.spill import Spill
@@ -51,9 +50,7 @@ class _BlockFailedError(Exception):
 
 def _probe(takeover: Takeover, start: Checkpoint, in_detail: set[int]) -> Probed | None:
     for block in _server_order(takeover, start):
-        if block.end - block.at > _LONG_BLOCK and block.at not in in_detail and _is_plain(takeover, block):
-            if refusal(partial(takeover.channel.forward, takeover.journal.raw(block))):
-                raise _BlockFailedError(block.at)
+        if block.end - block.at > _LONG_BLOCK and block.at not in in_detail and _send_whole(takeover, block):
             continue
         for operation in takeover.journal.operations(block, savepoints=True):
             if operation.tag == op.SQL and block.at < start.at:
@@ -67,11 +64,23 @@ def _probe(takeover: Takeover, start: Checkpoint, in_detail: set[int]) -> Probed
     return None
 
 
-def _is_plain(takeover: Takeover, block: Block) -> bool:
-    tags = {operation.tag for operation in takeover.journal.operations(block, outline=True)}
-    rows = takeover.journal.operations(block) if op.UPDATE in tags else ()
-    moves = any(isinstance(row, Row) and _moves_key(takeover, row) for row in rows)
-    return not moves and tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE))
+def _send_whole(takeover: Takeover, block: Block) -> bool:
+    """False if it holds something that must not go as it is."""
+    journal, channel = takeover.journal, takeover.channel
+    tags = {operation.tag for operation in journal.operations(block, outline=True)}
+    if not tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE)):
+        return False
+    rows = journal.operations(block) if tags & {op.UPDATE, op.DELETE} else []
+    if any(isinstance(row, Row) and _moves_key(takeover, row) for row in rows):
+        return False
+    if checks := [statement(text) for text in channel.checks(rows)]:
+        if block.flags & BEGINS:  # there is no transaction yet to run them in
+            return False
+        if refusal(lambda: channel.send(checks, number=block.transaction)):
+            raise _BlockFailedError(block.at)
+    if refusal(lambda: channel.forward(journal.raw(block))):
+        raise _BlockFailedError(block.at)
+    return True
 
 
 def _server_order(takeover: Takeover, start: Checkpoint) -> Iterator[Block]:

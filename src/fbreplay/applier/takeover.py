@@ -10,6 +10,7 @@ from fbreplay.applier import checks
 from fbreplay.applier.channel import Channel
 from fbreplay.applier.ledger import Ledger
 from fbreplay.applier.lock import ControlLock, require_locking
+from fbreplay.applier.stale_keys import StaleKeys
 from fbreplay.engine import monitor
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
@@ -132,6 +133,7 @@ class Takeover:
     def forget_metadata(self) -> None:
         self.catalog = Catalog(self.database)
         self.keys = Keys(self.catalog)
+        self.channel.checks = StaleKeys(self.catalog).checks
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""
