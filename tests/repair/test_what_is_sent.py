@@ -124,3 +124,43 @@ def test_a_sequence_made_again_under_its_old_name(lab):
     replay_all(lab)
 
     assert lab.sequences() == {"TICKET": 70, "OTHER": 0}
+
+
+_KEYS = {
+    "SMALLINT": "-32768",
+    "NUMERIC(9, 2)": "-0.05",
+    "NUMERIC(15, 4)": "12345.6789",
+    "DOUBLE PRECISION": "1e300",
+    "DATE": "'0001-01-01'",
+    "TIMESTAMP": "'9999-12-31 23:59:59.9999'",
+    "CHAR(16) CHARACTER SET OCTETS": "x'0027FF20'",
+    "CHAR(3) CHARACTER SET NONE": "x'FF27'",
+    "VARCHAR(9) CHARACTER SET WIN1251 COLLATE PXW_CYRL": "'Жук'",
+    "VARCHAR(9) CHARACTER SET SJIS_0208": "'日本'",
+    "VARCHAR(300)": "LPAD('', 300, 'ж')",
+}
+_NEWER_KEYS = {
+    "INT128": "-170141183460469231731687303715884105727",
+    "DECFLOAT": "'1.50'",
+    "TIME": "'00:00:00'",
+    "TIMESTAMP WITH TIME ZONE": "'2024-10-27 02:30 Europe/Berlin'",
+    "BOOLEAN": "FALSE",
+}
+
+
+@pytest.mark.parametrize("dialect", [1, 3])
+def test_a_key_of_any_type_finds_its_row(lab, dialect):
+    keys = _KEYS | (_NEWER_KEYS if dialect == 3 else {})
+    lab.create(
+        *(f"CREATE TABLE T{n} (N INTEGER, K {kind}, UNIQUE (K))" for n, kind in enumerate(keys)), dialect=dialect
+    )
+    lab.commit(
+        *(f"INSERT INTO T{n} VALUES (1, {key})" for n, value in enumerate(keys.values()) for key in (value, "NULL"))
+    )
+    lab.wait_caught_up()
+    with lab.paused():
+        lab.commit(*(f"UPDATE T{n} SET N = 2" for n in range(len(keys))))
+        lab.ship()
+        lab.json("apply", "--yes")
+    lab.assert_resumed(equal=False)
+    assert [lab.rows(f"SELECT N FROM T{n}") for n in range(len(keys))] == [[(2,), (2,)]] * len(keys)

@@ -111,7 +111,7 @@ def test_a_key_that_the_server_has_handed_down_is_not_touched_until_its_garbage_
     command = "apply", "--exclude-sequence", "HIDDEN"
 
     (failure,) = lab.json(*command, "--dry-run", expect=1)["failures"]
-    assert (failure["cause"], "gfix -sweep" in failure["message"]) == ("local_lock", True), failure
+    assert (failure["cause"], "gfix -sweep" in failure["message"]) == ("local_lock", True)
     with lab.paused():  # the reader is gone, and so is the server's memory of what to collect
         assert lab.json(*command, "--dry-run")["outcome"] == "would_apply"
         assert lab.rows(rows) == [(1,), (2,)]

@@ -43,7 +43,7 @@ class StaleKeys:
                 ]
             except DecodeError:  # then it is not known what the engine will look up
                 continue
-            widths = [max(map(len, column)) + 1 for column in zip(*keys, strict=True)]
+            widths = [max(map(len, column)) + 2 for column in zip(*keys, strict=True)]  # even, for HEX_DECODE
             step = max(1, _LONGEST_TEXT // (sum(widths) or 1))
             for start in range(0, len(keys), step):
                 yield self._check(name, [field for field, _ in columns], widths, keys[start : start + step])
@@ -76,12 +76,15 @@ class StaleKeys:
         match = " AND ".join(terms)
         # The first term sees each row that the index gives, before the others drop those that no longer have the key.
         trap = f"CAST(IIF({match}, '1', '{STALE_KEY}') AS INTEGER) = 1"
-        look, text = f"SELECT COUNT(*) FROM {table} WHERE {trap} AND {match} INTO N;", "".join([cells % k for k in keys])
+        look, text = (
+            f"SELECT COUNT(*) FROM {table} WHERE {trap} AND {match} INTO N;",
+            "".join([cells % k for k in keys]),
+        )
         return f"""EXECUTE BLOCK AS
             DECLARE S VARCHAR({len(text)}) CHARACTER SET ASCII = _ASCII '{text}';
             DECLARE I INTEGER = 1; DECLARE N INTEGER; {" ".join(declared)}
             BEGIN WHILE (I < {len(text)}) DO BEGIN
-                {" ".join(assigned)}
+                BEGIN {" ".join(assigned)} WHEN ANY DO K0 = NULL; END /* a key that text cannot carry goes unchecked */
                 BEGIN {look} WHEN ANY DO {look} END /* the first look collects the garbage, if it can */
                 I = I + {record};
             END END"""
