@@ -32,6 +32,17 @@ def test_a_failure_in_a_chunk_that_is_on_its_way_is_found_and_mended(lab):
     assert numbers(lab) == list(range(1, 9_001))
 
 
+def test_an_error_that_needs_a_rollback_is_narrowed_down_to_its_row(lab5):
+    lab = lax_shop(lab5, "INSERT INTO TALLY VALUES (0)")
+    rows = "INSERT INTO ORDERS (ID) VALUES (:N); IF (N = 5555) THEN UPDATE TALLY SET N = 1"
+    lab.commit(loop(1, 20_000, rows))
+    stick(lab)
+    (failure,) = lab.json("apply", "--dry-run", expect=1)["failures"]
+    assert (failure["cause"], failure["operation"]["row"]) == ("no_key", {"N": 1})
+    lab.fbreplay("apply", "--match-all-columns", "--yes")
+    lab.assert_resumed()
+
+
 def test_netting_is_right_when_it_spills_to_disk(lab5):
     lab = lax_shop(lab5, loop(1, 6_000, "INSERT INTO ORDERS (ID, NUM) VALUES (:N, :N)"))
     lab.commit(

@@ -252,6 +252,7 @@ class Replay:
             self._result.count(decisions)
             self._batch = None
             self._lessons.send_singly.clear()
+            self._lessons.send_in_pieces.clear()
             if batch.statements:
                 self._after_ddl(batch.statements)
         self._reached = after

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from fbreplay.applier.fetch import Fetcher
     from fbreplay.applier.keyless import Matcher
 
-_CHUNK_BYTES, _CHUNK_ROWS = 1 << 19, 2_000
+_CHUNK_BYTES, _CHUNK_ROWS = 3 << 18, 10_000
+"""About a block of the journal, so that the engine is busy with one for as long as it takes to read the next."""
+_PIECE = 200
 _ALWAYS_FAILS = re.compile(r"Table .* has no unique key")
 
 
@@ -36,6 +38,7 @@ class StartAgainError(Exception):
 class Lessons:
     """What earlier attempts at a batch found out."""
 
+    send_in_pieces: set[int] = field(default_factory=set)
     send_singly: set[int] = field(default_factory=set)
     errors: dict[int, EngineError] = field(default_factory=dict)
     errors_by_shape: dict[tuple[str, int, int], EngineError] = field(default_factory=dict)
@@ -56,7 +59,7 @@ def _shape(row: Row) -> tuple[str, int, int]:
 
 
 class Sender:
-    """Rows go in chunks, each under a savepoint. A chunk that fails is undone, and its rows go one by one."""
+    """Rows go in chunks, each under a savepoint. One that fails is undone and goes in pieces, then row by row."""
 
     def __init__(
         self,
@@ -84,15 +87,20 @@ class Sender:
 
     def send(self, rows: Iterable[Row]) -> None:
         """Some may still be on their way afterwards; `flush` sees them in."""
-        wary = bool(
-            self._lessons.send_singly or self._lessons.errors or self._matcher or self._referee or self.waitlist
-        )
+        lessons = self._lessons
+        suspects = lessons.send_in_pieces or lessons.send_singly or lessons.errors
+        wary = bool(suspects or self._matcher or self._referee or self.waitlist)
         for row in rows:
             if type(row) is not Row or (wary and self._goes_alone(row)):
                 self.flush()
                 self._place(row)
                 wary = wary or bool(self.waitlist)
                 continue
+            if wary and len(self._chunk) >= _PIECE and row.at in lessons.send_in_pieces:
+                self.flush()
+                if self._goes_alone(row):  # a row of that piece may have begun to wait
+                    self._place(row)
+                    continue
             self._chunk.append(row)
             self._size += len(row.old) + len(row.new)
             if self._size > _CHUNK_BYTES or len(self._chunk) >= _CHUNK_ROWS:
@@ -114,7 +122,7 @@ class Sender:
         chunk, self._chunk, self._size = self._chunk, [], 0
         block = self._channel.prepare(chunk)
         if not self._land():  # rows may have begun to wait, which these must not pass
-            self._send_singly(chunk)
+            self._send_again(chunk)
         elif block and not self.waitlist:
             self._channel.start(block)
             self._in_flight = chunk
@@ -134,7 +142,7 @@ class Sender:
         if self._land() and len(chunk) > 1:
             self._send_chunk(chunk)
         else:
-            self._send_singly(chunk)
+            self._send_again(chunk)
 
     def _send_chunk(self, chunk: list[Row]) -> None:
         self._channel.control(op.SAVE)
@@ -145,14 +153,20 @@ class Sender:
 
     def _after_error(self, chunk: list[Row], error: EngineError) -> None:
         if not (error.is_foreign_key or error.is_unique_key):
-            self._lessons.send_singly.update(row.at for row in chunk)
+            lesson = self._lessons.send_in_pieces if len(chunk) > _PIECE else self._lessons.send_singly
+            lesson.update(row.at for row in chunk)
             raise StartAgainError
         self._channel.control(op.UNDO)
-        self._send_singly(chunk)
+        self._send_again(chunk)
 
-    def _send_singly(self, rows: list[Row]) -> None:
-        for row in rows:
-            self._place(row)
+    def _send_again(self, rows: list[Row]) -> None:
+        if len(rows) <= _PIECE:
+            for row in rows:
+                self._place(row)
+            return
+        for start in range(0, len(rows), _PIECE):
+            self.send(rows[start : start + _PIECE])
+            self.flush()
 
     def _place(self, row: Row) -> None:
         self._drain(self.waitlist.add(row, self._takeover.keys.footprint(row)))
