@@ -31,7 +31,7 @@ def unfinished_run(scene):
     """The remedy that diagnose gives for it."""
     found = scene.lab.json("diagnose", expect=1)
     assert (found["state"], found["cause"]) == ("stuck", "control_file")
-    assert "has not finished" in found["explanation"]
+    assert "was interrupted" in found["explanation"]
     return found["remedies"][0]
 
 

@@ -1,10 +1,10 @@
 """Nobody touched the replica: the server trips over what the primary held only for a while."""
 
-import struct
 
 import pytest
 
 from lab import run
+from lab.files import split_segment
 from shop import evidence, flushed, item, order, stick, strict_shop, tally
 
 
@@ -84,13 +84,9 @@ def test_a_rollback_journalled_after_another_commit_of_its_row(lab4):
     slow.rollback()
     number = lab.commit("UPDATE ORDERS SET NUM = 3", tally(1))
     (path,) = lab.cut()
-    data, blocks = path.read_bytes(), []
-    offset, length = 48, struct.unpack_from("<Q", data, 40)[0]
-    while offset < length:
-        blocks.append(data[offset : offset + 16 + struct.unpack_from("<I", data, offset + 12)[0]])
-        offset += len(blocks[-1])
+    header, blocks = split_segment(path)
     blocks.append(blocks.pop(max(i for i, block in enumerate(blocks) if block[:8] == blocks[0][:8])))
-    path.write_bytes(data[:48] + b"".join(blocks))
+    path.write_bytes(header + b"".join(blocks))
     stick(lab, "update conflicts")
 
     mend(lab, "journal_order", number)

@@ -36,6 +36,15 @@ def sequence_of(segment: Path) -> int:
     return int(segment.name.rpartition("-")[2])
 
 
+def split_segment(segment: Path) -> tuple[bytes, list[bytes]]:
+    """Its header and its blocks."""
+    data, blocks, offset = segment.read_bytes(), [], _SEGMENT.size
+    while offset < _SEGMENT.unpack_from(data)[-1]:
+        blocks.append(data[offset : offset + 16 + struct.unpack_from("<I", data, offset + 12)[0]])
+        offset += len(blocks[-1])
+    return data[: _SEGMENT.size], blocks
+
+
 def awaits_archiving(segment: Path) -> bool:
     try:
         with segment.open("rb") as file:

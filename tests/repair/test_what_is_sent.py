@@ -1,11 +1,11 @@
 """Replays that go wrong, mostly in silence, if the journal is sent as it stands."""
 
-import struct
 
 import pytest
 from firebird.driver import Isolation, tpb
 
 from lab import run
+from lab.files import split_segment
 from shop import actions, flushed, item, numbers, order, orphan, stick, strict_shop, tally
 
 
@@ -82,13 +82,9 @@ def test_a_commit_that_is_journalled_late_keeps_its_place(lab):
     lab.commit("UPDATE ORDERS SET NUM = 2")
     lab.commit(tally(1))
     (path,) = lab.cut()
-    data, blocks = path.read_bytes(), []
-    offset, length = 48, struct.unpack_from("<Q", data, 40)[0]
-    while offset < length:
-        blocks.append(data[offset : offset + 16 + struct.unpack_from("<I", data, offset + 12)[0]])
-        offset += len(blocks[-1])
+    header, blocks = split_segment(path)
     assert len(blocks) == 6
-    path.write_bytes(data[:48] + b"".join(blocks[index] for index in (0, 2, 3, 4, 5, 1)))
+    path.write_bytes(header + b"".join(blocks[index] for index in (0, 2, 3, 4, 5, 1)))
 
     replay_all(lab, "--batch-size", 1)
 

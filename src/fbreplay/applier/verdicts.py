@@ -18,8 +18,6 @@ from fbreplay.planner.plan import Planned, Planner
 from fbreplay.planner.transactions import Fate, Transaction
 from fbreplay.state.quarantine import OPERATIONS, SET_ASIDE, SKIPPED, QuarantineEntry
 
-__all__ = ["Verdicts", "as_transaction", "count"]
-
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,7 +5,8 @@ from dataclasses import replace
 from fbreplay.applier.amend import Amendment
 from fbreplay.applier.channel import NUMBER
 from fbreplay.applier.ledger import Staged
-from fbreplay.applier.verdicts import as_transaction, count
+from fbreplay.applier.shelf import as_transaction
+from fbreplay.applier.verdicts import count
 from fbreplay.decisions import Decision
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import split
