@@ -192,7 +192,7 @@ def test_a_signal_while_the_reader_is_slow(archive, format):
             assert statements[statements.index("ROLLBACK;") - 1].endswith(");")
         assert process.wait() == 143
 
-    assert archive.place() == (0, False)
+    assert archive.resume("--format", format).stdout.count("\n") >= 150_000
 
 
 def test_a_torn_line_does_not_swallow_the_next_event(archive):

@@ -1,6 +1,5 @@
 """Nobody touched the replica: the server trips over what the primary held only for a while."""
 
-
 import pytest
 
 from lab import run

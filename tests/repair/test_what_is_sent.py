@@ -1,6 +1,5 @@
 """Replays that go wrong, mostly in silence, if the journal is sent as it stands."""
 
-
 import pytest
 from firebird.driver import Isolation, tpb
 

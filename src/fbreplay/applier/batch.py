@@ -158,8 +158,8 @@ class Batch:
 
     def _drop_hopeless(self) -> None:
         """Do not carry a child through the whole backlog when its parent is nowhere in it."""
-        fresh = [entry for entry in self._sender.waitlist if entry.order > self._looked_ahead]
-        self._looked_ahead = max((entry.order for entry in fresh), default=self._looked_ahead)
+        fresh = self._sender.waitlist.after(self._looked_ahead)
+        self._looked_ahead = self._sender.waitlist.count
         self._sender.give_up([(entry, None) for entry in fresh if self._is_hopeless(entry)])
 
     def _is_hopeless(self, entry: Waiting) -> bool:

@@ -1,5 +1,6 @@
 """The `fbreplay` process: its signals, locale and streams."""
 
+import gc
 import locale
 import os
 import signal
@@ -52,6 +53,7 @@ def _leave_the_c_locale() -> None:
 
 def main() -> None:
     _leave_the_c_locale()
+    gc.set_threshold(50_000, 20, 100)  # rows are many small objects with no cycles, and the collector walks them all
     for number in _signals():
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)

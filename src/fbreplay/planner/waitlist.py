@@ -29,7 +29,7 @@ class Waitlist:
 
     def __init__(self) -> None:
         self._rows: dict[int, Waiting] = {}
-        self._count = 0
+        self.count = 0
         self._last_to_touch: dict[Token, Waiting] = {}
         self._children: defaultdict[Token, list[Waiting]] = defaultdict(list)
         self._orphans: defaultdict[Token | None, list[Waiting]] = defaultdict(list)
@@ -44,10 +44,14 @@ class Waitlist:
     def __iter__(self) -> Iterator[Waiting]:
         return iter(list(self._rows.values()))
 
+    def after(self, order: int) -> list[Waiting]:
+        """The rows that joined the list later than this one, and are still on it."""
+        return [self._rows[later] for later in range(order + 1, self.count + 1) if later in self._rows]
+
     def add(self, row: Row, footprint: Footprint) -> Waiting:
         """Queue a row behind those that it must not pass. If there are none, it is ready at once."""
-        self._count += 1
-        entry = self._rows[self._count] = Waiting(self._count, row, footprint)
+        self.count += 1
+        entry = self._rows[self.count] = Waiting(self.count, row, footprint)
         blockers = {self._last_to_touch[token] for token in footprint.touches if token in self._last_to_touch}
         for token in footprint.frees:  # a parent stays until its waiting children are in
             blockers.update(child for child in self._children.pop(token, ()) if not child.done)
