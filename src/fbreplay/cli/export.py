@@ -1,6 +1,5 @@
 """`fbreplay export`"""
 
-import gc
 import io
 import re
 import sys
@@ -95,7 +94,6 @@ def export(
         offsets=offsets,
         source_guid=where.source_guid,
     )
-    gc.set_threshold(200_000)  # a block is many small objects with no cycles
     # Unbuffered, or a slow reader could hold up the exit after a signal.
     stream = (
         cast(BinaryIO, _Terminal()) if sys.stdout.isatty() else getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)

@@ -1,6 +1,5 @@
 """`fbreplay print`"""
 
-import gc
 import json
 import os
 import re
@@ -55,7 +54,6 @@ def print_segments(
     from fbreplay.listing.selection import Selection, find_segments, transaction_at
     from fbreplay.listing.stats import Statistics
 
-    gc.set_threshold(200_000)  # a block is many small objects with no cycles
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")
     segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_for_none(charset)
