@@ -99,6 +99,9 @@ class Attempt:
     def fail(self, fault: Fault) -> None:
         failure = self.explainer.explain(replace(fault, operation=replace(fault.operation, at=0)))
         operation = describe_operation(fault.operation, self.takeover.catalog)
+        if failure.cause == "missing_parent" and not (fault.explanation or self.options.reorder_fk):
+            advice = "If this entry or a later one has it, add --reorder-fk; else --fetch-parents copies it."
+            failure = replace(failure, explanation=f"{failure.explanation} {advice}")
         self.outcome.failures.append(replace(failure, operation=operation, entry=self.entry.id))
         if isinstance(fault, ConflictFault):
             self.outcome.decisions.append(self._at_origin(fault.decision))
