@@ -78,6 +78,12 @@ class Cases:
         yield at_most("`export`, the same", exported, server, 2.5)
         yield at_most(f"`print`, a segment of {size:.0f} MB", *printed, 2)
 
+    def updates(self) -> Iterator[Line]:
+        rows = self._sized(1_000_000)
+        with self.make(partial(workloads.large_updates, rows=rows)) as backlog:
+            server, applied = self._best(backlog.server, backlog.apply)
+        yield at_most(f"`apply`, {rows:,} changes, four fifths of them updates", applied, server, 1.3)
+
     def start(self) -> Iterator[Line]:
         runs = partial(measure, *FBREPLAY, "--help"), partial(measure, sys.executable, "-c", "import typer")
         yield at_most("`--help`", *self._best(*runs, times=10), 2.5)
@@ -126,4 +132,4 @@ class Cases:
         )
 
 
-CASES = ("start", "small", "large", "growth", "transaction", "blob")
+CASES = ("start", "small", "large", "updates", "growth", "transaction", "blob")

@@ -29,6 +29,12 @@ def large_transactions(lab: Lab, rows: int, each: int = 100_000) -> int:
     return [lab.commit(_loop(first, min(each, rows), _ORDER)) for first in range(0, rows, each)][-1]
 
 
+def large_updates(lab: Lab, rows: int) -> int:
+    """A fifth of the changes insert the rows; four transactions then update them all."""
+    large_transactions(lab, rows // 5)
+    return [lab.commit("UPDATE ORDERS SET NUM = NUM + 1") for _ in range(4)][-1]
+
+
 def one_huge_transaction(lab: Lab, size: int) -> int:
     """It inserts, then updates and deletes a tenth each, and ends with a row that lacks its parent on the replica."""
     rows = size // 1_350
