@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from fbreplay.applier.ledger import Staged
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
-from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import describe, split
 from fbreplay.replica import Replica
@@ -45,17 +44,9 @@ class Amendment:
 
     def commit(self, decisions: list[Decision], staged: Iterable[Staged] = ()) -> None:
         """The rows, the decisions and the quarantine entries all stand afterwards, or none of them does."""
-        takeover = self.takeover
-        if self.dry_run:
-            return
-        try:
-            takeover.ledger.commit(takeover.channel, takeover.ledger.checkpoint, decisions, list(staged))
-        except ConnectionLostError:
-            raise
-        except EngineError:
-            takeover.channel.abandon()
-            takeover.ledger.commit_failed(takeover.database)
-            raise
+        ledger = self.takeover.ledger
+        if not self.dry_run:
+            ledger.commit(self.takeover.channel, ledger.checkpoint, decisions, list(staged))
 
     def _hand_back(self) -> None:
         takeover, ledger = self.takeover, self.takeover.ledger

@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fbreplay.applier.channel import Channel, marker_name, read_marker, statement
+from fbreplay.applier.channel import Channel, marker_name, read_marker, refusal, statement
 from fbreplay.applier.lock import ControlLock, lock_state
 from fbreplay.decisions import Decision, now
 from fbreplay.engine.connection import Database
@@ -118,6 +118,13 @@ class Ledger:
         return decisions
 
     def commit(self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged]) -> None:
+        """An EngineError other than a lost connection means that nothing was committed, and all is rolled back."""
+        if error := refusal(lambda: self._commit(channel, after, decisions, staged)):
+            channel.abandon()
+            self._forget_intent(channel.database)
+            raise error
+
+    def _commit(self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged]) -> None:
         if after.at < self.checkpoint.at:
             raise RefusedError(f"The position would move back to {describe(after.at)}.", "Please report this.")
         for entry, blocks in staged:
@@ -132,7 +139,7 @@ class Ledger:
         self.checkpoint, self.moved = after, True
         self._write_control(fenced=True)
 
-    def commit_failed(self, database: Database) -> None:
+    def _forget_intent(self, database: Database) -> None:
         """The engine refused the commit. Make sure of that before forgetting the intent."""
         intent = self.record and self.record.intent
         if intent and read_marker(database, self._guid) == intent.token:

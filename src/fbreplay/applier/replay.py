@@ -7,6 +7,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_de
 
 from fbreplay.applier.archive import install
 from fbreplay.applier.batch import Batch
+from fbreplay.applier.channel import refusal
 from fbreplay.applier.conflicts import ConflictFault
 from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
@@ -20,7 +21,7 @@ from fbreplay.applier.scope import damage_gap, find_scope, foresee
 from fbreplay.applier.sender import Lessons, StartAgainError
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
-from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.engine.failures import LockConflictError
 from fbreplay.engine.primary import Primary
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, describe, position, split
@@ -237,18 +238,10 @@ class Replay:
         if self._options.dry_run:
             self._rehearsed.count(decisions)
         else:
-            try:
-                self._ledger.commit(self._takeover.channel, after, decisions, staged)
-            except ConnectionLostError:
-                raise
-            except EngineError as error:
-                self._takeover.channel.abandon()
-                self._ledger.commit_failed(self._takeover.database)
+            if error := refusal(lambda: self._ledger.commit(self._takeover.channel, after, decisions, staged)):
                 if not batch.statements:
-                    raise
-                raise _StopError(
-                    Fault(likely_culprit(batch.statements, error.message), error), min(ends.values())
-                ) from None
+                    raise error
+                raise _StopError(Fault(likely_culprit(batch.statements, error.message), error), min(ends.values()))
             self._result.count(decisions)
             self._batch = None
             self._lessons.send_singly.clear()

@@ -1,13 +1,13 @@
 """Runs the administrator's SQL through the replicator, ahead of the backlog, each step of it once."""
 
-from fbreplay.applier.channel import statement
+from fbreplay.applier.channel import refusal, statement
 from fbreplay.applier.results import Failure
 from fbreplay.applier.script import Script, ScriptStatement
 from fbreplay.applier.sender import attempt
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine import objects
-from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError
+from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import split
 
@@ -76,14 +76,9 @@ class ScriptRun:
         takeover, step, decision = self._takeover, self.steps[number], self._decision(number)
         takeover.channel.begin()
         self._send(step)
-        try:
-            takeover.ledger.commit(takeover.channel, takeover.ledger.checkpoint, [decision], [])
-        except ConnectionLostError:
-            raise
-        except EngineError as error:
-            takeover.channel.abandon()
-            takeover.ledger.commit_failed(takeover.database)
-            raise self._failed(step[-1], error) from None
+        ledger = takeover.ledger
+        if error := refusal(lambda: ledger.commit(takeover.channel, ledger.checkpoint, [decision], [])):
+            raise self._failed(step[-1], error)
         if step[0].is_ddl:
             takeover.reconnect()
         return decision
