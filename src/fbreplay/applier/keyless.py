@@ -75,9 +75,8 @@ def same_row(format: Format, newest: Format, image: bytes, dialect: int) -> tupl
         elif field.type in _SPELLED_MANY_WAYS and value is not None and field.shape == newest.by_id[field.id].shape:
             terms.append(f"CAST({name} AS VARCHAR(80)) = CAST({sql.literal(value, field)} AS VARCHAR(80))")
         elif field.type in TEXT_TYPES and value is not None and field == newest.by_id[field.id]:
-            raw = image[field.offset : field.offset + field.length]
+            raw = field.text_in(image)
             if field.type == Type.VARCHAR:
-                raw = raw[2 : 2 + int.from_bytes(raw[:2], "little")]
                 terms.append(f"OCTET_LENGTH({name}) = {len(raw)}")
             start = raw.rstrip(b" ").hex()
             terms.append(

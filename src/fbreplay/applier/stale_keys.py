@@ -92,7 +92,7 @@ class StaleKeys:
 
 def _speller(format: Format, field: Field) -> Spell:
     """A key's value in letters, digits and punctuation that is safe inside quotes; None for NULL."""
-    extract, start, end = format.extractor([field.id]), field.offset, field.offset + field.length
+    extract = format.extractor([field.id])
 
     def plain(image: bytes) -> str | None:
         (value,) = extract(image)
@@ -101,8 +101,6 @@ def _speller(format: Format, field: Field) -> Spell:
         return None if value is None else str(to_json(value)).replace("T", " ", field.type == Type.TIMESTAMP)
 
     def text(image: bytes) -> str | None:
-        raw = image[start:end]
-        raw = raw[2 : 2 + int.from_bytes(raw[:2], "little")] if field.type == Type.VARCHAR else raw
-        return None if image[field.id >> 3] >> (field.id & 7) & 1 else raw.hex() or "20"
+        return None if image[field.id >> 3] >> (field.id & 7) & 1 else field.text_in(image).hex() or "20"
 
     return text if field.type in TEXT_TYPES else plain

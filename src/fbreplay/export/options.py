@@ -74,8 +74,3 @@ class ExportResult:
 
 class UnexportableError(InputError):
     """One row, statement or transaction cannot be written for certain. `on_error` decides what follows."""
-
-
-def spellings(names: Collection[str]) -> set[str]:
-    """A table's name matches as given, or in capitals."""
-    return {spelling for name in names for spelling in (name, name.upper())}

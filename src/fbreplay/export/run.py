@@ -11,7 +11,7 @@ from fbreplay.errors import FbreplayError, InputError, RefusedError
 from fbreplay.export.commits import Commits
 from fbreplay.export.feed import Feed
 from fbreplay.export.offsets import Offsets
-from fbreplay.export.options import ExportResult, UnexportableError, Warn, spellings
+from fbreplay.export.options import ExportResult, UnexportableError, Warn
 from fbreplay.export.passing import Passing
 from fbreplay.export.writer import Origin, Writer
 from fbreplay.journal import operations as op
@@ -21,6 +21,7 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment
 from fbreplay.planner.transactions import Transaction, Undone, changes_by_block
 from fbreplay.records.formats import DecodeError
+from fbreplay.records.tables import spellings
 
 _SAVE_EVERY = 1.0
 

@@ -11,6 +11,7 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, Block, Segment
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.transactions import ends_all
+from fbreplay.records.tables import spellings
 
 
 @dataclass(slots=True)
@@ -54,7 +55,7 @@ class Selection:
     def __init__(self, transactions: Collection[int] = (), tables: Collection[str] = ()) -> None:
         """A table's name matches as given, or in capitals; in protocol 2, with or without its schema."""
         self._transactions = transactions
-        self._tables = {spelling for name in tables for spelling in (name, name.upper())}
+        self._tables = spellings(tables)
         self._blobs: dict[int, list[Shown]] = {}
         self._open: set[int] = set()
 

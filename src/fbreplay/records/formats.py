@@ -67,6 +67,11 @@ class Field:
         """Two fields with one shape store a value in the same bytes."""
         return self.type, self.scale, self.length, self.charset
 
+    def text_in(self, image: bytes) -> bytes:
+        """A text field's own bytes: a CHAR with its padding, a VARCHAR without its count and what follows it."""
+        raw = image[self.offset : self.offset + self.length]
+        return raw[2 : 2 + int.from_bytes(raw[:2], "little")] if self.type == Type.VARCHAR else raw
+
     @property
     def characters(self) -> int:
         return (self.length - 2 * (self.type == Type.VARCHAR)) // charsets.charset(self.sub_type & 0xFF).width

@@ -105,8 +105,8 @@ def _as_stored(field: Field, value: Value, image: bytes) -> Value:
     """Text that is not ASCII as its own bytes, since a codec need not give back the bytes that it read."""
     if field.type not in TEXT_TYPES or not isinstance(value, str) or value.isascii():
         return value
-    raw = image[field.offset : field.offset + field.length]
-    return raw.rstrip(b" ") if field.type == Type.CHAR else raw[2 : 2 + int.from_bytes(raw[:2], "little")]
+    raw = field.text_in(image)
+    return raw.rstrip(b" ") if field.type == Type.CHAR else raw
 
 
 def equals(field: Field, value: Value, dialect: int = 3) -> str:

@@ -1,6 +1,6 @@
 """What is known of a table: its formats and its keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -64,3 +64,8 @@ class Table:
 
 class Schema(Protocol):
     def table(self, name: str) -> Table | None: ...
+
+
+def spellings(names: Iterable[str]) -> set[str]:
+    """A name that a user types matches as given, or in capitals."""
+    return {spelling for name in names for spelling in (name, name.upper())}

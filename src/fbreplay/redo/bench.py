@@ -13,6 +13,7 @@ from fbreplay.applier.shelf import Shelf
 from fbreplay.engine.primary import Primary
 from fbreplay.journal.position import position
 from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.records.tables import spellings
 from fbreplay.redo.attempt import Attempt, EarlyFetcher, Outcome
 from fbreplay.redo.held import Held
 from fbreplay.redo.history import History
@@ -29,7 +30,7 @@ class Bench:
         self._lookahead = enter(closing(Lookahead(takeover, takeover.ledger.checkpoint)))
         self._fetcher = EarlyFetcher(takeover, primary, self._lookahead) if primary and options.fetch_parents else None
         self._lessons: defaultdict[int, Lessons] = defaultdict(Lessons)
-        tables = {spelling for name in options.exclude_tables for spelling in (name, name.upper())}
+        tables = spellings(options.exclude_tables)
         self._left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
         history = enter(closing(History(takeover, options.archive, chosen)))
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}

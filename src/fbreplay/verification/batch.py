@@ -11,7 +11,7 @@ from fbreplay.decisions import Decision
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import split
 from fbreplay.records.values import show_row
-from fbreplay.state.quarantine import QuarantineEntry
+from fbreplay.state.quarantine import REPLACED, QuarantineEntry
 from fbreplay.verification.check import Status
 from fbreplay.verification.mender import Repair, as_insert
 from fbreplay.verification.report import Fix
@@ -74,7 +74,7 @@ class Batch:
         entry = QuarantineEntry(
             id=takeover.ledger.quarantine.next_id(),
             transaction=None,
-            kind="replaced",
+            kind=REPLACED,
             reason=f"{count(len(rows), 'row')} of the replica that `verify --fix` replaced or deleted.",
             source=str(takeover.guid),
             segment=segment,
