@@ -41,6 +41,10 @@ class BusyError(UnavailableError):
     """The server's applier, or another fbreplay, did not let go of the replica in time."""
 
 
+class NoCopyError(UnavailableError):
+    """A rehearsal needs a scratch copy of the replica, and none can be made."""
+
+
 class RefusedError(FbreplayError):
     """Going on could lose or double rows."""
 

@@ -3,13 +3,15 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fbreplay.decisions import Decision
 from fbreplay.engine.login import Login, holds_password, without_host
-from fbreplay.errors import InputError, UnavailableError
+from fbreplay.errors import FbreplayError, InputError, UnavailableError
 from fbreplay.journal.config import ConfiguredReplica, read_config, server_port, usual_configs, usual_log
+from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 
 AnyPath = str | os.PathLike[str]
@@ -44,6 +46,25 @@ class Replica:
         if self.state_dir is None:
             raise _not_found("state directory", "--source-dir or --state-dir")
         return self.state_dir
+
+    def make_state_dir(self) -> Path:
+        """Made by root, it belongs to the control file's owner: the server's account may be the next to use it."""
+        state_dir = self.need_state_dir()
+        if not os.path.isdir(state_dir):  # noqa: PTH112 - it never raises
+            try:
+                control = next(self.source_dir.glob("{*}"), None) if self.source_dir else None
+                files.make_directory(state_dir, control.stat() if control else None)
+            except OSError as error:
+                hint = (
+                    "Have root make it for this account, or give --state-dir a directory that this account can write."
+                )
+                raise UnavailableError(f"Cannot write {state_dir}: {error.strerror}.", hint) from error
+        return state_dir
+
+    def log_if_possible(self, decision: Decision) -> None:
+        """For decisions that change nothing: failing to log one must not hide what it is about."""
+        with suppress(FbreplayError):
+            DecisionLog(self.make_state_dir()).append([decision])
 
     def arguments(self) -> list[str]:
         """The options that name this replica to another command. The password is never among them."""

@@ -25,7 +25,7 @@ def test_it_runs_once_on_a_read_only_replica_with_a_reader_attached(lab, script)
     run(reader, "EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN SELECT COUNT(*) FROM ORDERS INTO N; END")
     path = script(
         f"{order(812)} RETURNING ID;\n{tally(1)};\nCOMMIT;\n"
-        "CREATE TABLE OWN (T VARCHAR(9));\nINSERT INTO OWN VALUES ('Ж;')"
+        "CREATE TABLE OWN (T VARCHAR(9));\nINSERT INTO OWN VALUES ('Ж;');"
     )
 
     assert lab.json("apply", "--run-sql", path, "--yes")["outcome"] == "applied"
@@ -115,7 +115,7 @@ def test_each_kind_of_transaction_control_is_refused(script, text):
 def test_statements_are_split_as_isql_splits_them(script):
     block = "EXECUTE BLOCK AS BEGIN DELETE FROM T; END"
     first = "DELETE FROM \"a;b\" WHERE T IN (';''', q'{';}') /* ; */"
-    path = script(f"-- commit;\n{first};\nSET TERM ^ ;\n{block}^\nSET TERM ; ^\ncommit work;\nDROP TABLE T")
+    path = script(f"-- commit;\n{first};\nSET TERM ^ ;\n{block}^\nSET TERM ; ^\ncommit work;\nDROP TABLE T;")
 
     assert [[item.text for item in step] for step in read_script(path).steps] == [[first, block], ["DROP TABLE T"]]
     with pytest.raises(FormatError, match="not closed"):

@@ -9,11 +9,12 @@ from decimal import Decimal
 import pytest
 from records.journalled import catalog_of, decoded, new_rows
 
+from fbreplay import sql
 from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment
-from fbreplay.records import charsets, sql
+from fbreplay.records import charsets
 from fbreplay.records.times import Zoned
 from fbreplay.records.values import BlobId, to_json
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from fbreplay.applier.ledger import Staged
+from fbreplay.applier.options import ApplyOptions
+from fbreplay.applier.release import taking_over
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.errors import RefusedError
@@ -34,11 +36,15 @@ class Amendment:
         if replay and not (even_if_held and replay.waiting_for):
             hint = "Finish that run first; `fbreplay diagnose` gives the whole command."
             raise RefusedError(f"`{self.held_by}` has not handed the replica back.", hint)
-        if not self.dry_run:
+        if self.dry_run:
+            self.takeover.prepare_rehearsal()
+        else:
             ledger.open_for_writing(replay.arguments if replay else arguments)  # so the fence stays the replay's
             self.decisions += ledger.recover()
 
     def begin(self) -> None:
+        if not self.dry_run:
+            self.takeover.ledger.protect_sequence()
         if not self.takeover.channel.active:
             self.takeover.channel.begin(rehearsal=self.dry_run)
 
@@ -66,10 +72,9 @@ def amending(
 ) -> Iterator[Amendment]:
     """`arguments` are the command that finishes the work if it is interrupted, less the options for the replica.
 
-    After an error the fence stays up, as after a crash, if a commit has put it up. `even_if_held` goes ahead
-    where a replay has ended with the fence up on purpose, and leaves it up.
+    `even_if_held` goes ahead where a replay has ended with the fence up on purpose, and leaves it up.
     """
-    with Takeover(replica, write=not dry_run, wait=wait) as takeover:
+    with taking_over(replica, ApplyOptions(dry_run=dry_run, wait=wait)) as takeover:
         amendment = Amendment(takeover)
         amendment._open(arguments, even_if_held=even_if_held)
         yield amendment

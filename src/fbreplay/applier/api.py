@@ -1,26 +1,27 @@
 """The applier's entry points."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
+from fbreplay.applier.on_copy import scratch_replica
 from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.release import taking_over
 from fbreplay.applier.replay import Replay
 from fbreplay.applier.results import ApplyResult, Plan
 from fbreplay.applier.scope import describe_plan
-from fbreplay.applier.scratch import scratch_replica
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError, RefusedError
 from fbreplay.replica import Replica
-from fbreplay.state.decision_log import DecisionLog
+from fbreplay.temporary import temporary_files
 
 _DEFAULTS = ApplyOptions()
 
 
+@temporary_files()
 def plan(replica: Replica, options: ApplyOptions = _DEFAULTS) -> Plan:
     """What `apply` would take on. It refuses what `apply` would refuse, and changes nothing in the replica."""
     try:
@@ -48,12 +49,15 @@ def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progres
         raise
     except ConnectionLostError as error:
         if run.connected and not options.dry_run:  # the address was right, and the server may be fenced out
-            error.hint = "The run is not finished. Once the server can be reached, run the same command again."
+            error.hint = (
+                "The run is not finished, and may keep the server's apply loop out until it is. Once the server can be "
+                "reached, run the same command again."
+            )
         raise
     if options.dry_run:
         result = run.result
         reason = f"Dry run of `{' '.join(options.arguments())}`: {result.outcome}, {len(result.failures)} failure(s)."
-        _log_if_possible(replica, Decision("rehearse", reason, None, *(result.position or (None, None))))
+        replica.log_if_possible(Decision("rehearse", reason, None, *(result.position or (None, None))))
     return run.result
 
 
@@ -76,14 +80,14 @@ class _Run:
         if self._options.dry_run:
             self.result = ApplyResult(dry_run=True)
         self.result.failures, self.result.notes, self.result.waiting_for = [], [], []
-        with Takeover(self._replica, write=not self._options.dry_run, wait=self._options.wait) as takeover:
+        with taking_over(self._replica, self._options) as takeover:
             self.connected = True
             Replay(takeover, self._options, self.result, self._progress).run()
 
     def note_retry(self, state: RetryCallState) -> None:
         if not self._options.dry_run:
             decision = Decision("retry", f"The connection was lost; try {state.attempt_number + 1} follows.")
-            _log_if_possible(self._replica, decision)
+            self._replica.log_if_possible(decision)
             self.result.count([decision])
 
 
@@ -108,10 +112,4 @@ def log_refusal(replica: Replica, options: ApplyOptions, error: FbreplayError) -
     if not options.dry_run:
         transaction = options.skip[0] if len(options.skip) == 1 else None
         details = {"command": options.arguments(), "cause": error.cause}
-        _log_if_possible(replica, Decision("refuse", error.message, transaction, details=details))
-
-
-def _log_if_possible(replica: Replica, decision: Decision) -> None:
-    """For decisions that change nothing: failing to log one must not hide what it is about."""
-    with suppress(FbreplayError):
-        DecisionLog(replica.need_state_dir()).append([decision])
+        replica.log_if_possible(Decision("refuse", error.message, transaction, details=details))

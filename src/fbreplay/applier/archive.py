@@ -10,7 +10,7 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
-from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of
+from fbreplay.journal.position import Checkpoint, describe, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BEGINS, ENDS, HEADER, Block, DamagedSegmentError, Segment
 from fbreplay.journal.source import SourceDirectory
@@ -52,16 +52,16 @@ def damage_in(segment: Segment) -> DamagedSegmentError | None:
 
 
 class Archive:
-    def __init__(self, takeover: Takeover, path: Path) -> None:
+    def __init__(self, takeover: Takeover, path: Path, start: Checkpoint) -> None:
         self._takeover = takeover
         self._spares = SourceDirectory.scan(path).by_sequence(takeover.guid)
         self._present = takeover.source.by_sequence(takeover.guid)
-        self.supply = Supply(takeover.ledger.checkpoint)
+        self.supply = Supply(start)
 
     def plan(self) -> Supply:
         """Changes no file, but has the takeover read the spares in place of what they replace."""
         start = self.supply.start
-        first_new = segment_of(start.at) + (offset_of(start.at) == FINISHED)
+        first_new = start.next_segment
         oldest = min(
             [*start.open.values(), segment_of(start.at) if segment_of(start.at) in self._present else first_new]
         )

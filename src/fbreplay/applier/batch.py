@@ -10,13 +10,13 @@ from fbreplay.applier.conflicts import Resolver, resolve_names
 from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, foreign_key
 from fbreplay.applier.fetch import Fetcher
-from fbreplay.applier.keyless import Matcher
 from fbreplay.applier.ledger import Staged
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.policies import parse_policies
-from fbreplay.applier.sender import Lessons, Sender, StartAgainError, attempt
+from fbreplay.applier.sender import Lessons, Sender, StartAgainError
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.verdicts import Verdicts
+from fbreplay.applier.writer import RowWriter, attempt
 from fbreplay.decisions import Decision
 from fbreplay.journal.operations import Change, Row, SequenceValue, Statement
 from fbreplay.journal.position import describe, split
@@ -41,10 +41,10 @@ class Batch:
     ) -> None:
         self._takeover, self._options, self._planner = takeover, options, planner
         self._explainer, self._fail = explainer, fail
-        matcher = Matcher(takeover) if options.match_all_columns else None
+        writer = RowWriter(takeover, match_all_columns=options.match_all_columns)
         policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
         resolver = Resolver(takeover, policies, match_all_columns=options.match_all_columns) if policies else None
-        self._sender = Sender(takeover, lessons, self._may_wait, fail, fetcher, matcher, resolver)
+        self._sender = Sender(takeover, lessons, self._may_wait, fail, fetcher, writer, resolver)
         self._verdicts = Verdicts(takeover, planner, queue.aside, dry_run=options.dry_run)
         self._queue = queue
         self._netted: set[int] = set()

@@ -1,17 +1,18 @@
 """One replica transaction at a time, sent through the engine's replicator."""
 
-import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from fbreplay.engine.connection import Database
-from fbreplay.engine.failures import ConnectionLostError, EngineError
+from fbreplay.engine.failures import EngineError
 from fbreplay.engine.replicator import Replicator
 from fbreplay.journal import operations as op
 from fbreplay.journal.encoder import ReadBlob, encode, frame
 from fbreplay.journal.operations import BlobPart, Operation, Row, Statement
 from fbreplay.journal.segment import BLOCK_HEADER
+from fbreplay.sql import string
+from fbreplay.takeover.guard import Guard
 
 NUMBER = 1
 """The replicator maps this to a transaction of its own; any number but 0 serves."""
@@ -49,33 +50,14 @@ def held_blob(high: int, low: int, content: bytes) -> BlobPart:
     return _HeldBlob(op.BLOB, NUMBER, 0, high, low, 0, len(data), True, data)
 
 
-def refusal(send: Callable[[], None]) -> EngineError | None:
-    """The error with which the engine answers, if any. A lost connection is no answer, and is raised."""
-    try:
-        send()
-    except ConnectionLostError:
-        raise
-    except EngineError as error:
-        return error.with_traceback(None)  # a child that waits keeps its error, and would keep these frames
-    return None
-
-
-def marker_name(source: uuid.UUID) -> str:
-    return f"FBREPLAY${source.hex.upper()}"
-
-
-def read_marker(database: Database, source: uuid.UUID) -> str | None:
-    sql = "SELECT RDB$MESSAGE FROM RDB$EXCEPTIONS WHERE RDB$EXCEPTION_NAME = ?"
-    token = database.value(sql, [marker_name(source)])
-    return None if token is None else str(token)
-
-
 class Channel:
     def __init__(self, database: Database, read_blob: ReadBlob) -> None:
         self.database = database
         self._read_journal = read_blob
-        self.checks: Callable[[Iterable[Operation]], Iterable[str]] = lambda _: ()
-        """The SQL to send ahead of some operations."""
+        self.guard: Guard | None = None
+        """Makes the checks that go ahead of rows."""
+        self.number = NUMBER
+        """The transaction that all is sent in. Only a probe has several, under the journal's own numbers."""
         self._replicator = Replicator(database)
         self.active = False
         self._rehearsal = False
@@ -88,17 +70,26 @@ class Channel:
             return part.pieces
         return part.read(part) if isinstance(part, _ForeignBlob) else self._read_journal(part)
 
-    def control(self, *tags: int, number: int = NUMBER) -> None:
-        self._replicator.process(frame(number, bytes(tags)))
+    def control(self, *tags: int) -> None:
+        self._replicator.process(frame(self.number, bytes(tags)))
 
-    def send(self, operations: Iterable[Operation], *, isolate: bool = True, number: int = NUMBER) -> None:
-        """After an error the failing operation's savepoint is still open."""
-        for block in encode(number, self._checked(operations), self.read_blob, isolate=isolate):
+    def send(self, operations: Iterable[Operation], *, isolate: bool = True, guarded: bool = True) -> None:
+        """After an error the failing operation's savepoint is still open.
+
+        Only a row that `RowLookup` has just looked at may go without the guard.
+        """
+        sent = self._guarded(operations) if guarded else operations
+        for block in encode(self.number, sent, self.read_blob, isolate=isolate):
             self._replicator.process(block)
 
-    def _checked(self, operations: Iterable[Operation]) -> list[Operation]:
-        listed = list(operations)
-        return [*map(statement, self.checks(listed)), *listed]
+    def _guarded(self, operations: Iterable[Operation]) -> Iterable[Operation]:
+        if self.guard is None:
+            return operations
+        sent: list[Operation] = []
+        for checks, run in self.guard.runs(operations):
+            sent += map(statement, checks)
+            sent += run
+        return sent
 
     def forward(self, block: bytes) -> None:
         """A block as the journal has it. It must have been parsed whole."""
@@ -108,7 +99,7 @@ class Channel:
         """One block that holds these rows under a common savepoint; None if they need more than one."""
         if any(row.blobs for row in rows):
             return None
-        first, *more = encode(NUMBER, self._checked(rows), self.read_blob, isolate=True)
+        first, *more = encode(NUMBER, self._guarded(rows), self.read_blob, isolate=True)
         return None if more else frame(NUMBER, bytes([op.SAVE]) + first[BLOCK_HEADER.size :] + bytes([op.RELEASE]))
 
     def start(self, block: bytes) -> None:
@@ -136,18 +127,23 @@ class Channel:
                 while True:
                     self.control(op.UNDO)
         self.active = False
-        self.control(op.CLEANUP, number=0)
+        self.number = NUMBER
+        self._replicator.process(frame(0, bytes([op.CLEANUP])))
 
-    def evaluate(self, expression: str, *, number: int = NUMBER) -> str | None:
-        """The value of a read-only SQL expression, as the open replica transaction sees the database."""
-        text = f"EXECUTE BLOCK AS BEGIN RDB$SET_CONTEXT('USER_SESSION', '{_ANSWER}', {expression}); END"
-        self.send([statement(text)], number=number)
-        answer = self.database.value(f"SELECT RDB$GET_CONTEXT('USER_SESSION', '{_ANSWER}') FROM RDB$DATABASE")
-        return None if answer is None else str(answer)
+    def evaluate(self, expression: str, *, on_error: str | None = None) -> str | None:
+        """The value of a read-only SQL expression, as the open replica transaction sees the database.
 
-    def exists(self, table: str, condition: str, *, number: int = NUMBER) -> bool:
+        With `on_error`, that word is the value if the expression fails as it runs.
+        """
+        answer = f"RDB$SET_CONTEXT('USER_SESSION', '{_ANSWER}', {{}});".format
+        handler = f"WHEN ANY DO {answer(string(on_error))}" if on_error else ""
+        self.send([statement(f"EXECUTE BLOCK AS BEGIN {answer(expression)} {handler} END")], isolate=False)
+        found = self.database.value(f"SELECT RDB$GET_CONTEXT('USER_SESSION', '{_ANSWER}') FROM RDB$DATABASE")
+        return None if found is None else str(found)
+
+    def exists(self, table: str, condition: str) -> bool:
         """`table` is a quoted name."""
-        return self.evaluate(f"IIF(EXISTS(SELECT 1 FROM {table} WHERE {condition}), 1, 0)", number=number) == "1"
+        return self.evaluate(f"IIF(EXISTS(SELECT 1 FROM {table} WHERE {condition}), 1, 0)") == "1"
 
     def evaluate_long(self, expression: str) -> str:
         """The same for a blob of ASCII text. It comes in slices, since the engine gives back 255 bytes at a time."""

@@ -3,12 +3,19 @@
 import shlex
 from pathlib import Path
 
+from fbreplay.applier.situation import Situation
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import PRIVILEGES, DatabaseFacts
 from fbreplay.errors import RefusedError, UnavailableError
 from fbreplay.journal.control import ControlState
-from fbreplay.records.sql import quote
 from fbreplay.replica import Replica, same_path
+from fbreplay.sql import quote
+
+REMAKE = (
+    "Make the replica afresh, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
+    "nbackup -N. On the copy, run nbackup -SEQ -F and gfix -replica read_only. Stop the replica's server, put the copy "
+    "in place, move the control file out of the source directory, and start the server."
+)
 
 
 def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
@@ -50,11 +57,37 @@ def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> 
         raise missing_privileges(replica.need_login(), facts.missing_privileges, facts.user)
 
 
-def check_sequence(facts: DatabaseFacts, state: ControlState) -> None:
-    if facts.sequence != state.database_sequence:
+def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situation) -> None:
+    """Refuse a database that is not the control file's. A journal of its own may have moved the sequence, though."""
+    if facts.sequence == state.database_sequence or 0 < facts.sequence == situation.own_sequence(facts.guid):
+        return
+    finding = (
+        f"The control file belongs to a database whose replication sequence is {state.database_sequence}, "
+        f"but that of {facts.path} is {facts.sequence}"
+    )
+    if facts.sequence == 0:
+        why = "it must be a copy that was fixed up without -SEQ, or restored by gbak"
+        hint = f"Check --database. {REMAKE}"
+    elif facts.sequence < state.database_sequence:
+        why = "this is another database, or an older copy has replaced it"
+        hint = f"Check --database. {REMAKE}"
+    else:
+        why = "this is another database, or it has been replaced"
+        hint = "Check --database. After a fresh copy of the primary, let the server take its first segment first."
+    if not situation.known:
+        hint += " If the replica has a journal of its own, give --config the server's replication.conf."
+    raise RefusedError(f"{finding}: {why}.", hint, cause="control_file")
+
+
+def check_ddl(login: Login, facts: DatabaseFacts) -> None:
+    """Call before DDL is sent. An engine compiles it into code that an older one may not be able to read."""
+    if is_newer_engine(login, facts):
         raise RefusedError(
-            f"The control file belongs to a database whose replication sequence is {state.database_sequence}, "
-            f"but that of {facts.path} is {facts.sequence}: this is another database, or it has been replaced.",
-            "Check --database. After a fresh copy of the primary, let the server take its first segment first.",
-            cause="control_file",
+            f"This needs DDL, and the embedded engine is Firebird {facts.engine[0]}'s, while {facts.path} is a "
+            f"Firebird {facts.file_version} database. Its server might not be able to read what that DDL makes.",
+            "Start the server and leave out --embedded; or give --client-library the server's own library.",
         )
+
+
+def is_newer_engine(login: Login, facts: DatabaseFacts) -> bool:
+    return login.embedded and facts.engine[0] > facts.file_version

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from fbreplay import sql
 from fbreplay.applier.faults import Fault, decode
 from fbreplay.applier.policies import Policy
-from fbreplay.applier.sight import Sight, Target
 from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.writer import OverwritingInsert
 from fbreplay.decisions import Decision
 from fbreplay.errors import InputError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import split
-from fbreplay.planner.netting import FirstHalf, GuardedInsert
-from fbreplay.records import sql
-from fbreplay.records.formats import BLOB_TYPES, DecodeError, Field, Type
+from fbreplay.planner.netting import FirstHalf, GuardedInsert, as_guarded_insert
+from fbreplay.records.formats import BLOB_TYPES, DecodeError, Field, with_nulls
 from fbreplay.records.tables import Schema, Table
 from fbreplay.records.values import JsonValue, show_row
+from fbreplay.takeover.lookup import RowLookup, Target
 
 _STORIES = {
     "insert_exists": "already has a row",
@@ -71,7 +72,7 @@ class Conflict:
         which = f" with {show_row(self.key)}" if self.key else ""
         return f"{self.kind}: {self.row.table} on the replica {_STORIES[self.kind]}{which}."
 
-    def decision(self, sight: Sight, schema: Schema, policy: str, resolution: str, ending: str) -> Decision:
+    def decision(self, lookup: RowLookup, schema: Schema, policy: str, resolution: str, ending: str) -> Decision:
         row = self.row
         details = {
             "conflict": self.kind,
@@ -81,7 +82,7 @@ class Conflict:
             "resolution": resolution,
             "old": decode(schema, row.table, row.old),
             "new": decode(schema, row.table, row.becomes if isinstance(row, FirstHalf) else row.new),
-            "replica": sight.row(self.target, self.condition) if self.condition else None,
+            "replica": lookup.row(self.target, self.condition) if self.condition else None,
         }
         return Decision("conflict", f"{self.story()} {ending}", row.transaction, *split(row.at), details)
 
@@ -107,7 +108,7 @@ def _column(table: Table, name: str) -> Field | None:
 
 class Resolver:
     def __init__(self, takeover: Takeover, policies: Mapping[str | None, Policy], *, match_all_columns: bool) -> None:
-        self._takeover, self._sight = takeover, Sight(takeover)
+        self._takeover, self._lookup = takeover, takeover.lookup
         self._policies, self._matching = policies, match_all_columns
         self._withheld: set[int] = set()
         """The positions of the updates whose first half has not gone in."""
@@ -130,7 +131,7 @@ class Resolver:
         policy = self._policies.get(row.table) or self._policies[None]
         resolution, why = self._compare(conflict, policy) if policy.column else (policy.name, "")
         ending = why + _ENDINGS[resolution]
-        decision = conflict.decision(self._sight, self._takeover.catalog, str(policy), resolution, ending)
+        decision = conflict.decision(self._lookup, self._takeover.catalog, str(policy), resolution, ending)
         if resolution == "overwrite":
             return Ruling(_overwriting(conflict), decision)
         if isinstance(row, FirstHalf):
@@ -143,20 +144,19 @@ class Resolver:
         )
 
     def _find(self, row: Row) -> Conflict | None:
-        target = self._sight.target(row, row.old or row.new)
+        target = self._lookup.target(row, row.old or row.new)
         if target is None:
             return None
         if not row.old:
-            holder = self._sight.holder(target)
-            return Conflict("insert_exists", row, target, *holder) if holder else None
-        if target.keyless and self._matching:
-            target = replace(target, by_key=target.equal)
-        elif not target.key:
+            holders = self._lookup.holders(target)
+            return Conflict("insert_exists", row, target, holders[0].values, holders[0].condition) if holders else None
+        if not (target.table.lookup_key or self._matching):
             return None  # the engine says that there is no key
-        seen, verb = self._sight.find(target), "update" if row.new or isinstance(row, FirstHalf) else "delete"
+        own_row = (self._lookup.own_row(target) or target.equal) if target.keyless else target.by_key
+        seen, verb = self._lookup.find(target, own_row), "update" if row.new or isinstance(row, FirstHalf) else "delete"
         if seen is None:
             return Conflict(f"{verb}_missing", row, target, target.key, None)
-        return None if seen.equal else Conflict(f"{verb}_differs", row, target, target.key, target.by_key)
+        return None if seen.equal else Conflict(f"{verb}_differs", row, target, target.key, own_row)
 
     def _compare(self, conflict: Conflict, policy: Policy) -> tuple[str, str]:
         """NULL loses to any value, and the primary wins a tie."""
@@ -168,10 +168,13 @@ class Resolver:
         format = target.table.format_of(image)
         if not (field and format and field.id in format.by_id):
             return "stop", f"{row.table} has no column {policy.column} to compare. "
-        name, (value,) = sql.quote(field.name, self._takeover.catalog.dialect), format.extractor([field.id])(image)
+        name, (value,) = (
+            sql.quote(field.name, self._takeover.catalog.dialect),
+            sql.stored_values(format, image, [field.id]),
+        )
         sign, word = (">", "greater") if policy.name == "maximum" else ("<", "less")
         beats = "IS NOT NULL" if value is None else f"{sign} ({sql.literal(value, format.by_id[field.id])})"
-        if self._takeover.channel.exists(target.source, f"{conflict.condition} AND {name} {beats}"):
+        if self._lookup.exists(target, f"{conflict.condition} AND {name} {beats}"):
             return "discard", f"The replica's {field.name} is {word}. "
         return "overwrite", f"The replica's {field.name} is not {word}. "
 
@@ -181,16 +184,10 @@ def _overwriting(conflict: Conflict) -> Row | None:
     if conflict.condition is None and not row.new:
         return None
     if conflict.condition is None and conflict.target.keyless:
-        return GuardedInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
+        return as_guarded_insert(row)
+    if conflict.kind == "insert_exists":
+        return OverwritingInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
     if conflict.kind == "update_differs" and row.blobs:
-        return replace(row, old=_without_blobs(conflict.target))
+        # The engine keeps the replica's blob where both images name the same one, and it may be what differs.
+        return replace(row, old=with_nulls(row.old, (field.id for field in conflict.target.format.blobs)))
     return row
-
-
-def _without_blobs(target: Target) -> bytes:
-    """The engine keeps the replica's blob where the old and the new image name the same one; it may be what differs."""
-    image = bytearray(target.image)
-    for field in target.format.fields:
-        if field.type == Type.BLOB:
-            image[field.id >> 3] |= 1 << (field.id & 7)
-    return bytes(image)

@@ -28,6 +28,9 @@ class Fault:
     error: EngineError | None = None
     cause: str | None = None
     explanation: str | None = None
+    constraint: str | None = None
+    server_passes: bool = False
+    """The server would not stop here. It would damage a row, and log no error."""
 
 
 def likely_culprit(statements: list[Statement], message: str) -> Statement:
@@ -131,7 +134,8 @@ class Explainer:
             operation=operation,
             message=error.message if error else None,
             explanation=fault.explanation or explanation,
-            constraint=error.constraint if error else None,
+            constraint=error.constraint if error else fault.constraint,
+            server_passes=fault.server_passes,
             parent=parent,
         )
 

@@ -1,13 +1,18 @@
-"""`--fetch-parents`: parents that the journal never carries, copied from the primary."""
+"""`--fetch-parents`: parents that the journal never carries, copied from the primary.
 
-from dataclasses import dataclass
+The primary is ahead of the backlog, and its present row may be another row under the same key. So a parent comes from
+the old image of its next change in the backlog. It comes from the primary only if no change to it has yet to arrive.
+"""
 
+from dataclasses import dataclass, replace
+
+from fbreplay import sql
 from fbreplay.applier.channel import held_blob
-from fbreplay.applier.faults import foreign_key
-from fbreplay.applier.guard import colliding_key
+from fbreplay.applier.faults import Fault, foreign_key
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.lookahead import Lookahead
-from fbreplay.applier.sender import attempt
 from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.writer import RowWriter
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.primary import Primary
@@ -15,8 +20,8 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
 from fbreplay.planner.keys import Token
-from fbreplay.records import sql
-from fbreplay.records.formats import BLOB_TYPES, Format
+from fbreplay.planner.netting import GuardedInsert
+from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import ForeignKey, Table
 from fbreplay.records.values import show_row, to_json
 
@@ -36,8 +41,8 @@ class _ObstacleError(Exception):
 
 
 class Fetcher:
-    def __init__(self, takeover: Takeover, primary: Primary, lookahead: Lookahead) -> None:
-        self._takeover, self._primary, self._lookahead = takeover, primary, lookahead
+    def __init__(self, takeover: Takeover, primary: Primary, lookahead: Lookahead, lag: Lag) -> None:
+        self._takeover, self._primary, self._lookahead, self._lag = takeover, primary, lookahead, lag
 
     def fetch(self, child: Row, error: EngineError) -> Fetched:
         """Insert the parent that `error` asks for, after its own parents. All or nothing."""
@@ -71,11 +76,16 @@ class Fetcher:
                 pending[token] = self._parent(row, key, token)
             last = next(reversed(pending))
             row, decision = pending[last]
-            if taken := colliding_key(self._takeover, row):
+            done = RowWriter(self._takeover).send(row)
+            fault = done if isinstance(done, Fault) else None
+            if fault and fault.constraint:
                 raise _ObstacleError(
-                    f"it would overwrite another {row.table} row, which has the same value in unique key {taken}"
+                    f"it would overwrite another {row.table} row, which has the same value in unique key "
+                    f"{fault.constraint}"
                 )
-            if (error := attempt(self._takeover, [row])) is None:
+            if fault and fault.error is None:
+                raise _ObstacleError(f"{fault.explanation}".rstrip("."))
+            if (error := fault.error if fault else None) is None:
                 fetched.decisions.append(decision)
                 del pending[last]
         return True
@@ -85,30 +95,37 @@ class Fetcher:
         table, own = catalog.table(key.parent), catalog.table(child.table)
         format = own.format_of(child.new) if own else None
         assert table and format
-        values = format.extractor(key.fields)(child.new)
-        pairs = [(table.formats[0].by_id[id], value) for id, value in zip(key.target.fields, values, strict=True)]
-        wanted = {field.name: to_json(value) for field, value in pairs}
+        targets = [table.formats[0].by_id[id] for id in key.target.fields]
+        shown = format.extractor(key.fields)(child.new)
+        wanted = {field.name: to_json(value) for field, value in zip(targets, shown, strict=True)}
+        name = f"{key.parent} row with {show_row(wanted)}"
         if self._lookahead.arrivals_for(key.parent, token, child.at):
             raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
-        condition = " AND ".join(sql.equals(field, value, self._primary.catalog.dialect) for field, value in pairs)
-        if row := self._from_backlog(child, table, token):
-            origin = "a later change in the backlog, which deletes it or gives it another key"
-        elif row := self._from_primary(child, table, condition):
-            origin = "the primary"
+        if later := self._lookahead.next_change(key.parent, token, child.at):
+            row, origin = _before(later, table, child), "its next change in the backlog"
         else:
-            raise _ObstacleError(f"the primary has no {key.parent} row with {show_row(wanted)} any more")
-        for value in self._takeover.keys.unique(row.table, row.new):
-            for later in self._lookahead.arrivals(row.table, value):
-                if later.inserted and later.at > child.at and origin == "the primary":
-                    name = next(k.constraint or k.index for k in table.unique_keys if k.index == value[0])
-                    raise _ObstacleError(
-                        f"the insert at {describe(later.at)} has the same value in unique key {name}, "
-                        "and would overwrite it"
-                    )
-        reason = f"Copied the {key.parent} row with {show_row(wanted)} from {origin}; {child.table} needs it."
+            values = zip(targets, key.fields, sql.stored_values(format, child.new, key.fields), strict=True)
+            dialect = self._primary.catalog.dialect
+            terms = (sql.equals(replace(format.by_id[id], name=f.name), value, dialect) for f, id, value in values)
+            row, origin = self._from_primary(child, table, sql.all_of(terms), name), "the primary"
+            self._check_unique_values(row, table)
+        reason = f"Copied the {name} from {origin}; {child.table} needs it."
         return row, Decision("fetch", reason, child.transaction, *split(child.at), {"table": key.parent, "key": wanted})
 
-    def _from_primary(self, child: Row, table: Table, condition: str) -> Row | None:
+    def _check_unique_values(self, row: Row, table: Table) -> None:
+        """The primary can have given it a value, with publication off, that another row of the backlog has first."""
+        for value in self._takeover.keys.unique(row.table, row.new):
+            key = next(key for key in table.unique_keys if key.index == value[0])
+            for later in self._lookahead.arrivals(row.table, value):
+                if later.at > row.at and later.inserted:
+                    raise _ObstacleError(
+                        f"the insert at {describe(later.at)} has the same value in unique key {key.name}, "
+                        "and would overwrite it"
+                    )
+                if later.at > row.at:
+                    raise _ObstacleError(f"the update at {describe(later.at)} needs its value in unique key {key.name}")
+
+    def _from_primary(self, child: Row, table: Table, condition: str, name: str) -> Row:
         format, theirs = table.formats[0], self._primary.catalog.table(table.name)
         shapes = {field.name: field.shape for field in theirs.formats[0].fields} if theirs else {}
         for field in format.fields:
@@ -118,27 +135,32 @@ class Fetcher:
             raise _ObstacleError(
                 f"the replica's {table.name} does not have {min(extra)} yet, whose value would be lost"
             )
-        copied = self._primary.copy_row(table.name, format, condition)
-        if copied is None:
-            return None
+        version, copied = self._primary.version_of(table.name, condition), None
+        if version is not None:
+            copied = self._primary.copy_row(table.name, format, condition)
+        if version is None or copied is None:
+            raise _ObstacleError(f"the primary has no {name} any more")
+        if not self._lookahead.is_readable(table.name):
+            raise _ObstacleError(f"the backlog changes rows of {table.name} in a format that the replica lacks so far")
+        if table.name in self._primary.published and not self._lag.has_arrived(version):
+            raise _ObstacleError(
+                f"the primary's {name} may have changed in segments that have not arrived, and be another row by now: "
+                f"{self._lag.explanation}. Try again when the rest has arrived"
+            )
         blobs = tuple(held_blob(0, low, data) for low, data in copied.blobs.items())
-        return Row(op.INSERT, child.transaction, child.at, table.name, b"", copied.image, blobs)
-
-    def _from_backlog(self, child: Row, table: Table, token: Token) -> Row | None:
-        """The primary no longer has it under this key, but the change that takes the key away has its old image."""
-        later = self._lookahead.departure(table.name, token, child.at)
-        format = table.format_of(later.old) if later else None
-        if not (later and format):
-            return None
-        image = _without_lost_blobs(format, later)
-        return Row(op.INSERT, child.transaction, child.at, table.name, b"", image, later.blobs)
+        return GuardedInsert(op.INSERT, child.transaction, child.at, table.name, b"", copied.image, blobs)
 
 
-def _without_lost_blobs(format: Format, change: Row) -> bytes:
-    """The old image, with NULL for the blobs that the change replaces or deletes, which the journal does not carry."""
-    image, values = bytearray(change.old), format.decode(change.old)
-    carried = {(part.high, part.low) for part in change.blobs}
-    for field in format.fields:
-        if field.type in BLOB_TYPES and values[field.name] not in carried:
-            image[field.id >> 3] |= 1 << (field.id & 7)
-    return bytes(image)
+def _before(change: Row, table: Table, child: Row) -> Row:
+    """The row as it was ahead of this change. A blob that the change replaces is in no journal, so it is NULL."""
+    format = table.format_of(change.old)
+    assert format
+    carried, old = {(part.high, part.low) for part in change.blobs}, format.decode(change.old)
+    lost = [field for field in format.blobs if old[field.name] not in carried and not field.is_null(change.old)]
+    after = table.format_of(change.new)
+    new = after.decode(change.new) if after else {}
+    for field in lost:
+        if new.get(field.name) == old[field.name]:
+            raise _ObstacleError(f"the journal lacks the content of its {field.name}")
+    image = with_nulls(change.old, (field.id for field in lost))
+    return GuardedInsert(op.INSERT, child.transaction, child.at, table.name, b"", image, change.blobs)

@@ -97,7 +97,7 @@ class HandBack:
             decisions.append(Decision("hold", " ".join(self._hold), None, *where))
         elif ledger.control.fenced:
             decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *where))
-            if result.outcome == "nothing_to_do":
+            if result.outcome == "nothing_to_do" and (ledger.found_fenced or self._takeover.sequence_has_moved):
                 result.outcome = "applied"
         ledger.log.append(decisions)  # first: after a crash, a line twice is better than none
         ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)

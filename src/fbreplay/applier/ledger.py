@@ -16,10 +16,13 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fbreplay.applier.channel import Channel, marker_name, read_marker, refusal, statement
+from fbreplay.applier.channel import Channel
 from fbreplay.applier.lock import ControlLock, lock_state
+from fbreplay.applier.marker import Marker
+from fbreplay.applier.situation import Situation
 from fbreplay.decisions import Decision, now
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, refusal
+from fbreplay.engine.monitor import replication_sequence
 from fbreplay.errors import FormatError, RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import Checkpoint, describe, split
@@ -35,15 +38,20 @@ Staged = tuple[QuarantineEntry, Iterable[bytes]]
 class Ledger:
     """Making one writes nothing: `checkpoint` is then where the replica truly stands, even after a crash."""
 
-    def __init__(self, replica: Replica, guid: uuid.UUID, lock: ControlLock, database: Database) -> None:
+    def __init__(
+        self, replica: Replica, guid: uuid.UUID, lock: ControlLock, database: Database, situation: Situation
+    ) -> None:
         self._state_dir, self._source_dir = replica.need_state_dir(), str(replica.need_source_dir())
-        self._guid, self._lock = guid, lock
+        files.check_access(self._state_dir)
+        self._replica, self._guid, self._lock = replica, guid, lock
+        self._has_own_journal = situation.journal_dir is not None
+        self._markers = Marker(guid, as_row=situation.publishing is not None)
         self._state_lock: int | None = None
         self.log, self.quarantine = DecisionLog(self._state_dir), Quarantine(self._state_dir)
         self._file = RunRecordFile(self._state_dir)
         self.record, self.control = self._read()
         intent = self.record.intent if self.record and self.record.active else None
-        self._marker = read_marker(database, guid)
+        self._marker = self._markers.read(database)
         self._committed = intent if intent and self._marker == intent.token else None
         if self.record and self._committed:
             self.record = replace(self.record, checkpoint=self._committed.after)
@@ -57,13 +65,17 @@ class Ledger:
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
         self.arguments: list[str] = []
         self.moved = False
+        self.found_fenced = self.control.fenced
+        self.found_held = bool(self.found_fenced and self.record and self.record.waiting_for)
+        """An earlier run had left the fence up on purpose."""
 
     def _read(self) -> tuple[RunRecord | None, ControlState]:
         try:
             control, record = self._lock.read(), self._file.load()
         except FormatError as error:
             raise RefusedError(error.message, error.hint, cause="control_file") from None
-        ours = record and (record.source, record.database_sequence) == (self._guid, control.database_sequence)
+        same_database = record and (record.database_sequence == control.database_sequence or self._has_own_journal)
+        ours = record and same_database and record.source == self._guid
         if control.fenced:
             if not (record and ours and record.active):
                 raise RefusedError(
@@ -96,7 +108,21 @@ class Ledger:
 
     def open_for_writing(self, arguments: list[str]) -> None:
         self.arguments = arguments
-        self._state_lock = lock_state(self._state_dir)
+        self._state_lock = lock_state(self._replica.make_state_dir())
+
+    def protect_sequence(self) -> None:
+        """Call before anything is sent. The server takes a replica whose sequence has moved for a fresh copy.
+
+        It then deletes segments that it has not applied. So where what is sent can move the sequence, the fence goes
+        up first, and `finish` gives the control file the new sequence.
+        """
+        if self._has_own_journal and not self.control.fenced:
+            self._fence(None)
+
+    def follow_sequence(self, sequence: int) -> None:
+        """Tell the server that the replica with this sequence is still the one that the control file is about."""
+        self.control = replace(self.control, database_sequence=sequence)
+        self._lock.write_sequence(sequence)
 
     def recover(self) -> list[Decision]:
         """Finish or forget the commit that an interrupted run was in the middle of. Returns what it adds to the log."""
@@ -132,7 +158,7 @@ class Ledger:
         records, ids = [decision.to_json() for decision in decisions], [entry.id for entry, _ in staged]
         intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size())
         self._fence(intent)
-        channel.send([statement(f"CREATE OR ALTER EXCEPTION {marker_name(self._guid)} '{intent.token}'")])
+        channel.send(self._markers.write(channel.database, intent.token))
         channel.commit()
         self._marker = intent.token
         self._confirm(intent, 0)
@@ -142,7 +168,7 @@ class Ledger:
     def _forget_intent(self, database: Database) -> None:
         """The engine refused the commit. Make sure of that before forgetting the intent."""
         intent = self.record and self.record.intent
-        if intent and read_marker(database, self._guid) == intent.token:
+        if intent and self._markers.read(database) == intent.token:
             hint = "Run the same command again: it confirms that commit, and goes on."
             raise RefusedError("The engine reported an error for a commit that it made.", hint)
         self.quarantine.discard_pending()
@@ -163,12 +189,13 @@ class Ledger:
         elif self.control.fenced:
             self._save(checkpoint, active=True)
             self._write_control(fenced=True)
-        if read_marker(channel.database, self._guid) is not None:  # no intent needs it any more
+        if removal := self._markers.remove(channel.database):  # no intent needs it any more
             channel.begin()
-            channel.send([statement(f"DROP EXCEPTION {marker_name(self._guid)}")])
+            channel.send(removal)
             channel.commit()
             self._marker = None
         if self.control.fenced and not waiting_for:
+            self.follow_sequence(replication_sequence(channel.database))
             self._write_control(fenced=False)
             self._save(checkpoint, active=False)
 

@@ -1,12 +1,14 @@
 """The control file, under the lock that the server takes on it."""
 
+import errno
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from fbreplay.errors import BusyError, RefusedError, UnavailableError, unreadable
-from fbreplay.journal.control import MAX_SIZE, VERSION_OFFSET, ControlState, parse_control
-from fbreplay.state.files import make_directory, writing
+from fbreplay.journal.control import MAX_SIZE, SEQUENCE_OFFSET, VERSION_OFFSET, ControlState, parse_control
+from fbreplay.state.files import make_directory, open_private, writing
 
 
 def require_locking() -> None:
@@ -17,7 +19,7 @@ def require_locking() -> None:
         )
 
 
-def try_lock(descriptor: int) -> bool:
+def try_lock(descriptor: int, path: Path) -> bool:
     require_locking()
     import fcntl  # POSIX only; the reading commands must import on Windows
 
@@ -25,6 +27,14 @@ def try_lock(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        hint = "Its file system gives no locks. On NFS, start the lock service, or keep the directory on a local disk."
+        if error.errno == errno.EBADF:
+            hint = (
+                "On NFS only an account that may write a file can lock it. Run fbreplay as the account that runs "
+                "Firebird: root may count as nobody there."
+            )
+        raise UnavailableError(f"Cannot lock {path}: {error.strerror}.", hint) from error
     return True
 
 
@@ -33,11 +43,13 @@ def lock_state(state_dir: Path) -> int:
     require_locking()
     with writing(state_dir):
         make_directory(state_dir)
-        descriptor = os.open(state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    if not try_lock(descriptor):
-        os.close(descriptor)
-        hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
-        raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
+        descriptor = open_private(state_dir / "lock", os.O_RDWR | os.O_CREAT)
+    with ExitStack() as exits:
+        exits.callback(os.close, descriptor)
+        if not try_lock(descriptor, state_dir / "lock"):
+            hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
+            raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
+        exits.pop_all()
     return descriptor
 
 
@@ -50,14 +62,23 @@ class ControlLock:
 
     def acquire(self) -> bool:
         try:
-            self._descriptor = os.open(self.path, os.O_RDWR if self._write else os.O_RDONLY)
-            if try_lock(self._descriptor) and os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
+            self._descriptor = self._open()
+            if try_lock(self._descriptor, self.path) and os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
                 return True
         except OSError as error:
             self.release()
             raise unreadable(self.path, error) from error
         self.release()
         return False
+
+    def _open(self) -> int:
+        """For writing wherever that is allowed, since NFS grants the lock on no other descriptor."""
+        try:
+            return os.open(self.path, os.O_RDWR)
+        except OSError as error:
+            if self._write or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+        return os.open(self.path, os.O_RDONLY)
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -82,6 +103,10 @@ class ControlLock:
         self._put(fenced[version], VERSION_OFFSET)
         self._put(fenced, 0)
         self._put(state.pack()[version], VERSION_OFFSET)
+
+    def write_sequence(self, sequence: int) -> None:
+        """One small write, which needs no fence."""
+        self._put(sequence.to_bytes(8, "little"), SEQUENCE_OFFSET)
 
     def _put(self, data: bytes, offset: int) -> None:
         assert self._descriptor is not None

@@ -1,16 +1,17 @@
 """Where in the backlog each parent key arrives."""
 
+import pickle
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import Row
-from fbreplay.journal.position import END, Checkpoint, position, split
+from fbreplay.journal.position import END, Checkpoint, offset_of, position, segment_of, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.keys import Token
 from fbreplay.planner.plan import Planner
-from fbreplay.planner.transactions import Blocks, Fate, Transaction, rebuild
+from fbreplay.planner.transactions import Blocks, Fate, Transaction
 from fbreplay.planner.windows import Limits, Scanner
 
 
@@ -31,6 +32,10 @@ class Lookahead:
         self._index = sqlite3.connect("")
         self._index.execute("CREATE TABLE arrival (key, segment, offset, number, committed, inserted, taken)")
         self._index.execute("CREATE INDEX by_key ON arrival (key, segment, offset)")
+        self._index.execute("CREATE TABLE change (key, segment, offset, row)")
+        self._index.execute("CREATE INDEX by_old_key ON change (key, segment, offset)")
+        self._with_changes: set[str] = set()
+        self._unreadable: set[str] = set()
 
     def close(self) -> None:
         self._index.close()
@@ -38,7 +43,9 @@ class Lookahead:
     def forget(self) -> None:
         """After DDL, keys and formats may be others."""
         self._index.execute("DELETE FROM arrival")
+        self._index.execute("DELETE FROM change")
         self._indexed.clear()
+        self._with_changes.clear()
         self._start = self._takeover.ledger.checkpoint
 
     def arrivals(self, table: str, key: Token) -> list[Arrival]:
@@ -50,16 +57,28 @@ class Lookahead:
         gone = next((found.at for found in self._find(table, key, taken=False) if found.at > child), END)
         return [arrival for arrival in self.arrivals(table, key) if arrival.at < gone]
 
-    def departure(self, table: str, key: Token, after: int) -> Row | None:
-        """The next committed change that takes this key away from its row."""
-        for found in self._find(table, key, taken=False):
-            if found.committed and found.at > after:
-                first = self._start.open.get(found.transaction)
-                start = self._start.at if first is None else position(first, 0)
-                transaction = rebuild(self._takeover.journal, found.transaction, start)
-                assert transaction
-                return next(row for row in self._rows(transaction, table) if row.at == found.at and row.old)
-        return None
+    def next_change(self, table: str, key: Token, after: int) -> Row | None:
+        """The next committed update or delete of the row that has this key. Its old image is the row until then."""
+        if table not in self._with_changes:
+            self._index.executemany("INSERT INTO change VALUES (?, ?, ?, ?)", self._changes(table))
+            self._with_changes.add(table)
+        sql = "SELECT row FROM change WHERE key = ? AND (segment, offset) > (?, ?) ORDER BY segment, offset LIMIT 1"
+        found = self._index.execute(sql, [repr(key), segment_of(after), offset_of(after)]).fetchone()
+        return pickle.loads(found[0]) if found else None
+
+    def is_readable(self, table: str) -> bool:
+        """Do all of the table's changes fit a format of the replica? If not, `next_change` may have missed one."""
+        return table not in self._unreadable
+
+    def _changes(self, table: str) -> Iterator[tuple[object, ...]]:
+        keys = self._takeover.keys
+        self._unreadable.discard(table)
+        for transaction in transactions_from(self._takeover.journal, self._start):
+            for row in self._rows(transaction, table) if transaction.fate is Fate.COMMITTED else ():
+                if row.old and keys.identity(table, row.old) is None:
+                    self._unreadable.add(table)
+                for key in keys.unique(table, row.old):
+                    yield repr(key), *split(row.at), pickle.dumps(row)
 
     def _find(self, table: str, key: Token, *, taken: bool) -> list[Arrival]:
         if table not in self._indexed:

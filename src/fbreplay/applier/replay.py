@@ -2,17 +2,18 @@
 
 import re
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from fbreplay.applier.archive import install
 from fbreplay.applier.batch import Batch
-from fbreplay.applier.channel import refusal
 from fbreplay.applier.conflicts import ConflictFault
 from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
 from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.handback import HandBack
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.results import ApplyResult
@@ -21,6 +22,7 @@ from fbreplay.applier.scope import damage_gap, find_scope, foresee
 from fbreplay.applier.sender import Lessons, StartAgainError
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
+from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import LockConflictError
 from fbreplay.engine.primary import Primary
 from fbreplay.journal.operations import Statement
@@ -30,6 +32,9 @@ from fbreplay.planner.plan import Planner
 from fbreplay.planner.survey import last_end_before
 from fbreplay.planner.windows import EntangledError, Limits, Scanner
 
+ON_COPY = (
+    "The replica passes on all that it is sent, so this was tried on a scratch copy, where no user's lock can be seen."
+)
 _MOST_FALLBACKS = 4
 _MOST_ODD_ERRORS = 50
 
@@ -64,14 +69,20 @@ class Replay:
         if not options.dry_run:
             self._ledger.open_for_writing(options.arguments())
             result.count(self._ledger.recover())
+        elif takeover.has_backlog or options.archive or options.run_sql:
+            takeover.prepare_rehearsal()
         self._scope = scope = find_scope(self._takeover, options)
         result.notes += scope.notes
+        if takeover.on_copy:
+            result.notes.append(ON_COPY)
+        if not options.dry_run:
+            self._ledger.protect_sequence()
         with ExitStack() as exits:
             self._lookahead = exits.enter_context(closing(Lookahead(takeover, scope.start)))
             self._fetcher = None
             if options.fetch_parents and options.primary:
                 primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
-                self._fetcher = Fetcher(takeover, primary, self._lookahead)
+                self._fetcher = Fetcher(takeover, primary, self._lookahead, Lag(takeover, primary))
             self._mend_files()
             result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
             self._reached = scope.start
@@ -85,6 +96,17 @@ class Replay:
             except ScriptError as error:
                 result.failures.append(error.failure)
             hand_back.finish(self._reached, self._planner, self._explainer(), scope.gap, untried=self._untried)
+
+    def release(self, arguments: list[str]) -> None:
+        """Hand back with no replay, after the run with these arguments has ended in an error."""
+        takeover = self._takeover
+        self._ledger.open_for_writing(arguments)
+        self._ledger.recover()
+        self._scope = scope = find_scope(takeover, replace(self._options, dry_run=True))
+        planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
+        with closing(Lookahead(takeover, scope.start)) as self._lookahead:
+            hand_back = HandBack(takeover, self._options, self._result)
+            hand_back.finish(self._ledger.checkpoint, planner, self._explainer(), scope.gap, untried=False)
 
     def _mend_files(self) -> None:
         """The position first, behind the fence: the server must not meet a whole segment from a wrong place."""
@@ -150,6 +172,11 @@ class Replay:
         self._result.notes += [stop.note] if stop.note else []
         if isinstance(stop.fault, ConflictFault):
             hand_back.conflict(stop.fault.decision)
+        elif stop.fault.server_passes:
+            hand_back.hold(
+                f"The server would pass transaction {stop.fault.operation.transaction} and damage a row, so it is "
+                "kept out. `fbreplay diagnose` gives the commands that go on from here."
+            )
         elif stop.fault.cause == "depends":
             hand_back.hold(
                 "The server would apply it without the transaction that it builds on, so it is kept out. Run again "

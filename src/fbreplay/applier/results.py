@@ -52,6 +52,8 @@ class Failure:
     parent: Parent | None = None
     entry: int | None = None
     """In a retry, the quarantine entry. The operation's place is then one in that entry."""
+    server_passes: bool = False
+    """The server would not stop here. It would damage a row, and log no error."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

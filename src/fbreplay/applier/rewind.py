@@ -16,19 +16,19 @@ from fbreplay.journal.segment import BEGINS, ENDS
 from fbreplay.planner.keys import Token
 from fbreplay.planner.transactions import Fate, Transaction, changes
 from fbreplay.planner.windows import Limits, Scanner
-from fbreplay.records import sql
-from fbreplay.records.tables import Table
 
 _ENOUGH_ROWS = 25
 
 
 @dataclass(frozen=True, slots=True)
-class Rewind:
+class Correction:
+    """Where the replica truly stands, and why that is not where the control file says."""
+
     checkpoint: Checkpoint
     reason: str
 
 
-def true_start(takeover: Takeover, told: bool | None) -> Rewind | None:
+def true_start(takeover: Takeover, told: bool | None) -> Correction | None:
     """The corrected position, if the control file's is wrong. Refuse when it cannot be told."""
     ledger, journal = takeover.ledger, takeover.journal
     start, record = ledger.checkpoint, ledger.record
@@ -51,7 +51,7 @@ def true_start(takeover: Takeover, told: bool | None) -> Rewind | None:
         f"but had applied that segment to its end: {evidence}."
     )
     length = journal.segments[segment_of(start.at)].length
-    return Rewind(Checkpoint(position(segment_of(start.at), length), start.open), reason)
+    return Correction(Checkpoint(position(segment_of(start.at), length), start.open), reason)
 
 
 def _evidence(takeover: Takeover, start: Checkpoint, told: bool | None) -> str | None:
@@ -110,25 +110,22 @@ def _rest_is_applied(takeover: Takeover, start: Checkpoint) -> bool:
 def _votes(takeover: Takeover, rest: list[Transaction]) -> Iterator[bool | None]:
     """For each key that the transactions change: is its row as they leave it (True), or as they found it (False)?"""
     before: dict[Token, bytes] = {}
-    after: dict[Token, tuple[str, bytes]] = {}
+    after: dict[Token, tuple[Row, bytes]] = {}
     found = (change for transaction in rest for change in changes(transaction, takeover.journal))
     for row in sorted((change for change in found if isinstance(change, Row)), key=lambda row: row.at):
         for image, was, becomes in ((row.old, row.old, b""), (row.new, b"", row.new)):
             if image and (key := takeover.keys.identity(row.table, image)):
                 before.setdefault(key, was)
-                after[key] = row.table, becomes
-    for key, (name, image) in after.items():
-        table = takeover.catalog.table(name)
+                after[key] = row, becomes
+    for key, (row, image) in after.items():
+        table = takeover.catalog.table(row.table)
         if table and (image or before[key]):
-            had, has = _present(takeover, table, before[key]), _present(takeover, table, image)
+            had, has = _present(takeover, row, before[key]), _present(takeover, row, image)
             as_found, as_left = had if before[key] else not has, has if image else not had
             # An equal row in a table with no key may be an older one.
             yield None if as_found == as_left or (as_left and not table.identity) else as_left
 
 
-def _present(takeover: Takeover, table: Table, image: bytes) -> bool:
-    format, dialect = table.format_of(image), takeover.catalog.dialect
-    if format is None:
-        return False
-    stored = format.by_id.keys() & table.formats[0].by_id.keys()
-    return takeover.channel.exists(sql.quote(table.name, dialect), sql.matching(format, image, stored, dialect))
+def _present(takeover: Takeover, row: Row, image: bytes) -> bool:
+    target = takeover.lookup.target(row, image)
+    return bool(target and takeover.lookup.exists(target, target.alike))

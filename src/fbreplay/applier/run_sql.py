@@ -1,15 +1,23 @@
 """Runs the administrator's SQL through the replicator, ahead of the backlog, each step of it once."""
 
-from fbreplay.applier.channel import refusal, statement
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fbreplay.applier.channel import statement
+from fbreplay.applier.checks import check_ddl
 from fbreplay.applier.results import Failure
-from fbreplay.applier.script import Script, ScriptStatement
-from fbreplay.applier.sender import attempt
+from fbreplay.applier.script import Script, ScriptStatement, normal_form
 from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.verdicts import count
+from fbreplay.applier.writer import attempt
 from fbreplay.decisions import Decision
 from fbreplay.engine import objects
+from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import split
+from fbreplay.replica import same_path
 
 _ON_COPY = "--dry-run --on-copy can try it."
 
@@ -23,21 +31,18 @@ class ScriptRun:
     def __init__(self, takeover: Takeover, script: Script) -> None:
         self._takeover, self._script = takeover, script
         earlier = [d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == "run_sql"]
-        done = {ran.get("step") for ran in earlier if ran.get("sha256") == script.sha256}
+        same_text = [ran for ran in earlier if _is_same_text(ran, script)]
+        done = {ran.get("step") for ran in same_text}
         self.steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}
-        self._refuse_repeats(
-            {
-                text
-                for ran in earlier
-                if ran.get("file") == str(script.path.absolute()) and ran.get("sha256") != script.sha256
-                for text in ran.get("sql", ())
-            }
-        )
+        edited = (ran for ran in earlier if not _is_same_text(ran, script) and same_path(ran["file"], script.path))
+        self._refuse_repeats({normal_form(text) for ran in edited for text in ran["sql"]})
+        if takeover.write and any(item.is_ddl or "STATEMENT" in item.words for item in self.statements()):
+            check_ddl(takeover.replica.need_login(), takeover.facts)
 
-    def _refuse_repeats(self, committed: set[str]) -> None:
-        """Correcting a statement that failed changes the file's hash, but those ahead of it are committed."""
+    def _refuse_repeats(self, committed: set[tuple[str, ...]]) -> None:
+        """Correcting a statement that failed makes it another file, but the steps ahead of it are committed."""
         for item in self.statements():
-            if item.text in committed:
+            if normal_form(item.text) in committed:
                 raise RefusedError(
                     f"{self._script.path}, line {item.line}: this statement was committed before the file was edited.",
                     "Take out what has run; `fbreplay decisions --action run_sql` lists it. To run it again on "
@@ -68,32 +73,44 @@ class ScriptRun:
 
     def rehearse(self) -> list[Decision]:
         """Send every step inside the rehearsal that is open."""
-        for step in self.steps.values():
-            self._send(step)
-        return [self._decision(number) for number in self.steps]
+        return [self._send(number) for number in self.steps]
 
     def commit_step(self, number: int) -> Decision:
-        takeover, step, decision = self._takeover, self.steps[number], self._decision(number)
+        takeover, step, ledger = self._takeover, self.steps[number], self._takeover.ledger
+        ledger.protect_sequence()
         takeover.channel.begin()
-        self._send(step)
-        ledger = takeover.ledger
+        decision = self._send(number)
         if error := refusal(lambda: ledger.commit(takeover.channel, ledger.checkpoint, [decision], [])):
             raise self._failed(step[-1], error)
         if step[0].is_ddl:
             takeover.reconnect()
         return decision
 
-    def _send(self, step: list[ScriptStatement]) -> None:
-        for item in step:
-            if error := attempt(self._takeover, [statement(item.text)]):
+    def _send(self, number: int) -> Decision:
+        database, rows = self._takeover.database, []
+        for item in self.steps[number]:
+            before = database.rows_changed()
+            if error := attempt(self._takeover, [replace(statement(""), charset=item.charset, text=item.data)]):
                 self._takeover.channel.abandon()
                 raise self._failed(item, error)
+            rows.append(database.rows_changed() - before)
+        return self._decision(number, rows)
 
-    def _decision(self, number: int) -> Decision:
+    def _decision(self, number: int, rows: list[int]) -> Decision:
         step, script = self.steps[number], self._script
-        texts = [item.text for item in step]
-        details = {"file": str(script.path.absolute()), "sha256": script.sha256, "step": number, "sql": texts}
-        reason = f"On request: {len(step)} statement(s) from line {step[0].line} of {script.path}."
+        details = {
+            "file": str(script.path.absolute()),
+            "sha256": script.sha256,
+            "fingerprint": script.fingerprint,
+            "step": number,
+            "sql": [item.text for item in step],
+            "rows": rows,
+        }
+        effects = (
+            f"line {item.line} is DDL" if item.is_ddl else f"line {item.line} changes {count(changed, 'row')}"
+            for item, changed in zip(step, rows, strict=True)
+        )
+        reason = f"On request, from {script.path}: {'; '.join(effects)}."
         return Decision("run_sql", reason, None, *split(self._takeover.ledger.checkpoint.at), details)
 
     def _failed(self, item: ScriptStatement, error: EngineError) -> ScriptError:
@@ -102,3 +119,8 @@ class ScriptRun:
         return ScriptError(
             Failure(cause=cause, transaction=None, operation=None, message=error.message, explanation=text)
         )
+
+
+def _is_same_text(ran: Mapping[str, Any], script: Script) -> bool:
+    """A decision from before fingerprints has only the hash of the file's bytes."""
+    return ran.get("sha256") == script.sha256 or ran.get("fingerprint") == script.fingerprint

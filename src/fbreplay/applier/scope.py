@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fbreplay.applier.archive import Archive, Supply, damage_in
+from fbreplay.applier.checks import check_ddl, is_newer_engine
 from fbreplay.applier.conflicts import resolve_names
+from fbreplay.applier.copies import refuse_copy_without_sequence, start_after_copy
 from fbreplay.applier.faults import describe_operation, summarize
 from fbreplay.applier.lookahead import transactions_from
 from fbreplay.applier.options import ApplyOptions
@@ -15,7 +17,7 @@ from fbreplay.applier.run_sql import ScriptRun
 from fbreplay.applier.script import read_script
 from fbreplay.applier.takeover import Takeover
 from fbreplay.errors import InputError, RefusedError
-from fbreplay.journal.operations import Operation, Row, SequenceValue, Statement
+from fbreplay.journal.operations import Change, Operation, Row, SequenceValue, Statement
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
@@ -23,6 +25,11 @@ from fbreplay.planner.forecast import Consequence, forecast
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.survey import Survey, quiet_point, survey
 from fbreplay.planner.transactions import Fate, changes, rebuild
+
+SEQUENCE_HAS_MOVED = (
+    "The replica's own journal has moved its replication sequence, and the server may take it for a fresh copy and "
+    "delete segments unapplied. Any `fbreplay apply` gives the control file the new sequence."
+)
 
 
 @dataclass(slots=True)
@@ -51,8 +58,8 @@ def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
 def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
     resolve_names(parse_policies(options.on_conflict), takeover.catalog)
     script = ScriptRun(takeover, read_script(options.run_sql)) if options.run_sql else None
-    supply = Archive(takeover, options.archive).plan() if options.archive else None
-    start, corrections = _find_start(takeover, options, supply)
+    start, corrections, supply = _find_start(takeover, options)
+    refuse_copy_without_sequence(takeover, start)
     operations, passed = _find_operations(takeover, options, start)
     backlog = survey(takeover.journal, start, {*options.skip, *(operation.transaction for operation in operations)})
     if backlog.protocol != 1:
@@ -78,6 +85,8 @@ def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
             scope.gap = None
         elif options.until is not None and scope.gap is None:
             scope.notes.append(f"Segment {options.until} has not arrived, so the replay ends before it.")
+    if not options.dry_run:
+        _check_ddl(takeover, scope)
     return scope
 
 
@@ -85,14 +94,34 @@ def _spellings(name: str, exists: object) -> set[str]:
     return {name} if exists else {name, name.upper()}
 
 
-def _find_start(takeover: Takeover, options: ApplyOptions, supply: Supply | None) -> tuple[Checkpoint, list[str]]:
-    if supply and supply.corrections:
-        return supply.start, supply.corrections
+def _find_start(takeover: Takeover, options: ApplyOptions) -> tuple[Checkpoint, list[str], Supply | None]:
+    """Where the replica truly stands; why, if the control file says otherwise; and what the archive supplies."""
+    start, corrections = takeover.ledger.checkpoint, []
+    if copy := start_after_copy(takeover, options.archive):
+        start, corrections = copy.checkpoint, [copy.reason]
+        takeover.read_from(start)
+    supply = Archive(takeover, options.archive, start).plan() if options.archive else None
+    if supply:
+        start, corrections = supply.start, corrections + supply.corrections
+    if corrections:
+        return start, corrections, supply
     try:
         rewind = true_start(takeover, options.rewound)
     except DamagedSegmentError:
         rewind = None  # the survey meets the same damage, and nothing of that segment is sent
-    return (rewind.checkpoint, [rewind.reason]) if rewind else (takeover.ledger.checkpoint, [])
+    return (rewind.checkpoint, [rewind.reason], supply) if rewind else (start, [], supply)
+
+
+def _check_ddl(takeover: Takeover, scope: Scope) -> None:
+    login = takeover.replica.need_login()
+    if not is_newer_engine(login, takeover.facts):
+        return
+    backlog = (each for each in transactions_from(takeover.journal, scope.start) if each.end < scope.stop)
+    sent = (
+        each for each in backlog if each.fate is Fate.COMMITTED and each.number not in scope.exclusions.transactions
+    )
+    if any(each.statements for each in sent):
+        check_ddl(login, takeover.facts)
 
 
 def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError | None:
@@ -161,7 +190,7 @@ def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions) -> li
     """What these exclusions do to the whole backlog, even past the place where the replay stops."""
     planner = Planner(takeover.journal, takeover.keys)
 
-    def rows() -> Iterator[tuple[Row, bool]]:
+    def backlog() -> Iterator[tuple[Change, bool]]:
         for transaction in transactions_from(takeover.journal, start):
             skipped = transaction.number in exclusions.transactions
             if transaction.fate is not Fate.ROLLED_BACK:
@@ -170,10 +199,12 @@ def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions) -> li
                     if skipped
                     else planner.net_changes(planner.plan(transaction))
                 )
-                yield from ((row, skipped or exclusions.covers(row)) for row in found if isinstance(row, Row))
+                yield from ((change, skipped or exclusions.covers(change)) for change in found)
 
     return (
-        forecast(rows(), takeover.keys) if exclusions.transactions or exclusions.operations or exclusions.tables else []
+        forecast(backlog(), takeover.keys)
+        if exclusions.transactions or exclusions.operations or exclusions.tables
+        else []
     )
 
 
@@ -187,6 +218,8 @@ def describe_plan(takeover: Takeover, options: ApplyOptions) -> Plan:
     notes = [*scope.notes, *scope.corrections]
     if ledger.interrupted:
         notes.append("An earlier run was interrupted; this one finishes it first.")
+    if takeover.sequence_has_moved:
+        notes.append(SEQUENCE_HAS_MOVED)
     if scope.gap:
         notes.append(f"The replay stops short. {scope.gap.explanation}")
     first = [decision.reason for decision in scope.supply.decisions()] if scope.supply else []
@@ -204,6 +237,11 @@ def describe_plan(takeover: Takeover, options: ApplyOptions) -> Plan:
         forecast=foresee(takeover, start, scope.exclusions),
         notes=notes,
         has_work=bool(
-            scope.stop > start.at or first or scope.corrections or ledger.interrupted or ledger.control.fenced
+            scope.stop > start.at
+            or first
+            or scope.corrections
+            or ledger.interrupted
+            or ledger.control.fenced
+            or takeover.sequence_has_moved
         ),
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fbreplay.errors import FormatError, InputError, RefusedError, unreadable
 from fbreplay.journal.text import sniff
+from fbreplay.records import charsets
 
 MAX_SIZE = 16 << 20
 _TOKEN = re.compile(
@@ -26,7 +27,7 @@ _BEYOND_THE_DATABASE = re.compile(
 )
 _DDL = re.compile(r"(CREATE|RECREATE|ALTER|DROP|GRANT|REVOKE|COMMENT|DECLARE|SET GENERATOR|SET STATISTICS)\b")
 _DML = re.compile(r"(INSERT|UPDATE|DELETE|MERGE|EXECUTE BLOCK|EXECUTE PROCEDURE)\b")
-_HARMLESS = re.compile(r"SET (SQL DIALECT|NAMES UTF8|AUTODDL|ECHO|BAIL)\b")
+_HARMLESS = re.compile(r"SET (SQL DIALECT|NAMES|AUTODDL|AUTO|ECHO|BAIL|CLIENTLIB|COUNT|STATS|LIST|WARNINGS|WNG)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +37,17 @@ class ScriptStatement:
     words: tuple[str, ...]
     """Its keywords and names, as the engine spells them."""
     is_ddl: bool
+    charset: int
+    data: bytes
+    """The text in that character set, which is the one that the engine reads it in."""
 
 
 @dataclass(frozen=True, slots=True)
 class Script:
     path: Path
     sha256: str
+    fingerprint: str
+    """The same for one text however it is saved: in any encoding, with any line ends and indentation."""
     steps: list[list[ScriptStatement]]
     """Each is one commit: the statements between two COMMITs, or one DDL statement alone."""
 
@@ -54,40 +60,112 @@ def read_script(path: Path) -> Script:
         raise unreadable(path, error) from error
     if len(data) > MAX_SIZE:
         raise FormatError(path, MAX_SIZE, "the file is over the 16 MiB limit", "Split it.")
-    encoding, mark = sniff(data[:4096])
-    try:
-        text = data[mark:].decode(encoding)
-    except UnicodeDecodeError as error:
-        raise FormatError(path, mark + error.start, "this is not UTF-8", "Save the file as UTF-8.") from None
+    text, charset = _decode(data, path)
     steps: list[list[ScriptStatement]] = [[]]
+    exited = False
     for line, statement, words in _split(text, path):
         head = " ".join(words[:6])
+        if exited:
+            raise InputError(f"{path}, line {line}: a statement follows EXIT.", "Take it out, or move EXIT to the end.")
+        if words[:2] == ("SET", "NAMES") and " ".join(words[2:]) != charsets.charset(charset).name:
+            raise InputError(f"{path}, line {line}: a file has one character set.", "Keep one SET NAMES, at its start.")
         if _HARMLESS.match(head):
             continue
-        if head in ("COMMIT", "COMMIT WORK"):
+        if head in ("COMMIT", "COMMIT WORK", "EXIT"):
             steps.append([])
-        elif _DDL.match(head) and not _BEYOND_THE_DATABASE.match(head):
-            steps += [[ScriptStatement(line, statement, words, is_ddl=True)], []]
-        elif _DML.match(head):
-            steps[-1].append(ScriptStatement(line, statement, words, is_ddl=False))
-        else:
+            exited = head == "EXIT"
+            continue
+        is_ddl = bool(_DDL.match(head)) and not _BEYOND_THE_DATABASE.match(head)
+        if not (is_ddl or _DML.match(head)):
             raise RefusedError(
                 f"{path}, line {line}: fbreplay does not send a statement that begins {' '.join(words[:2]) or '?'}.",
                 "It sends DDL, INSERT, UPDATE, DELETE, MERGE and EXECUTE, with COMMIT between them; no other "
-                "transaction control, and nothing about sessions, users or database files. A body with semicolons "
-                "needs SET TERM.",
+                "transaction control, and nothing about connections, sessions, users or database files. A body with "
+                "semicolons needs SET TERM.",
             )
+        item = ScriptStatement(line, statement, words, is_ddl, charset, _encode(statement, charset, path, line))
+        if is_ddl:
+            steps += [[item], []]
+        else:
+            steps[-1].append(item)
     if not any(steps):
         raise InputError(f"{path} holds no statement.", "Check the file.")
-    return Script(path, hashlib.sha256(data).hexdigest(), [step for step in steps if step])
+    fingerprint = hashlib.sha256(ascii(normal_form(text, comments=True)).encode()).hexdigest()
+    return Script(path, hashlib.sha256(data).hexdigest(), fingerprint, [step for step in steps if step])
+
+
+def normal_form(text: str, *, comments: bool = False) -> tuple[str, ...]:
+    """The text's tokens, without what an editor may change: blanks, line ends, and the case of keywords."""
+    tokens = []
+    for token in _TOKEN.finditer(_with_plain_line_ends(text)):
+        if not token["blank"]:
+            tokens.append(token[0].upper() if token["word"] else token[0])
+        elif comments:
+            tokens += token[0].split()
+    return tuple(tokens)
+
+
+def _with_plain_line_ends(text: str) -> str:
+    """Inside a string too, as isql reads a file on Windows."""
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+def _decode(data: bytes, path: Path) -> tuple[str, int]:
+    """The text, and the character set that its SET NAMES gives: UTF8 if it has none."""
+    encoding, mark = sniff(data[:4096])
+    says_encoding = bool(mark) or encoding != "utf-8"
+    body = data[mark:]
+    names = _names(body.decode(encoding if says_encoding else "latin-1", "replace"), path)
+    charset = charsets.charset(names)
+    codec = encoding if says_encoding else charset.codec or "ascii"
+    if not (says_encoding or codec == "utf-8" or body.isascii()) and isinstance(
+        charsets.decode_text(body, "utf-8"), str
+    ):
+        problem = f"the file says SET NAMES {charset.name}, but it is saved as UTF-8"
+        raise FormatError(path, 0, problem, f"Write SET NAMES UTF8, or save the file in {charset.name}.")
+    try:
+        return _with_plain_line_ends(body.decode(codec, _errors(names))), names
+    except UnicodeDecodeError as error:
+        hint = "Save the file as UTF-8, or begin it with SET NAMES and its character set, such as SET NAMES WIN1252;"
+        raise FormatError(path, mark + error.start, f"this is not {charset.name}", hint) from None
+
+
+def _names(text: str, path: Path) -> int:
+    """SET NAMES counts only ahead of all that is sent, as in isql, where it must come before the connection."""
+    found, by_name = charsets.UTF8, {item.name: number for number, item in charsets.CHARSETS.items() if item.codec}
+    for line, _, words in _split(_with_plain_line_ends(text), path):
+        if not _HARMLESS.match(" ".join(words)):
+            break
+        if words[:2] == ("SET", "NAMES"):
+            name = " ".join(words[2:])
+            if name not in by_name:
+                raise InputError(
+                    f"{path}, line {line}: SET NAMES cannot take {name}.", f"Choose from {', '.join(sorted(by_name))}."
+                )
+            found = by_name[name]
+    return found
+
+
+def _errors(charset: int) -> str:
+    """Under NONE, bytes go to the engine as they are."""
+    return "surrogateescape" if charset == charsets.NONE else "strict"
+
+
+def _encode(statement: str, charset: int, path: Path, line: int) -> bytes:
+    name, codec, _ = charsets.charset(charset)
+    try:
+        return statement.encode(codec or "ascii", _errors(charset))
+    except UnicodeEncodeError:
+        message = f"{path}, line {line}: the statement has a character that {name} lacks."
+        raise InputError(message, "Write SET NAMES UTF8.") from None
 
 
 def _split(text: str, path: Path) -> Iterator[tuple[int, str, tuple[str, ...]]]:
     terminator, at, line, counted = ";", 0, 1, 0
     start: int | None = None
     words: list[str] = []
-    while at < len(text) or start is not None:
-        if at >= len(text) or text.startswith(terminator, at):
+    while at < len(text):
+        if text.startswith(terminator, at):
             statement, at = "" if start is None else text[start:at].rstrip(), at + len(terminator)
             if new := _SET_TERM.fullmatch(statement):
                 terminator = new[1]
@@ -108,3 +186,6 @@ def _split(text: str, path: Path) -> Iterator[tuple[int, str, tuple[str, ...]]]:
             words.append(word.upper())
         elif token["name"]:
             words.append(token["name"][1:-1].replace('""', '"'))
+    if start is not None:
+        problem = f"line {line}: the last statement does not end with {terminator}, so the file may be cut short"
+        raise FormatError(path, start, problem, f"Check that the statement is whole, and end it with {terminator}")

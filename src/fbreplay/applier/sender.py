@@ -6,23 +6,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fbreplay.applier.causes import cause_of_message
-from fbreplay.applier.channel import refusal
 from fbreplay.applier.faults import Fault
-from fbreplay.applier.guard import colliding_key
 from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.writer import RowWriter, attempt, undo_on_error
 from fbreplay.decisions import Decision
-from fbreplay.engine.failures import EngineError, LockConflictError
+from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Operation, Row
+from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
 from fbreplay.planner.keys import Token
-from fbreplay.planner.netting import GuardedInsert
 from fbreplay.planner.waitlist import Waiting, Waitlist
 
 if TYPE_CHECKING:
     from fbreplay.applier.conflicts import Referee
     from fbreplay.applier.fetch import Fetcher
-    from fbreplay.applier.keyless import Matcher
 
 _CHUNK_BYTES, _CHUNK_ROWS = 3 << 18, 10_000
 """About a block of the journal, so that the engine is busy with one for as long as it takes to read the next."""
@@ -68,13 +65,13 @@ class Sender:
         may_wait: Callable[[Row], bool],
         fail: Callable[[Fault], None],
         fetcher: "Fetcher | None",
-        matcher: "Matcher | None",
+        writer: RowWriter,
         referee: "Referee | None" = None,
     ) -> None:
         """`fail` raises, unless this is a rehearsal."""
         self._takeover, self._channel, self._lessons = takeover, takeover.channel, lessons
         self._may_wait, self._fail = may_wait, fail
-        self._fetcher, self._matcher, self._referee = fetcher, matcher, referee
+        self._fetcher, self._writer, self._referee = fetcher, writer, referee
         self._chunk: list[Row] = []
         self._size = 0
         self._in_flight: list[Row] = []
@@ -89,7 +86,7 @@ class Sender:
         """Some may still be on their way afterwards; `flush` sees them in."""
         lessons = self._lessons
         suspects = lessons.send_in_pieces or lessons.send_singly or lessons.errors
-        wary = bool(suspects or self._matcher or self._referee or self.waitlist)
+        wary = bool(suspects or self._writer.match_all_columns or self._referee or self.waitlist)
         for row in rows:
             if type(row) is not Row or (wary and self._goes_alone(row)):
                 self.flush()
@@ -113,9 +110,7 @@ class Sender:
             return True
         if self.waitlist and self.waitlist.concerns(self._takeover.keys.footprint(row)):
             return True
-        return bool(
-            row.at in lessons.send_singly or lessons.error_for(row) or (self._matcher and self._matcher.wants(row))
-        )
+        return bool(row.at in lessons.send_singly or lessons.error_for(row) or self._writer.matches(row))
 
     def _launch(self) -> None:
         """Leave a full chunk with the engine, and go on to read the next."""
@@ -132,7 +127,7 @@ class Sender:
     def _land(self) -> bool:
         """Did the chunk in flight go in as a whole?"""
         chunk, self._in_flight = self._in_flight, []
-        error = _catch(self._takeover, self._channel.finish) if chunk else None
+        error = undo_on_error(self._takeover, self._channel.finish) if chunk else None
         if error:
             self._after_error(chunk, error)
         return not error
@@ -152,7 +147,7 @@ class Sender:
             self._channel.control(op.RELEASE)
 
     def _after_error(self, chunk: list[Row], error: EngineError) -> None:
-        if not (error.is_foreign_key or error.is_unique_key):
+        if not error.can_be_undone:
             lesson = self._lessons.send_in_pieces if len(chunk) > _PIECE else self._lessons.send_singly
             lesson.update(row.at for row in chunk)
             raise StartAgainError
@@ -221,27 +216,15 @@ class Sender:
         return fault
 
     def _send_one(self, row: Row) -> Fault | None:
-        if isinstance(row, GuardedInsert) and (key := colliding_key(self._takeover, row)):
-            text = f"Another row of {row.table} on the replica has this value in {key}; the engine would overwrite it."
-            return Fault(row, None, "duplicate_key", text)
-        if self._matcher and self._matcher.wants(row):
-            fault = self._matcher.send(row)
-            if fault is None:
-                reason = f"The {op.KINDS[row.tag]} on {row.table} found its row by all of its columns."
-                self.decisions.append(Decision("match", reason, row.transaction, *split(row.at), {"table": row.table}))
-            if fault is None or fault.error is None:
-                return fault
-            error: EngineError | None = fault.error
-        else:
-            error = attempt(self._takeover, [row])
-        if error is None:
+        done = self._writer.send(row)
+        if isinstance(done, Decision):
+            self.decisions.append(done)
             return None
-        if not (error.is_foreign_key or error.is_unique_key):
-            # Its blobs survive the undo, and could land in another row.
-            self._fail(Fault(row, error))
-            self._lessons.learn(row, error)
+        if done and done.error and not done.error.can_be_undone:
+            self._fail(done)
+            self._lessons.learn(row, done.error)
             raise StartAgainError
-        return Fault(row, error)
+        return done
 
     def _reordered(self, entry: Waiting, newest: Waiting | None) -> Decision:
         row, error = entry.row, self.errors.get(entry.order)
@@ -264,15 +247,3 @@ class Sender:
                 self._fail(Fault(entry.row, self.errors.pop(entry.order), None, explanation))
                 self.waitlist.give_up(entry)
         self._drain(None)
-
-
-def attempt(takeover: Takeover, operations: Iterable[Operation]) -> EngineError | None:
-    """Send operations; at the first that fails, undo that one and return its error."""
-    return _catch(takeover, lambda: takeover.channel.send(operations))
-
-
-def _catch(takeover: Takeover, send: Callable[[], None]) -> EngineError | None:
-    error = refusal(send)
-    if error and (error.is_foreign_key or error.is_unique_key or isinstance(error, LockConflictError)):
-        takeover.channel.control(op.UNDO)
-    return error

@@ -1,7 +1,8 @@
 """Taking a replica over from the server's apply loop."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_random
@@ -10,17 +11,22 @@ from fbreplay.applier import checks
 from fbreplay.applier.channel import Channel
 from fbreplay.applier.ledger import Ledger
 from fbreplay.applier.lock import ControlLock, require_locking
-from fbreplay.applier.stale_keys import StaleKeys
+from fbreplay.applier.scratch import scratch_copy
+from fbreplay.applier.situation import find_situation
 from fbreplay.engine import monitor
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.engine.failures import EngineError
-from fbreplay.errors import BusyError, RefusedError
+from fbreplay.engine.login import Login
+from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
 from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.keys import Keys
 from fbreplay.replica import Replica
+from fbreplay.takeover.guard import Guard
+from fbreplay.takeover.indexes import UniqueIndexes
+from fbreplay.takeover.lookup import RowLookup
 
 
 def until(condition: Callable[[], bool], seconds: float) -> bool:
@@ -50,7 +56,13 @@ class Takeover:
     def __init__(self, replica: Replica, *, write: bool, wait: float) -> None:
         self.replica, self.write, self.wait = replica, write, wait
         self._exits, self._attachment = ExitStack(), ExitStack()
-        self._busy = ""
+        self._appliers: list[int] = []
+        """The attachments that looked like the server's applier at the last look."""
+        self._lasting: set[int] | None = None
+        """Those that were there at every look."""
+        self._ready = False
+        self.on_copy = False
+        """`database` is a scratch copy. `live` is the replica itself in any case."""
 
     def __enter__(self) -> Self:
         try:
@@ -61,15 +73,24 @@ class Takeover:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._exits:  # the lock goes last
-            self._attachment.close()
+        with self._exits, self._attachment:  # the lock goes last
+            if self._ready and not self.situation.known:
+                self._follow_sequence()
+
+    def _follow_sequence(self) -> None:
+        """For a replica with a journal of its own that no replication.conf at hand shows."""
+        with suppress(FbreplayError):
+            self.channel.abandon()
+            sequence = monitor.replication_sequence(self.live)
+            if sequence != self.facts.sequence and not self.ledger.control.fenced:
+                self.ledger.follow_sequence(sequence)
 
     def _take(self) -> None:
         require_locking()
         directory = self.replica.need_source_dir()
         source = SourceDirectory.scan(directory)
         guid = source.choose_guid(self.replica.source_guid)
-        self.database = self._attachment.enter_context(open_replica(self.replica))
+        self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
         checks.check_database(self.replica, monitor.database_facts(self.database), directory)
         if guid is None or guid not in source.controls:
             raise RefusedError(
@@ -81,30 +102,50 @@ class Takeover:
         self._lock = ControlLock(source.control_path(guid), write=self.write)
         self._exits.callback(self._lock.release)
         if not until(self._alone, self.wait):
-            hint = "It may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
-            raise BusyError(f"After {self.wait:g} s, {self._busy}.", hint)
+            raise self._busy_error()
         self._end_left_overs()
         self.facts = monitor.database_facts(self.database)
-        self.ledger = Ledger(self.replica, guid, self._lock, self.database)
+        self.situation = find_situation(self.replica, self.database, self.facts, source, guid)
+        self.ledger = Ledger(self.replica, guid, self._lock, self.database, self.situation)
         self._exits.callback(self.ledger.close)
-        checks.check_sequence(self.facts, self.ledger.control)
+        checks.check_sequence(self.facts, self.ledger.control, self.situation)
+        self.sequence_has_moved = self.facts.sequence != self.ledger.control.database_sequence
         self.journal = Journal(())
         self._exits.callback(lambda: self.journal.close())
         self.rescan()
         self._open_channel()
+        self._ready = True
 
     def _alone(self) -> bool:
         """The lock alone is not enough: between segments the server keeps its position and open work in memory."""
         if not self._lock.acquire():
-            self._busy = "the server or another fbreplay still holds the control file's lock"
+            self._appliers = []
             return False
-        if appliers := monitor.server_appliers(self.database):
+        self._appliers = monitor.server_appliers(self.database)
+        if self._appliers:
             self._lock.release()
-            self._busy = (
-                f"attachment {appliers[0]} is still there; it is the server's applier, "
-                "or a SYSDBA session opened without a host name, which looks the same"
+            self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
+        return not self._appliers
+
+    def _busy_error(self) -> BusyError:
+        hint = "It may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
+        if not self._appliers:
+            message = f"After {self.wait:g} s, the server or another fbreplay still holds the control file's lock."
+            return BusyError(message, hint)
+        message = (
+            f"After {self.wait:g} s, attachment {self._appliers[0]} is still there; it is the server's applier, "
+            "or a SYSDBA session opened without a host name, which looks the same."
+        )
+        if idle := monitor.idle_attachments(self.database, self._lasting or ()):
+            hint = (
+                "It was there all the time, and has no transaction. If it is a session of yours, close it. If not, "
+                "no longer --wait helps: before 5.0.4, the server leaves its attachment behind once it has used an "
+                "external routine. While the server is stuck or idle, run this on the replica as SYSDBA, and then "
+                "this command again at once:\n"
+                f"  DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID IN ({', '.join(map(str, idle))}); COMMIT;\n"
+                "A stuck server leaves another at each try, so apply_error_timeout must leave you the time for that."
             )
-        return not appliers
+        return BusyError(message, hint)
 
     def _end_left_overs(self) -> None:
         """A killed run's attachment lives on in the server, with its locks and perhaps a commit under way."""
@@ -121,6 +162,29 @@ class Takeover:
         self._attachment.callback(self.channel.close)
         self.forget_metadata()
 
+    @property
+    def has_backlog(self) -> bool:
+        """Is there anything that a probe or a replay would send?"""
+        start = self.ledger.checkpoint
+        return bool(start.open or self.journal.size(start.at))
+
+    def scratch_copy(self) -> AbstractContextManager[Login]:
+        backlog = self.journal.size(self.ledger.checkpoint.at)
+        return scratch_copy(self.live, Path(self.facts.path), self.situation, backlog)
+
+    def prepare_rehearsal(self) -> None:
+        """Call before a rehearsal sends a row. A replica that would pass it on is stood in for by a scratch copy."""
+        if self.on_copy or not self.situation.passes_rows_on:
+            return
+        try:
+            login = self._attachment.enter_context(self.scratch_copy())
+        except FbreplayError as error:
+            message = "The replica passes on all that it is sent, even what is undone, so a rehearsal needs a copy."
+            raise NoCopyError(f"{message} {error.message}", error.hint) from error
+        self.database = self._attachment.enter_context(Database(login))
+        self.on_copy = True
+        self._open_channel()
+
     def rescan(self) -> None:
         self.source = SourceDirectory.scan(self.replica.need_source_dir())
         self.read_from(self.ledger.checkpoint)
@@ -133,13 +197,17 @@ class Takeover:
     def forget_metadata(self) -> None:
         self.catalog = Catalog(self.database)
         self.keys = Keys(self.catalog)
-        self.channel.checks = StaleKeys(self.catalog).checks
+        indexes = UniqueIndexes(self.catalog)
+        self.lookup = RowLookup(self.catalog, indexes, self.channel, self.channel.read_blob)
+        self.channel.guard = Guard(self.catalog, indexes, may_collide=not self.facts.can_bugcheck)
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""
+        self._ready = False
         self._attachment.close()
-        self.database = self._attachment.enter_context(open_replica(self.replica))
+        self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
         self._open_channel()
+        self._ready = True
 
     def lost(self, first: int, last: int) -> bool:
         """Is any of these segments missing?"""

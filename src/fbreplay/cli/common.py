@@ -116,11 +116,14 @@ class Where:
         return found
 
     def state_directory(self) -> Path:
+        from fbreplay.state.files import check_access
+
         if self.state_dir and not (self.config or self.source_dir or self.database):
             path = self.state_dir
         else:
             replica = self.replica(connect=False)
             path = replica.need_state_dir()
+            check_access(path)
             if replica.source_dir and replica.source_dir.is_dir():  # a replica that has never needed fbreplay
                 return path
         if not path.is_dir():

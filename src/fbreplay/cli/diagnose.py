@@ -77,13 +77,16 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     screen.section("Note", found.notes)
     for number, remedy in enumerate(found.remedies, 1):
         cost = "Loses nothing." if remedy.lossless else "The replica may then differ from the primary."
-        screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost}"])
+        if remedy.doubts:
+            cost = "It is not proved that this loses nothing."
+        screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost} {remedy.rehearsal}"])
+        screen.section("", [f"Doubt: {doubt}" for doubt in remedy.doubts])
         screen.section("", [f"Then: {line}" for line in describe.forecast(remedy.forecast)])
         screen.command(remedy.command)
     if not found.remedies:
         for group in (group for group in found.ahead[:_MOST_GROUPS] if group.remedy):
             assert group.remedy
-            screen.section("Later", [f"For {group.cause}: {group.remedy.summary}."])
+            screen.section("Later", [f"For {group.cause}: {group.remedy.summary}. {group.remedy.rehearsal}"])
             screen.command(group.remedy.command)
     screen.section("Prevent", [found.prevention])
     conflicts = ", ".join(f"{table} {number:,}" for table, number in found.conflicts.items())

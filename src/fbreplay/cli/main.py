@@ -64,6 +64,7 @@ def main() -> None:
         sys.exit(_run(sys.argv[1:]))
     except _Signalled as stop:
         try:
-            print("\nInterrupted. Nothing is lost: run the same command again to finish.", file=sys.stderr, flush=True)
+            lines = ["\nInterrupted. Nothing is lost: run the same command again to finish."]
+            print(*lines, *getattr(stop, "__notes__", ()), sep="\n", file=sys.stderr, flush=True)
         finally:  # after a hang-up there is no terminal to write to
             os._exit(128 + stop.args[0])

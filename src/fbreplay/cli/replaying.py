@@ -77,7 +77,8 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
             [failure.cause + where, describe.operation(operation) if operation else None, failure.explanation],
         )
         screen.section("", [failure.message], "dim")
-    decisions = [decision for decision in result.decisions if decision.action != "fail"]
+    screen.section("SQL", [decision.reason for decision in result.decisions if decision.action == "run_sql"])
+    decisions = [decision for decision in result.decisions if decision.action not in ("fail", "run_sql")]
     if decisions:
         screen.line()
         hidden = len(decisions) - _MOST_LINES
@@ -107,8 +108,7 @@ def _next(result: "ApplyResult") -> list[str]:
     if result.dry_run:
         lines.append(
             "No row, sequence or file was changed. A dry run does hold row locks while it runs, and leaves a dead "
-            "transaction until the next sweep, any conflict warnings in replication.log and, on a cascading replica, "
-            "journal entries that net to nothing."
+            "transaction until the next sweep, and any conflict warnings in replication.log."
         )
     elif not result.handed_back:
         lines.append("The control file stays fenced, so the server waits until the replay has been run again.")

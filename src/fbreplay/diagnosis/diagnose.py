@@ -8,11 +8,13 @@ from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login, without_host
-from fbreplay.errors import BusyError, InputError, RefusedError
+from fbreplay.errors import BusyError, InputError, NoCopyError, RefusedError
 from fbreplay.journal.log import WARNING_WINDOW, LogReport, read_log
 from fbreplay.replica import Replica
+from fbreplay.temporary import temporary_files
 
 
+@temporary_files()
 def diagnose(
     replica: Replica,
     *,
@@ -53,8 +55,10 @@ def diagnose(
                 options = ApplyOptions(primary=primary, archive=archive, wait=wait, rewound=rewound)
                 files = engine.ask_engine(replica, options, found, progress)
         except BusyError as error:
-            obstacle = error.message
+            obstacle = f"{error.message} {error.hint}"
             files = on_disk.look_at_files(replica, found) or files
+        except NoCopyError as error:
+            obstacle = f"{error.message} {error.hint}"
         except RefusedError as error:
             if error.cause is None:
                 raise

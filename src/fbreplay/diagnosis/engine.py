@@ -4,10 +4,14 @@ import re
 import shlex
 from contextlib import ExitStack, closing
 
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.options import ApplyOptions, Progress
+from fbreplay.applier.replay import ON_COPY
 from fbreplay.applier.results import Failure
+from fbreplay.applier.scope import SEQUENCE_HAS_MOVED
 from fbreplay.applier.takeover import Takeover, open_replica
 from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.remedies import Adviser
 from fbreplay.diagnosis.report import Diagnosis, Remedy
@@ -20,6 +24,11 @@ from fbreplay.engine.primary import Primary
 from fbreplay.errors import RefusedError
 from fbreplay.planner.transactions import Fate
 from fbreplay.replica import Replica
+
+_OLD_ENGINE = (
+    "This engine can end in bugcheck 183 when a replicated insert meets a unique value. fbreplay sends no such insert, "
+    "but the server does: upgrade to 4.0.5 or 5.0.1, or later."
+)
 
 
 def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool:
@@ -85,13 +94,19 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         assert files
         if files.control.fenced:
             on_disk.interrupted_run(replica, options.archive, found)
-            return files
+            if not takeover.ledger.found_held:
+                return files
+        if takeover.has_backlog:
+            takeover.prepare_rehearsal()
         comparison = None
         if options.primary:
             primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
-            comparison = Comparison(primary.catalog, takeover.catalog)
+            comparison = Comparison(primary, takeover.catalog, Lag(takeover, primary))
         trial = Trial(takeover, options, progress)
-        failure = None
+        if files.control.fenced:
+            _advise_on_hold(trial, Adviser(trial, options, comparison, found), found)
+            return files
+        adviser, failure = Adviser(trial, options, comparison, found), None
         if trial.damage is None or trial.damage.sequence > trial.next_segment:
             failure = _blame_lost_start(files, trial, found) or trial.find_stop(files, found)
         if failure and failure.cause == "missing_start" and _fate(trial, failure.transaction) is Fate.ROLLED_BACK:
@@ -100,15 +115,30 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         found.unchecked += [note for note in trial.rehearsal.notes if note.startswith("The dry run stops")]
         corrected = [decision.reason for decision in trial.rehearsal.decisions if decision.action == "correct"]
         found.notes += corrected
+        if takeover.on_copy:
+            found.notes.append(ON_COPY)
+        if takeover.sequence_has_moved:
+            found.notes.append(SEQUENCE_HAS_MOVED)
+        if takeover.facts.can_bugcheck:
+            found.notes.append(_OLD_ENGINE)
         if failure is None:
-            _conclude_with_no_failing_operation(replica, files, trial, options, found)
-        adviser = Adviser(trial, options, comparison, found)
+            _conclude_with_no_failing_operation(adviser, files, trial, options, found)
         adviser.advise(failure)
         if comparison and found.state == "healthy":
             _look_for_divergence(comparison, adviser, found)
         elif comparison and found.state == "behind":
             found.unchecked.append("Tables are compared with the primary's only when the replica has caught up.")
         return files
+
+
+def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:
+    """A run that has kept the server out at a row which it would damage would only stop there again."""
+    failure = next(iter(trial.rehearsal.failures), None)
+    if failure and failure.server_passes:
+        found.notes.append("fbreplay is keeping the server out, since it would pass this change and damage a row.")
+        found.blame("stuck", failure, reproduced=False)
+        found.ahead, found.remedies = group(trial.rehearsal.failures, failure), []
+        adviser.advise(failure)
 
 
 def _fate(trial: Trial, number: int | None) -> Fate:
@@ -135,20 +165,22 @@ def _blame_lost_start(files: Files, trial: Trial, found: Diagnosis) -> Failure |
 
 
 def _conclude_with_no_failing_operation(
-    replica: Replica, files: Files, trial: Trial, options: ApplyOptions, found: Diagnosis
+    adviser: Adviser, files: Files, trial: Trial, options: ApplyOptions, found: Diagnosis
 ) -> None:
     actions = {decision.action for decision in trial.rehearsal.decisions}
     if trial.damage and trial.damage.sequence <= trial.next_segment:
         on_disk.blame_damage(found, trial.damage.explanation)
     elif "correct" in actions and "supply" not in actions:
         found.conclude("stuck", "control_file", "The control file stands before work that the replica already has.")
+    elif trial.takeover.on_copy:  # the copy shows no lock, so the log is believed
+        unprobed.conclude(files, found)
     else:
         on_disk.conclude_from_files(files, found)
     found.ahead = [later for later in found.ahead if later.cause != found.cause]
     on_disk.advise_on_files(files, found)
     if actions & {"supply", "correct"} and not found.ok:
         summary = "Take checked copies from the archive" if "supply" in actions else "Correct the position, and replay"
-        found.remedies.insert(0, Remedy(summary, True, ["fbreplay", *options.arguments(), *replica.arguments()]))
+        found.remedies.insert(0, adviser.plain_replay(summary))
     elif found.cause in ("missing_segment", "damaged_segment"):
         lacking = f"{options.archive} has no whole copy of that segment." if options.archive else None
         found.notes.append(lacking or "If a folder has a whole copy, diagnose again with --archive DIR.")

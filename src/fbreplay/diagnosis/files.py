@@ -12,7 +12,7 @@ from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.errors import FbreplayError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
-from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
@@ -20,6 +20,7 @@ from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 
 _LOSSY = {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence", "--on-error", "--on-conflict"}
+_UNPROVED = "It runs SQL from a file, and what that does to the rows has not been compared with the primary."
 _LOGGED_CAUSES = {
     r"Database is not in the replica mode": "not_a_replica",
     r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
@@ -50,8 +51,7 @@ class Files:
 
     @property
     def next_segment(self) -> int:
-        at = self.control.checkpoint.at
-        return segment_of(at) + (offset_of(at) == FINISHED)
+        return self.control.checkpoint.next_segment
 
 
 def logged_cause(error: LoggedError) -> str | None:
@@ -158,8 +158,10 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     words = record.arguments
     if archive and "--archive" not in words and words[:1] == ["apply"]:
         words = [*words, "--archive", str(archive.absolute())]
-    lossless = _LOSSY.isdisjoint(words)
-    found.remedies = [Remedy("Finish the run", lossless, ["fbreplay", *words, *replica.arguments()])]
+    leaves_nothing_out = _LOSSY.isdisjoint(words)
+    doubts = [_UNPROVED] if leaves_nothing_out and "--run-sql" in words else []
+    command = ["fbreplay", *words, *replica.arguments()]
+    found.remedies = [Remedy("Finish the run", leaves_nothing_out and not doubts, command, doubts=doubts)]
 
 
 def gap_is_next(files: Files) -> Gap | None:

@@ -2,17 +2,13 @@
 
 import re
 
+from fbreplay import sql
 from fbreplay.applier.results import Failure
 from fbreplay.applier.takeover import Takeover
-from fbreplay.diagnosis.schema import Comparison
 from fbreplay.engine import objects
-from fbreplay.engine.failures import EngineError
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import position
-from fbreplay.records import sql
-from fbreplay.records.formats import BLOB_TYPES, Field
-from fbreplay.records.values import Value, show_row, to_json
 
 LACKS_ROLE = re.compile(r"^no (permission for|.*privilege)", re.M | re.I)
 _PREVENTION = {
@@ -43,10 +39,11 @@ def prevention(failure: Failure) -> str | None:
     return text and text.format(constraint=failure.constraint, table=failure.operation and failure.operation.table)
 
 
-def origin(takeover: Takeover, failure: Failure, comparison: Comparison | None) -> str | None:
+def origin(takeover: Takeover, failure: Failure, published: set[str] | None) -> str | None:
+    """`published` are the tables that the primary publishes, if it is at hand."""
     if failure.cause == "local_lock":
         number = re.search(r"concurrent transaction number is (\d+)", failure.message or "")
-        holders = objects.lock_holders(takeover.database, int(number[1]) if number else None)
+        holders = objects.lock_holders(takeover.live, int(number[1]) if number else None)
         return (
             f"It clears when this ends its transaction or detaches: {'; or '.join(holders[:5])}." if holders else None
         )
@@ -61,8 +58,9 @@ def origin(takeover: Takeover, failure: Failure, comparison: Comparison | None) 
         return (
             f"The parent was left out earlier: quarantine entry {entry}. Each new child of it stops the server again."
         )
-    published = comparison.published if comparison else objects.published_tables(takeover.database)
-    if table not in published and (comparison or published):
+    if published is None:  # a physical copy has the primary's list
+        published = objects.published_tables(takeover.database) or None
+    if published is not None and table not in published:
         return (
             f"{table} is not published, so none of its rows ever arrive. On the primary, run: "
             f"ALTER DATABASE INCLUDE TABLE {sql.quote(table)} TO PUBLICATION"
@@ -95,33 +93,3 @@ def earlier_skip(takeover: Takeover, failure: Failure) -> int | None:
     except FbreplayError:  # an unreadable quarantine must not stand in the way of a diagnosis
         return None
     return None
-
-
-def row_in_the_way(takeover: Takeover, failure: Failure) -> tuple[str, str] | None:
-    """The replica's row that holds the unique value: in words, and as a condition on its key."""
-    row, dialect = failing_row(takeover, failure), takeover.catalog.dialect
-    table = takeover.catalog.table(row.table) if row else None
-    format = table.format_of(row.new) if table and row else None
-    if not (row and table and format and table.identity):
-        return None
-    keys = [key for key in table.unique_keys if key.plain and failure.constraint in (key.constraint, key.index)]
-    fields: list[Field] = [field for field in table.formats[0].fields if field.type not in BLOB_TYPES]
-    names = ", ".join(sql.quote(field.name, dialect) for field in fields)
-    try:
-        found: list[tuple[Value, ...]] = [
-            values
-            for key in keys
-            for values in takeover.database.query(
-                f"SELECT {names} FROM {sql.quote(table.name, dialect)} "
-                f"WHERE {sql.matching(format, row.new, key.fields, dialect)}"
-            )
-        ]
-    except EngineError:  # this user may not read the table
-        return None
-    if len(found) != 1:
-        return None
-    pairs = list(zip(fields, found[0], strict=True))
-    condition = " AND ".join(
-        sql.equals(field, value, dialect) for field, value in pairs if field.id in table.identity.fields
-    )
-    return show_row({field.name: to_json(value) for field, value in pairs}), condition

@@ -2,24 +2,29 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fbreplay import sql
+from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import Failure
 from fbreplay.applier.scope import foresee
 from fbreplay.applier.verdicts import count
 from fbreplay.diagnosis import origins, statements
+from fbreplay.diagnosis.claims import Claims
+from fbreplay.diagnosis.own_rows import OwnRow, row_in_the_way
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison, Mend, format_differences
 from fbreplay.diagnosis.scripts import write_script
-from fbreplay.diagnosis.trial import Trial, group_key
+from fbreplay.diagnosis.trial import Trial, group_key, same_place
 from fbreplay.engine import objects
-from fbreplay.engine.failures import EngineError
+from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import UnavailableError
 from fbreplay.journal.position import describe, position, split
 from fbreplay.planner.plan import Exclusions
-from fbreplay.records import sql
+from fbreplay.records.formats import DecodeError
 from fbreplay.records.tables import Table
 
 _ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
@@ -30,6 +35,7 @@ _NEED_THE_PRIMARY = {
     "missing_sequence": "creates the sequence",
     "format_mismatch": "shows the difference, and writes the DDL",
 }
+_HOW_A_REPLAY_PASSES = {"blob_error": "with each blob sent once", "no_key": "with each such row found by SQL"}
 _MOST_OWN_ROWS = 100
 
 
@@ -37,14 +43,23 @@ _MOST_OWN_ROWS = 100
 class _Fix:
     summary: str
     lossless: bool
+    """It is meant to be: it leaves out nothing that the replica needs."""
     options: dict[str, Any] = field(default_factory=dict)
     mend: Mend | None = None
+    doubts: list[str] = field(default_factory=list)
+    """What was not compared, or did not compare equal. With any, the remedy is not called lossless."""
+
+    @property
+    def all_doubts(self) -> list[str]:
+        return [*self.doubts, *(self.mend.doubts if self.mend else ())]
 
 
 class Adviser:
     def __init__(self, trial: Trial, options: ApplyOptions, comparison: Comparison | None, found: Diagnosis) -> None:
         self._trial, self._takeover, self._comparison, self._found = trial, trial.takeover, comparison, found
         self._options, self._failures = options, trial.rehearsal.failures
+        self._claims = Claims(trial, comparison)
+        self._published = comparison.published if comparison else None
 
     def advise(self, failure: Failure | None) -> None:
         """The first remedy also carries the lossless ones for what lies ahead, so that one command does it all."""
@@ -52,25 +67,30 @@ class Adviser:
         for index, group in enumerate(found.ahead):
             same = failure is not None and group_key(group.first) == group_key(failure)
             fixes = [] if same else list(self._fixes(group.first))
-            ahead += [fix for fix in fixes[:1] if fix.lossless]
-            remedy = self.remedy(fixes[0]) if fixes else None
-            source = None if same else origins.origin(self._takeover, group.first, self._comparison)
+            ahead += [fix for fix in fixes[:1] if fix.lossless and not fix.all_doubts]
+            remedy = self._remedy(fixes[0], rehearse=False) if fixes else None
+            source = None if same else origins.origin(self._takeover, group.first, self._published)
             found.ahead[index] = replace(
                 group, remedy=remedy, origin=source, prevention=origins.prevention(group.first)
             )
         if failure is None:
             return
-        found.origin = origins.origin(self._takeover, failure, self._comparison)
+        found.origin = origins.origin(self._takeover, failure, self._published)
         found.prevention = origins.prevention(failure)
         if found.state != "stuck":
             return
         for fix in self._fixes(failure, found.notes):
-            remedy = self.remedy(fix, ahead if fix.lossless else [])
-            if not fix.lossless:
+            remedy = self._remedy(fix, ahead if fix.lossless else [], failure)
+            if not remedy.lossless:
                 remedy = replace(remedy, forecast=foresee(self._takeover, self._trial.start, _exclusions(fix)))
             found.remedies += [remedy] if remedy.command else []
 
-    def remedy(self, fix: _Fix, more: list[_Fix] | None = None) -> Remedy:
+    def plain_replay(self, summary: str) -> Remedy:
+        return self._remedy(_Fix(summary, True))
+
+    def _remedy(
+        self, fix: _Fix, more: list[_Fix] | None = None, failure: Failure | None = None, *, rehearse: bool = True
+    ) -> Remedy:
         options, fixes, replica = self._options, [fix, *(more or [])], self._takeover.replica
         for each in fixes:
             merged: dict[str, Any] = {
@@ -85,10 +105,10 @@ class Adviser:
             for mend in mends:  # two mends may share a statement; one may repeat its own, as in grant, revoke, grant
                 lines += [statement for statement in mend.statements if statement not in lines]
             try:
-                path = write_script(replica.need_state_dir(), purpose, lines)
+                path = write_script(replica.make_state_dir(), purpose, lines)
             except UnavailableError as error:
                 self._found.unchecked.append(f"A remedy needs a SQL file. {error.message}")
-                return Remedy(fix.summary, fix.lossless, [])
+                return Remedy(fix.summary, False, [])
             mapping = {theirs: ours for mend in mends for theirs, ours in mend.sequences.items()}
             options = replace(options, run_sql=path, map_sequences=mapping)
         if options.only_past_skips:
@@ -96,10 +116,16 @@ class Adviser:
         others = list(dict.fromkeys(each.summary for each in fixes))[1:]
         shown = others if len(others) <= 3 else [*others[:2], f"mend {len(others) - 2} more kinds"]
         summary = "; ".join([fix.summary, *(other[0].lower() + other[1:] for other in shown)])
-        return Remedy(summary, fix.lossless, ["fbreplay", *options.arguments(), *replica.arguments()])
+        command = ["fbreplay", *options.arguments(), *replica.arguments()]
+        if not fix.lossless:
+            return Remedy(summary, False, command)
+        mended = {mend.table for mend in mends if mend.table}
+        claim = self._claims.judge(options, failure, mended) if rehearse else self._claims.untried(mended)
+        doubts = [*fix.all_doubts, *claim.doubts]
+        return Remedy(summary, not doubts, command, [], claim.rehearsed, claim.rehearsal, doubts)
 
     def for_divergence(self, mend: Mend) -> Remedy:
-        return self.remedy(_Fix(mend.summary, False, mend=mend))
+        return self._remedy(_Fix(mend.summary, False, mend=mend))
 
     def _fixes(self, failure: Failure, notes: list[str] | None = None) -> Iterator[_Fix]:
         notes = [] if notes is None else notes
@@ -108,7 +134,7 @@ class Adviser:
         if failure.transaction in self._trial.rehearsal.waiting_for:
             return
         fixes = list(self._lossless(failure, notes))
-        if not any(fix.lossless for fix in fixes):
+        if not any(fix.lossless and not fix.all_doubts for fix in fixes):
             fixes[:0] = self._last_lossless(failure, notes)
         yield from fixes
         if failure.cause not in ("transient_row", "journal_order") and not self._passes_anyway(failure):
@@ -119,7 +145,7 @@ class Adviser:
         if not (table and failure.constraint):
             return
         if mend := self._own_key(table, failure.constraint):
-            yield _Fix(mend.summary, True, mend=mend)
+            yield _Fix(mend.summary, True, mend=mend, doubts=self._other_feeds("may have that key"))
         elif not any(other.transaction == failure.transaction for other in self._failures):
             notes.append("The backlog could not be tried this far. If a replay stops here too, diagnose again.")
             yield _Fix("Replay as far as possible", True)
@@ -132,7 +158,7 @@ class Adviser:
 
     def _passes_anyway(self, failure: Failure) -> bool:
         """fbreplay's own replay gets past it, where the server's does not."""
-        mendable = failure.cause in ("transient_row", "journal_order", "blob_error", "missing_start")
+        mendable = failure.cause in ("transient_row", "journal_order", "blob_error", "missing_start", "no_key")
         return mendable and _still(failure, self._failures) is None
 
     def _lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
@@ -140,7 +166,7 @@ class Adviser:
         if self._passes_anyway(failure):
             supplied = cause == "missing_start" and any(d.action == "supply" for d in self._trial.rehearsal.decisions)
             what = "with the start from the archive" if supplied else "only what the primary kept"
-            yield _Fix(f"Replay {'with each blob sent once' if cause == 'blob_error' else what}", True)
+            yield _Fix(f"Replay {_HOW_A_REPLAY_PASSES.get(cause, what)}", True)
         elif cause == "parent_out_of_order":
             yield from self._tried(
                 failure, _Fix("Replay with parents before children", True, {"reorder_fk": True}), notes
@@ -184,43 +210,69 @@ class Adviser:
         yield fix
 
     def _remove_own_rows(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
-        table, first = failure.operation and failure.operation.table, self._own_row(failure, notes)
-        if not (table and first):
+        table = failure.operation and failure.operation.table
+        if not table:
             return
-        rows = dict([first, *filter(None, (self._own_row(other, []) for other in self._alike(failure)[1:]))])
-        if self._comparison is None:
-            notes.append("If the primary has that row too, deleting it loses it. Diagnose with --primary DSN to check.")
-        yield from self._deletion(table, list(rows.values()), list(rows), notes)
+        with closing(Lookahead(self._takeover, self._trial.start)) as backlog:
+            first = self._own_row(failure, backlog, notes)
+            others = [self._own_row(other, backlog, []) for other in self._alike(failure)[1:]] if first else []
+        if first:
+            yield from self._deletion(table, list(dict.fromkeys([first, *filter(None, others)])), notes)
 
-    def _own_row(self, failure: Failure, notes: list[str]) -> tuple[str, str] | None:
-        found, table = origins.row_in_the_way(self._takeover, failure), failure.operation and failure.operation.table
-        if not (found and table):
+    def _own_row(self, failure: Failure, backlog: Lookahead, notes: list[str]) -> OwnRow | None:
+        table = failure.operation and failure.operation.table
+        try:
+            found = row_in_the_way(self._takeover, failure)
+            if not (found and table):
+                return None
+            notes.append(f"The row in the way, on the replica: {found.shown}")
+            if failure.constraint and self._own_key(table, failure.constraint):
+                return None
+            skipped = self._comparison is None and origins.earlier_skip(self._takeover, failure)
+            if not (skipped or self._is_the_primarys(table, found, backlog)):
+                return found
+        except ConnectionLostError:
+            raise
+        except (EngineError, DecodeError):  # this user may not read the table, or it is another on the primary
             return None
-        notes.append(f"The row in the way, on the replica: {found[0]}")
-        comparison = self._comparison
-        if failure.constraint and self._own_key(table, failure.constraint):
-            return None
-        if comparison.has_row(table, found[1]) if comparison else origins.earlier_skip(self._takeover, failure):
-            notes.append(
-                "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE "
-                "that brings it up to date into a file, and run `fbreplay apply --run-sql FILE`."
-            )
-            return None
-        return found
+        notes.append(
+            "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE "
+            "that brings it up to date into a file, and run `fbreplay apply --run-sql FILE`."
+        )
+        return None
 
-    def _deletion(self, table: str, conditions: list[str], rows: list[str], notes: list[str]) -> Iterator[_Fix]:
-        """Lossless only when the primary is known to lack the rows."""
+    def _is_the_primarys(self, table: str, row: OwnRow, backlog: Lookahead) -> bool:
+        """The primary is ahead: it also lacks a row that the backlog deletes, or gives another key."""
+        if self._comparison and self._comparison.has_row(table, row.condition):
+            return True
+        keys = self._takeover.keys
+        changes = (backlog.next_change(table, key, 0) for key in keys.unique(table, row.image))
+        return any(change and keys.identity(table, change.old) == keys.identity(table, row.image) for change in changes)
+
+    def _deletion(self, table: str, rows: list[OwnRow], notes: list[str]) -> Iterator[_Fix]:
+        """Lossless only when no primary is known to have had the rows at the replica's position."""
         if triggers := objects.delete_triggers(self._takeover.database, table):
             notes.append(
                 f"Deleting from {table} fires trigger {triggers[0]}, which may change other rows, so no command is "
                 "offered for it. If that does no harm, put the DELETE into a file for `fbreplay apply --run-sql FILE`."
             )
             return
-        which = "that only the replica has" if self._comparison else "in the way"
+        doubts = self._other_feeds("may have sent such a row")
+        if self._comparison is None:
+            doubts.append(
+                "If the primary has that row too, deleting it loses it. Diagnose with --primary DSN to check."
+            )
+        elif not self._comparison.lag.all_arrived:
+            doubts.append(f"The primary may have had such a row until lately: {self._comparison.lag.explanation}.")
+        which = "in the way" if doubts else "that only the replica has"
         summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
         target = sql.quote(table, self._takeover.catalog.dialect)
-        mend = Mend(summary, [f"DELETE FROM {target} WHERE {condition}" for condition in conditions], rows=rows)
-        yield _Fix(summary, self._comparison is not None, mend=mend)
+        deletes = [f"DELETE FROM {target} WHERE {row.condition}" for row in rows]
+        yield _Fix(summary, True, mend=Mend(summary, deletes, rows=[row.shown for row in rows]), doubts=doubts)
+
+    def _other_feeds(self, what: str) -> list[str]:
+        others = self._takeover.situation.other_feeds
+        return [f"The replica is also fed from {', '.join(others)}, which {what}."] if others else []
 
     def _for_ddl(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         message, text = failure.message or "", failure.operation.sql or "" if failure.operation else ""
@@ -230,10 +282,12 @@ class Adviser:
         elif origins.LACKS_ROLE.search(message):
             yield from self._as_sysdba(failure, notes)
         elif _OVER_OWN_ROWS.search(message):
-            conditions = self._own_rows(table) if table else []
-            if table and 0 < len(conditions) <= _MOST_OWN_ROWS:
-                notes.append(f"Only the replica has: {'; '.join(conditions[:5])}" + "; ..." * (len(conditions) > 5))
-                yield from self._deletion(table.name, conditions, conditions, notes)
+            rows = self._own_rows(table) if table else []
+            if table and rows:
+                notes.append(
+                    f"Only the replica has: {'; '.join(row.shown for row in rows[:5])}" + "; ..." * (len(rows) > 5)
+                )
+                yield from self._deletion(table.name, rows, notes)
             else:
                 hint = (
                     "" if self._comparison else " Diagnose with --primary DSN to find rows that only the replica has."
@@ -252,15 +306,23 @@ class Adviser:
         found |= {split(ddl.at): ddl.text for ddl in statements.already_there(self._takeover, self._trial.start)}
         tables = (self._table(text) for text in found.values() if re.match(r"\s*\w+\s+TABLE\b", text, re.I))
         differences = [line for table in {t.name: t for t in tables if t}.values() for line in self._differences(table)]
-        hint = "" if self._comparison else " With --primary DSN, diagnose compares a table's columns."
-        notes += differences or [f"Check that what the replica has is defined as on the primary.{hint}"]
+        notes += differences
         what = "this statement, whose object" if len(found) == 1 else f"the {len(found):,} statements whose objects"
         options = {"skip_operations": list(dict.fromkeys([*found, *self._failed_before(failure)]))}
         more = len(options["skip_operations"]) - len(found)
         summary = f"Leave out {what} the replica has already" + f", and {more} that failed in an earlier run" * bool(
             more
         )
-        return _Fix(summary, not (differences or more), options)
+        doubts = [doubt for text in found.values() for doubt in self._object_doubts(text)]
+        return _Fix(summary, not more, options, doubts=list(dict.fromkeys([*differences[:1], *doubts])))
+
+    def _object_doubts(self, text: str) -> list[str]:
+        if self._comparison is None:
+            return ["What the replica has was not compared with the primary's. Diagnose with --primary DSN for that."]
+        kind, names = statements.made_by(text)
+        if not kind:
+            return [f"What this statement makes was not compared with the primary's: {' '.join(text.split())[:80]}"]
+        return self._comparison.object_doubts(kind, names)
 
     def _failed_before(self, failure: Failure) -> list[tuple[int, int]]:
         """A run that got past this statement, and failed at another of its transaction, left the log as it was."""
@@ -295,10 +357,16 @@ class Adviser:
         texts = [f"{grant.text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
         yield _Fix(summary, True, {"skip_operations": places}, Mend(summary, texts))
 
-    def _own_rows(self, table: Table) -> list[str]:
+    def _own_rows(self, table: Table) -> list[OwnRow]:
         try:
-            return self._comparison.own_rows(table) if self._comparison else []
-        except EngineError:  # this user may not read the table
+            found = self._comparison.own_rows(table) if self._comparison else []
+            if len(found) > _MOST_OWN_ROWS:
+                return []
+            with closing(Lookahead(self._takeover, self._trial.start)) as backlog:
+                return [row for row in found if not self._is_the_primarys(table.name, row, backlog)]
+        except ConnectionLostError:
+            raise
+        except (EngineError, DecodeError):  # this user may not read the table
             return []
 
     def _alike(self, failure: Failure) -> list[Failure]:
@@ -327,6 +395,9 @@ class Adviser:
             number, noun = len(options["skip_operations"]), "statement" if operation and operation.sql else "row change"
             what = f"this {noun}" if number == 1 else f"the {count(number, noun)} that fail this way"
             yield _Fix(f"Leave out only {what}{kept}", False, options)
+        if failure.server_passes and failure.cause == "duplicate_key" and operation and operation.table:
+            summary = f"Let inserts into {operation.table} overwrite the rows in their way, as the server would"
+            yield _Fix(summary, False, {"on_conflict": [f"{operation.table}=overwrite"]})
         numbers = list(dict.fromkeys(other.transaction for other in self._alike(failure)))
         what = (
             f"all of transaction {numbers[0]}"
@@ -341,11 +412,7 @@ def _place(failure: Failure) -> tuple[int, int]:
 
 
 def _still(failure: Failure, failures: list[Failure]) -> Failure | None:
-    def same(other: Failure) -> bool:
-        whole = other.cause == "missing_start" and other.transaction == failure.transaction
-        return whole or _place(other) == _place(failure)
-
-    return next(filter(same, failures), None)
+    return next((other for other in failures if same_place(other, failure)), None)
 
 
 def _exclusions(fix: _Fix) -> Exclusions:

@@ -7,6 +7,8 @@ from fbreplay.applier.results import Failure, Operation, Parent
 from fbreplay.journal.log import LoggedError
 from fbreplay.planner.forecast import Consequence
 
+NOT_REHEARSED = "Not rehearsed."
+
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
@@ -16,6 +18,12 @@ class Remedy:
     """Whole: it runs as it stands, given the password and --yes."""
     forecast: list[Consequence] = field(default_factory=list)
     """What it does to the rest of the backlog, if it leaves something out."""
+    rehearsed: bool = False
+    """This very command has just been through a dry run, to its end and with no failure."""
+    rehearsal: str = NOT_REHEARSED
+    """The same in words, with where it stopped if it did."""
+    doubts: list[str] = field(default_factory=list)
+    """For one that leaves no change out: why it is not proved to lose nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from fbreplay import sql
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.results import Failure
+from fbreplay.diagnosis.own_rows import MOST_ROWS, OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.definitions import Definitions
-from fbreplay.records import sql
+from fbreplay.engine.primary import Primary
+from fbreplay.engine.signatures import signature
 from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import Table
 from fbreplay.records.typenames import type_name
-
-_MOST_ROWS = 100_000
 
 
 @dataclass(slots=True)
@@ -26,6 +28,9 @@ class Mend:
     sequences: dict[str, str] = field(default_factory=dict)
     rows: list[str] = field(default_factory=list)
     """Those that it deletes, for the record."""
+    table: str | None = None
+    """The one whose columns it brings into step."""
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +52,23 @@ def format_differences(theirs: Format, ours: Format) -> list[str]:
     ]
 
 
+def _layout(format: Format) -> set[object]:
+    return {(field.id, field.shape, field.offset) for field in format.fields}
+
+
+def _ambiguity(theirs: Table, length: int) -> list[str]:
+    """The doubt, if the primary has had two layouts of this length. A row does not say which of them it has."""
+    first, *others = (_layout(format) for format in theirs.formats if format.length == length)
+    if all(other == first for other in others):
+        return []
+    return [f"The primary has altered {theirs.name} and kept its length, so which layout each row has cannot be told."]
+
+
 class Comparison:
-    def __init__(self, primary: Catalog, replica: Catalog) -> None:
-        self._primary, self._replica = primary, replica
-        self._definitions = Definitions(primary, replica)
-        self.published = objects.published_tables(primary.database)
+    def __init__(self, primary: Primary, replica: Catalog, lag: Lag) -> None:
+        self._primary, self._replica, self.lag = primary.catalog, replica, lag
+        self._definitions = Definitions(self._primary, replica)
+        self.published = primary.published
 
     def mend(self, failure: Failure) -> Mend | None:
         """A mend with no statements only explains."""
@@ -64,20 +81,19 @@ class Comparison:
         )
         if not (theirs and format):
             return None
-        ours = self._replica.table(theirs.name)
+        ours, doubts = self._replica.table(theirs.name), _ambiguity(theirs, format.length)
         if failure.cause == "missing_table":
             note = (
                 f"The DDL has {theirs.name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
                 "written while publication was off are in no journal."
             )
-            return Mend(
-                f"Create {theirs.name} as the primary has it", self._definitions.table(theirs.name, format), [note]
-            )
+            summary = f"Create {theirs.name} as the primary has it"
+            statements = self._definitions.table(theirs.name, format)
+            return Mend(summary, statements, [note], table=theirs.name, doubts=doubts)
         if failure.cause == "format_mismatch" and ours:
             statements = self._definitions.alterations(theirs.name, format, ours.formats[0]) or []
-            return Mend(
-                f"Give {theirs.name} the primary's columns", statements, format_differences(format, ours.formats[0])
-            )
+            summary, notes = f"Give {theirs.name} the primary's columns", format_differences(format, ours.formats[0])
+            return Mend(summary, statements, notes, table=theirs.name, doubts=doubts)
         return None
 
     def _sequence(self, name: str) -> Mend | None:
@@ -119,25 +135,41 @@ class Comparison:
         name = sql.quote(table, self._primary.dialect)
         return bool(self._primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))
 
-    def own_rows(self, table: Table) -> list[str]:
-        """Conditions for the replica's rows that the primary does not have; none if the table is too large to tell."""
-        if table.identity is None or self._primary.table(table.name) is None:
+    def own_rows(self, table: Table) -> list[OwnRow]:
+        return rows_only_on_replica(self._primary, self._replica, table)
+
+    def object_doubts(self, kind: str, names: list[str]) -> list[str]:
+        """Why the replica's object is not proved to be what the primary's DDL made."""
+        label = f"{kind.lower()} {'.'.join(names)}"
+        theirs, ours = (signature(side.database, kind, *names) for side in (self._primary, self._replica))
+        if theirs is None or ours is None:
+            return [f"The {label} could not be compared, since it is not in both databases."]
+        if theirs != ours:
+            return [f"The replica's {label} is not defined as the primary's is now."]
+        table = self._primary.table(names[0]) if kind in ("TABLE", "COLUMN") else None
+        return _ambiguity(table, table.formats[0].length) if table and table.formats else []
+
+    def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
+        """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""
+        theirs, ours = self._primary.table(name), self._replica.table(name)
+        if not (theirs and ours and theirs.formats and ours.formats) or ours.system:
             return []
-        fields = [table.formats[0].by_id[id] for id in table.identity.fields]
-        ours, theirs = (self._rows(side, table, fields) for side in (self._replica, self._primary))
-        if max(len(ours), len(theirs)) >= _MOST_ROWS:
-            return []
-        dialect, known = self._replica.dialect, set(theirs)
-        return [
-            " AND ".join(sql.equals(field, value, dialect) for field, value in zip(fields, key, strict=True))  # type: ignore[arg-type]
-            for key in ours
-            if key not in known and all(isinstance(value, int | str | Decimal) for value in key)
-        ]
+        if ddl_to_come:  # the replica's table must at least be one that the primary has had
+            alike = [format for format in theirs.formats if format.length == ours.formats[0].length]
+            known = not alike or any(_layout(format) == _layout(ours.formats[0]) for format in alike)
+            return [] if known else format_differences(alike[0], ours.formats[0])
+        # The engine reads a row by the newest format of its length, so only such a pair can swap values.
+        same_length = next((f for f in ours.formats if f.length == theirs.formats[0].length), None)
+        lines = format_differences(theirs.formats[0], same_length) if same_length else []
+        if same_length and not lines and same_length is not ours.formats[0]:
+            newest = format_differences(theirs.formats[0], ours.formats[0])
+            return [line for line in newest if "is nothing on the primary" not in line]
+        return lines
 
     def _rows(self, side: Catalog, table: Table, fields: list[Field]) -> list[tuple[object, ...]]:
         names = ", ".join(sql.quote(field.name, side.dialect) for field in fields)
         return side.database.query(
-            f"SELECT FIRST {_MOST_ROWS} {names} FROM {sql.quote(table.name, side.dialect)} ORDER BY 1"
+            f"SELECT FIRST {MOST_ROWS} {names} FROM {sql.quote(table.name, side.dialect)} ORDER BY 1"
         )
 
     def divergences(self) -> Iterator[Divergence]:
@@ -146,16 +178,7 @@ class Comparison:
             theirs, ours = self._primary.table(name), self._replica.table(name)
             if not (theirs and ours and theirs.formats and ours.formats):
                 continue
-            # The engine reads a row by the newest format of its length, so only such a pair can swap values.
-            same_length = next((f for f in ours.formats if f.length == theirs.formats[0].length), None)
-            lines = format_differences(theirs.formats[0], same_length) if same_length else []
-            if same_length and not lines and same_length is not ours.formats[0]:
-                lines = [
-                    line
-                    for line in format_differences(theirs.formats[0], ours.formats[0])
-                    if "is nothing on the primary" not in line
-                ]
-            if lines:
+            if lines := self.misreadings(name, ddl_to_come=False):
                 yield Divergence(
                     "format_mismatch", f"Values of {name} land in the wrong columns, or turn NULL. {' '.join(lines)}"
                 )

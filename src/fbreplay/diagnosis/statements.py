@@ -50,15 +50,20 @@ def in_backlog(takeover: Takeover, start: Checkpoint) -> Iterator[Ddl]:
                     yield Ddl(change.at, change.user, charsets.readable(change.text, change.charset))
 
 
+def made_by(text: str) -> tuple[str, list[str]]:
+    """The kind of the one object that a statement makes, and its names as `objects.exists` takes them; or no kind."""
+    if created := _CREATE.match(text):
+        return created[1].upper(), [_spelled(created[2])]
+    if added := _ADD.match(text):
+        return "CONSTRAINT" if added[2] else "COLUMN", [_spelled(added[1]), _spelled(added[3])]
+    return "", []
+
+
 def already_there(takeover: Takeover, start: Checkpoint) -> Iterator[Ddl]:
     """Statements that make an object which the replica has, and which nothing ahead of them can have removed."""
     removed: set[str] = set()
     for ddl in in_backlog(takeover, start):
-        kind, names = "", list[str]()
-        if created := _CREATE.match(ddl.text):
-            kind, names = created[1].upper(), [_spelled(created[2])]
-        elif added := _ADD.match(ddl.text):
-            kind, names = "CONSTRAINT" if added[2] else "COLUMN", [_spelled(added[1]), _spelled(added[3])]
+        kind, names = made_by(ddl.text)
         if kind and not removed & {*names, table_of(ddl.text)} and objects.exists(takeover.database, kind, *names):
             yield ddl
         elif _REMOVES.search(ddl.text):

@@ -17,8 +17,8 @@ from fbreplay.diagnosis.report import Diagnosis, FailureGroup
 from fbreplay.engine import objects
 from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
-from fbreplay.journal.position import FINISHED, describe, offset_of, position, segment_of, split
-from fbreplay.journal.segment import DamagedSegmentError
+from fbreplay.journal.position import describe, position, split
+from fbreplay.journal.segment import Block, DamagedSegmentError
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 
@@ -27,17 +27,26 @@ class Trial:
     def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None) -> None:
         self.takeover, self._options, self._progress = takeover, options, progress
         self.start = takeover.ledger.checkpoint
-        self.next_segment = segment_of(self.start.at) + (offset_of(self.start.at) == FINISHED)
+        self.next_segment = self.start.next_segment
         as_it_is = find_scope(takeover, replace(options, archive=None))
         self.damage = as_it_is.gap if as_it_is.gap and as_it_is.gap.whole else None
         """A damaged segment that the server takes for a sound one."""
         try:
-            self._probed = probe(takeover, self.start)
+            moved_on = as_it_is.start.next_segment > self.next_segment  # the replica has what the server would send
+            self._probed = None if moved_on else probe(takeover, self.start)
         except DamagedSegmentError as damage:
             self._probed, self.damage = None, damage_gap(takeover, damage)
+        self._rehearsed: dict[tuple[str, ...], ApplyResult] = {}
         self.rehearsal = self.rehearse(options)
 
     def rehearse(self, options: ApplyOptions) -> ApplyResult:
+        """A dry run of this command. Each is made once."""
+        command = tuple(options.arguments())
+        if command not in self._rehearsed:
+            self._rehearsed[command] = self._dry_run(options)
+        return self._rehearsed[command]
+
+    def _dry_run(self, options: ApplyOptions) -> ApplyResult:
         result = ApplyResult(dry_run=True)
         if options.archive:  # an earlier rehearsal has put its spares in place of the files
             self.takeover.rescan()
@@ -90,6 +99,8 @@ class Trial:
             return raw
         if raw.cause == "blob_error" and reached:
             return replace(raw, explanation="The primary journalled a blob twice, which the server cannot take.")
+        if reached and not moot and (missed := self._missed_by_engine(raw)):
+            return missed
         if moot or (reached and raw.constraint):
             why = moot or "Another transaction held this key only for a while"
             text = f"{why}, but the server replays every step. The replica's rows are not at fault."
@@ -122,6 +133,8 @@ class Trial:
         """A probe sends no DDL, so a failure in it can only be taken from the log."""
         assert self._probed
         block, stop = logged_block(files, found.logged), self._probed.operation
+        if isinstance(stop, Row):
+            return self._at_untried_row(stop, block, found)
         if transaction is None or not transaction.statements:
             return None
         if not (block and found.logged and block.at == self._probed.block.at):
@@ -136,10 +149,33 @@ class Trial:
             return None
         failure = self._describe(Fault(likely_culprit(candidates, found.logged.message)))
         if logged_cause(found.logged) == "local_lock":
-            if not objects.lock_holders(self.takeover.database, None):
+            if not objects.lock_holders(self.takeover.live, None):
                 return None
             failure = replace(failure, cause="local_lock", explanation="A user of the replica has this object in use.")
         return replace(failure, message=found.logged.message)
+
+    def _at_untried_row(self, row: Row, logged: Block | None, found: Diagnosis) -> Failure | None:
+        """The probe has stopped short of this row. The log says whether the server stops, and the rehearsal where."""
+        found.unchecked.append(
+            f"The change to {row.table} at {describe(row.at)} was not tried as the server sends it: through the "
+            "table's indexes, the engine could mix its row up with another."
+        )
+        if not (logged and found.logged):
+            return None
+        in_block = (f for f in self.rehearsal.failures if f.transaction == logged.transaction and not f.server_passes)
+        failure = next(in_block, None) or self._missed_by_engine(self._describe(Fault(row)))
+        return failure and replace(failure, message=found.logged.message)
+
+    def _missed_by_engine(self, failure: Failure) -> Failure | None:
+        """Where the rehearsal had to find a row of this transaction by SQL, since the engine's key does not."""
+        for decision in self.rehearsal.decisions:
+            if (decision.action, decision.transaction) == ("match", failure.transaction):
+                text = (
+                    f"The engine looks for the rows of {decision.details['table']} in an index that does not lead to "
+                    "this one: it is partial or on an expression, or the row's key is NULL."
+                )
+                return replace(failure, cause="no_key", explanation=text, constraint=None, parent=None)
+        return None
 
     def _describe(self, fault: Fault) -> Failure:
         with closing(Lookahead(self.takeover, self.start)) as lookahead:
@@ -148,6 +184,12 @@ class Trial:
 
 def _place(failure: Failure) -> tuple[int, int] | None:
     return (failure.operation.segment, failure.operation.offset) if failure.operation else None
+
+
+def same_place(failure: Failure, other: Failure) -> bool:
+    """A transaction whose start is gone fails as a whole."""
+    whole = failure.cause == "missing_start" and failure.transaction == other.transaction
+    return whole or _place(failure) == _place(other)
 
 
 def _end(segment: int, offset: int) -> int:

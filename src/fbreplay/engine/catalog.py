@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 from fbreplay.engine.connection import Database, Snapshot
 from fbreplay.records.formats import Field, Format, Type, lay_out, parse_descriptor
@@ -58,6 +59,13 @@ _TYPES_BY_BLR = {
     261: Type.BLOB,
 }
 _MAX_NAME = 63
+
+
+class _Index(NamedTuple):
+    key: UniqueKey
+    target: str
+    """For a foreign key, the index that it refers to, in the table `parent`."""
+    parent: str
 
 
 class _Regions(Mapping[int, str]):
@@ -133,37 +141,29 @@ class Catalog:
             for number, descriptor in snapshot.query(sql, [relation])
         )
         foreign = []
-        for _, constraint, _, _, target, parent, ids, _ in self._indexes(
-            snapshot, name, "i.RDB$FOREIGN_KEY IS NOT NULL"
-        ):
-            (key,) = (key for key in self._unique_keys(snapshot, parent) if key.index == target)
-            foreign.append(ForeignKey(constraint, ids, parent, key))
+        for index in self._indexes(snapshot, name, "i.RDB$FOREIGN_KEY IS NOT NULL"):
+            (target,) = (key for key in self._unique_keys(snapshot, index.parent) if key.index == index.target)
+            foreign.append(ForeignKey(index.key.name, index.key.fields, index.parent, target))
         sources = snapshot.query(_SOURCES, [name])
         always, domains = any(always for *_, always in sources), {id: domain for id, domain, _ in sources}
         keys = self._unique_keys(snapshot, name)
         return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains)
 
     def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
-        return tuple(
-            UniqueKey(index, constraint, ids, collations, bool(primary), plain)
-            for index, constraint, primary, plain, _, _, ids, collations in self._indexes(
-                snapshot, table, "i.RDB$UNIQUE_FLAG = 1"
-            )
-        )
+        return tuple(index.key for index in self._indexes(snapshot, table, "i.RDB$UNIQUE_FLAG = 1"))
 
-    def _indexes(
-        self, snapshot: Snapshot, table: str, which: str
-    ) -> Iterator[tuple[str, str, bool, bool, str, str, tuple[int, ...], tuple[int, ...]]]:
-        """Name, constraint, primary, plain, the index and table referred to, field ids, and their collations."""
+    def _indexes(self, snapshot: Snapshot, table: str, which: str) -> Iterator[_Index]:
         columns = {name: (id, collation) for id, name, _, collation, *_ in snapshot.query(_COLUMNS, [table])}
         condition = "AND i.RDB$CONDITION_BLR IS NULL" if self._has_partial_indexes else ""
         rows = snapshot.query(_INDEXES.format(which=which, and_unconditional=condition), [table])
         for (index, constraint, primary, plain, target, parent), segments in groupby(rows, lambda row: row[:-1]):
             names = [segment[-1] for segment in segments if segment[-1]]
+            parts = None
             if not plain:
+                parts = len(names) or 1
                 names += [name for name in _columns_read_by(snapshot, table, index) if name not in names]
             ids, collations = (tuple(columns[name][part] for name in names) for part in (0, 1))
-            yield index, constraint, primary, plain, target, parent, ids, collations
+            yield _Index(UniqueKey(index, constraint, ids, collations, bool(primary), plain, parts), target, parent)
 
 
 def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:

@@ -3,7 +3,7 @@
 import signal
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -15,6 +15,8 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_er
 from fbreplay.engine.login import Login
 from fbreplay.errors import UnavailableError
 
+_FIRST_USER_TABLE = 128
+
 
 @contextmanager
 def translated() -> Iterator[None]:
@@ -24,6 +26,17 @@ def translated() -> Iterator[None]:
             yield
     except driver.DatabaseError as error:
         raise engine_error(str(error).replace("\n-", "\n"), error.gds_codes) from None
+
+
+def refusal(send: Callable[[], object]) -> EngineError | None:
+    """The error with which the engine answers, if any. A lost connection is no answer, and is raised."""
+    try:
+        send()
+    except ConnectionLostError:
+        raise
+    except EngineError as error:
+        return error.with_traceback(None)  # a child that waits keeps its error, and would keep these frames
+    return None
 
 
 class Database:
@@ -70,6 +83,15 @@ class Database:
     def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.query(sql, parameters)
         return rows[0][0] if rows else None
+
+    def rows_changed(self) -> int:
+        """The inserts, updates and deletes that this attachment has made in users' tables, its replicator's too."""
+        with translated():
+            tables = self.connection.info.get_table_access_stats()
+        counts = (
+            (table.inserts, table.updates, table.deletes) for table in tables if table.table_id >= _FIRST_USER_TABLE
+        )
+        return sum(number or 0 for numbers in counts for number in numbers)
 
     def execute(self, *statements: str) -> None:
         """Run statements in one transaction, and commit it."""

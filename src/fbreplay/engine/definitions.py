@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from fbreplay.engine.catalog import Catalog
 from fbreplay.records.formats import Format
-from fbreplay.records.sql import quote
 from fbreplay.records.typenames import type_name
+from fbreplay.sql import quote
 
 _COLUMN = """
     SELECT TRIM(TRAILING FROM rf.RDB$FIELD_NAME), TRIM(TRAILING FROM rf.RDB$FIELD_SOURCE), f.RDB$FIELD_PRECISION,

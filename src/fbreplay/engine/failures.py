@@ -10,8 +10,8 @@ NO_PRIVILEGE = {335544352, 335544788, 335545112}
 LOGIN = {335544472, 335545106}
 SHUT_DOWN = 335544528
 _BAD_VALUE = {335544321, 335544334, 335544606, 335544849}  # arithmetic, conversion, expression, malformed string
-STALE_KEY = "fbreplay: stale key"
-"""The text that fails to convert in `applier.stale_keys`."""
+ALARM = "fbreplay: alarm"
+"""The text that `takeover.guard` fails to convert to a number. A block cannot raise an error in any other way."""
 _LOCKS = {335544336, 335544345, 335544451, 335544453, 335544510, 335545096}
 _REJECTED = 335544421  # also what a connection gives that is cut during its handshake
 _LOST = {_REJECTED, 335544324, 335544721, 335544726, 335544727, 335544741, 335544856, 335544794, 335544648, 335544375}
@@ -34,6 +34,15 @@ class EngineError(UnavailableError):
         return bool(UNIQUE_KEY.intersection(self.codes[:1]))
 
     @property
+    def is_alarm(self) -> bool:
+        return ALARM in self.names[:1]
+
+    @property
+    def can_be_undone(self) -> bool:
+        """After any other error the engine keeps the row's blobs, and can attach one to the wrong row."""
+        return self.is_foreign_key or self.is_unique_key or self.is_alarm
+
+    @property
     def is_bad_value(self) -> bool:
         return bool(_BAD_VALUE.intersection(self.codes))
 
@@ -50,13 +59,16 @@ class ConnectionLostError(EngineError):
     """The server is gone, or has ended the attachment."""
 
 
+def stale_key_error() -> LockConflictError:
+    """Like a lock, this is the doing of another transaction, and ends with it."""
+    message = (
+        "The index still leads from this key to a row that had it earlier, and the engine would mix the two up. "
+        "End the replica's old transactions, and run gfix -sweep on it."
+    )
+    return LockConflictError(message, ())
+
+
 def engine_error(message: str, codes: Sequence[int], names: Sequence[str] = ()) -> EngineError:
-    if STALE_KEY in names[:1]:
-        message = (
-            "The index still leads from this key to a row that had it earlier, and the engine would mix the two up. "
-            "End the replica's old transactions, and run gfix -sweep on it."
-        )
-        return LockConflictError(message, codes)
     if _LOST.intersection(codes):
         lost = ConnectionLostError(message, codes, names)
         lost.hint = "Check that the Firebird server is running, then run the same command again."

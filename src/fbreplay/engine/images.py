@@ -7,9 +7,8 @@ from typing import Any
 
 from firebird.driver.types import StateResult
 
+from fbreplay import sql
 from fbreplay.engine.connection import Snapshot, translated
-from fbreplay.errors import RefusedError
-from fbreplay.records import sql
 from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Field, Format, Type
 
 _LONGEST_VARCHAR = 32_765
@@ -58,11 +57,9 @@ def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dia
     if not found:
         return None
     ((place, image),), blobs = found.items(), {}
-    for field in format.fields:
-        if field.type not in BLOB_TYPES or image[field.id >> 3] >> (field.id & 7) & 1:
+    for field in format.blobs:
+        if field.is_null(image):
             continue
-        if field.type == Type.ARRAY:
-            raise RefusedError(f"{table}.{field.name} is an array, which cannot be copied.", "Use --run-sql.")
         # A cast alone yields the same blob, which the server transliterates as it is read. This makes a new one.
         content = f"CAST('' AS BLOB SUB_TYPE 0) || CAST({sql.quote(field.name, dialect)} AS BLOB SUB_TYPE 0)"
         query = f"SELECT {content} FROM {sql.quote(table, dialect)} WHERE {at_place(place)}"

@@ -1,6 +1,7 @@
 """What the monitoring tables say of a database and of who is attached to it."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fbreplay.engine.connection import Database
@@ -20,19 +21,46 @@ class DatabaseFacts:
     sequence: int
     user: str
     missing_privileges: tuple[str, ...]
+    engine: tuple[int, ...]
+    """Its version, such as (4, 0, 5)."""
+    file_version: int
+    """The major version of the engine that the file's on-disk structure belongs to."""
+
+    @property
+    def can_bugcheck(self) -> bool:
+        """Before 4.0.5 and 5.0.1, a unique violation in a replicated insert can end in bugcheck 183."""
+        return self.engine < (4, 0, 5) or (5,) <= self.engine < (5, 0, 1)
 
 
 def database_facts(database: Database) -> DatabaseFacts:
     held = ", ".join(f"RDB$SYSTEM_PRIVILEGE({name})" for name in PRIVILEGES)
-    ((path, guid, replica_mode, read_only, shutdown, sequence, user, *privileges),) = database.query(
+    ((path, guid, replica_mode, read_only, shutdown, sequence, user, engine, minor, *privileges),) = database.query(
         f"""SELECT MON$DATABASE_NAME, MON$GUID, MON$REPLICA_MODE, MON$READ_ONLY, MON$SHUTDOWN_MODE,
-                   RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE'), CURRENT_USER, {held}
+                   RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE'), CURRENT_USER,
+                   RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), MON$ODS_MINOR, {held}
             FROM MON$DATABASE"""
     )
-    missing = tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has)
     return DatabaseFacts(
-        path, uuid.UUID(guid), bool(replica_mode), bool(read_only), shutdown, int(sequence), user, missing
+        path=path,
+        guid=uuid.UUID(guid),
+        is_replica=bool(replica_mode),
+        read_only=bool(read_only),
+        shutdown=shutdown,
+        sequence=int(sequence),
+        user=user,
+        missing_privileges=tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has),
+        engine=tuple(map(int, engine.split("."))),
+        file_version=4 + minor,  # 13.0 is Firebird 4's structure, and 13.1 is Firebird 5's
     )
+
+
+def replication_sequence(database: Database) -> int:
+    return int(database.value("SELECT RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE') FROM RDB$DATABASE"))
+
+
+def commit_number(database: Database, transaction: int) -> int:
+    """Its place in the order of commits; 0 or less if it has not committed."""
+    return int(database.value(f"SELECT RDB$GET_TRANSACTION_CN({transaction:d}) FROM RDB$DATABASE") or 0)
 
 
 def server_appliers(database: Database) -> list[int]:
@@ -41,6 +69,13 @@ def server_appliers(database: Database) -> list[int]:
              WHERE MON$SYSTEM_FLAG = 0 AND MON$USER = 'SYSDBA' AND MON$REMOTE_PROTOCOL IS NULL
                AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
     return [id for (id,) in database.query(sql)]
+
+
+def idle_attachments(database: Database, ids: Iterable[int]) -> list[int]:
+    """Those of these that run nothing, and have no transaction."""
+    sql = """SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS a WHERE MON$STATE = 0
+             AND NOT EXISTS(SELECT 1 FROM MON$TRANSACTIONS t WHERE t.MON$ATTACHMENT_ID = a.MON$ATTACHMENT_ID)"""
+    return sorted({id for (id,) in database.query(sql)}.intersection(ids))
 
 
 def is_users_transaction(database: Database, number: int) -> bool:

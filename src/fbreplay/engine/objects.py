@@ -60,18 +60,32 @@ def delete_triggers(database: Database, table: str) -> list[str]:
     return [name.rstrip() for name, kind in found if any((kind + 1) >> shift & 3 == 3 for shift in (1, 3, 5))]
 
 
-def index_source(database: Database, index: str) -> tuple[str | None, list[str], str | None]:
-    """Its expression, its columns, and its condition: TRUE if it has none, and None if the source is gone."""
+def index_source(database: Database, index: str) -> tuple[str | None, str | None, bool]:
+    """Its expression; its condition, which is TRUE if it has none; and whether it is on an expression.
+
+    A source that has been removed is None.
+    """
     partial = exists(database, "COLUMN", "RDB$INDICES", "RDB$CONDITION_SOURCE")
     where = "IIF(RDB$CONDITION_BLR IS NULL, 'TRUE', RDB$CONDITION_SOURCE)" if partial else "'TRUE'"
-    sql = f"SELECT RDB$EXPRESSION_SOURCE, {where} FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"
-    expression, condition = database.query(sql, [index])[0]
-    columns = _names(database, "SELECT RDB$FIELD_NAME FROM RDB$INDEX_SEGMENTS WHERE RDB$INDEX_NAME = ?", index)
-    return expression, sorted(columns), condition and re.sub(r"(?i)^\s*WHERE\b", "", condition)
+    sql = f"""SELECT RDB$EXPRESSION_SOURCE, {where}, RDB$EXPRESSION_BLR IS NOT NULL
+              FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"""
+    expression, condition, on_expression = database.query(sql, [index])[0]
+    return expression, condition and re.sub(r"(?i)^\s*WHERE\b", "", condition), on_expression
 
 
 def published_tables(database: Database) -> set[str]:
     return _names(database, "SELECT RDB$TABLE_NAME FROM RDB$PUBLICATION_TABLES")
+
+
+def is_publishing(database: Database) -> bool:
+    """A physical copy of a primary is, though that means nothing until replication.conf gives it a journal."""
+    return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))
+
+
+def setting(database: Database, name: str) -> str | None:
+    """From the server's firebird.conf. Only an administrator sees it."""
+    value = database.value("SELECT RDB$CONFIG_VALUE FROM RDB$CONFIG WHERE RDB$CONFIG_NAME = ?", [name])
+    return None if value is None else str(value)
 
 
 def identity_column(database: Database, sequence: str) -> tuple[str, str] | None:

@@ -2,15 +2,18 @@
 
 import uuid
 from contextlib import ExitStack
+from functools import cached_property
 
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.engine.images import CopiedRow, copy_row
 from fbreplay.engine.login import Login
-from fbreplay.engine.monitor import DatabaseFacts, database_facts
+from fbreplay.engine.monitor import DatabaseFacts, commit_number, database_facts, replication_sequence
+from fbreplay.engine.objects import published_tables
 from fbreplay.errors import RefusedError
 from fbreplay.journal.segment import format_guid
 from fbreplay.records.formats import Format
+from fbreplay.sql import quote
 
 
 def check_primary(database: Database, source: uuid.UUID | None, replica_path: str) -> DatabaseFacts:
@@ -32,6 +35,8 @@ class Primary:
             self.database = exits.enter_context(Database(login))
             check_primary(self.database, source, replica_path)
             self.snapshot = exits.enter_context(self.database.transaction())
+            self.sequence = replication_sequence(self.database)
+            """The segment that it is writing. No change that the snapshot shows is in a later one."""
             self.catalog = Catalog(self.database)
             self._exits = exits.pop_all()
 
@@ -41,3 +46,15 @@ class Primary:
     def copy_row(self, table: str, format: Format, condition: str) -> CopiedRow | None:
         """A row as an image in `format`, whose columns must have the primary's types."""
         return copy_row(self.snapshot, table, format, condition, self.catalog.dialect)
+
+    def version_of(self, table: str, condition: str) -> int | None:
+        """The transaction that last wrote the row that meets the condition; None if there is no such row."""
+        query = f"SELECT FIRST 1 RDB$RECORD_VERSION FROM {quote(table, self.catalog.dialect)} WHERE {condition}"
+        return next((int(version) for (version,) in self.snapshot.query(query)), None)
+
+    def commit_number(self, transaction: int) -> int:
+        return commit_number(self.database, transaction)
+
+    @cached_property
+    def published(self) -> set[str]:
+        return published_tables(self.database)

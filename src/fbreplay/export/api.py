@@ -25,10 +25,12 @@ from fbreplay.journal.segment import ENDS, Segment
 from fbreplay.records.charsets import codec_for_none
 from fbreplay.state.formats_file import load_formats
 from fbreplay.state.quarantine import DROPPED, read_entry
+from fbreplay.temporary import temporary_files
 
 AnyPath = str | os.PathLike[str]
 
 
+@temporary_files()
 def export_changes(
     paths: Iterable[AnyPath],
     formats: Login | AnyPath,

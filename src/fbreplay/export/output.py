@@ -165,6 +165,6 @@ def sole_use(offsets: Path) -> Iterator[None]:
     with files.writing(path):
         file = open(path, "ab", opener=_private)  # noqa: SIM115
     with file:
-        if sys.platform != "win32" and not try_lock(file.fileno()):
+        if sys.platform != "win32" and not try_lock(file.fileno(), path):
             raise UnavailableError(f"Another export is using {offsets}.", "Stop it, or give each its own file.")
         yield

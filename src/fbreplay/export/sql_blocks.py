@@ -1,6 +1,6 @@
 """The fixed parts of a script. Between any two of its statements, isql's terminator is a semicolon."""
 
-from fbreplay.records import sql
+from fbreplay import sql
 
 TRAPS_OFF = "SET DECFLOAT TRAPS TO;\n"
 TRAPS_ON = "SET DECFLOAT TRAPS TO Division_by_zero, Invalid_operation, Overflow;\n"

@@ -8,12 +8,13 @@ from typing import cast
 from fbreplay.export import sql_blocks as blocks
 from fbreplay.export.blobs import Blob, find_blob, need_blob
 from fbreplay.export.options import UnexportableError
-from fbreplay.export.sql_rows import LONGEST_STRING, SqlRow, Values, needs_traps_off, text_literal
+from fbreplay.export.sql_rows import SqlRow, Values, needs_traps_off, text_literal
 from fbreplay.export.writer import Origin
 from fbreplay.journal.operations import Row
 from fbreplay.records import charsets
 from fbreplay.records.formats import Type
 from fbreplay.records.values import BlobId
+from fbreplay.sql.literals import LONGEST_PLAIN_TEXT
 
 _PIECE = 32_000
 _STATEMENT_BLOBS = 4 << 20
@@ -71,7 +72,7 @@ class Change:
                 hint = "Leave the table out with --exclude-table; change events do carry arrays."
                 raise UnexportableError(f"{field.name} holds an array, for which SQL has no literal", hint)
             blob = need_blob(self.origin.journal, self.row, value, field, self.max_blob)
-            if blob.size <= LONGEST_STRING:
+            if blob.size <= LONGEST_PLAIN_TEXT:
                 literals[id] = text_literal(b"".join(blob.chunks()), field.charset)
             else:
                 literals[id], large[id] = f":B{id}", blob

@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _TOKEN = re.compile(r'"[^"]*"|\{\{|\}\}|[{}#"]|[^"{}#]+')
 _MACRO = re.compile(r"\$\((root|install|dir_conf|this)\)", re.I)
 _INCLUDE = re.compile(r"include[ \t]+(.+)", re.I)
+_OUTLETS = frozenset(("journal_directory", "sync_replica", "plugin"))
 _USUAL_FOLDERS = (
     "/opt/firebird",
     "/etc/firebird/5.0",
@@ -42,6 +43,17 @@ class ConfiguredReplica:
     source_dir: Path
     source_guid: uuid.UUID | None
     config: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Publishing:
+    """Where a database sends its own changes, once its publication is on."""
+
+    journal_dir: Path | None
+    cascades: bool
+    """Firebird 5's cascade_replication: changes that come from a primary go on too."""
+    by_default: bool
+    """The default section says so, and so it holds for a copy of the file as well."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +115,23 @@ def read_config(path: Path) -> list[ConfiguredReplica]:
             guid = _guid(settings.get("source_guid"))
             replicas.append(ConfiguredReplica(section.value, Path(source.value), guid, path))
     return replicas
+
+
+def read_publishing(path: Path, is_wanted: Callable[[str], bool]) -> Publishing | None:
+    """None unless this file has the database that `is_wanted` picks replicate to others."""
+    defaults: dict[str, _Item] = {}
+    own: dict[str, _Item] = {}
+    for section, settings in _sections(path):
+        if not section.value:
+            defaults = settings
+        elif is_wanted(section.value):
+            own = settings | own
+    settings = defaults | own
+    if _OUTLETS.isdisjoint(settings):
+        return None
+    journal, cascade = settings.get("journal_directory"), settings.get("cascade_replication")
+    cascades = cascade is not None and cascade.value.lower() not in ("false", "no", "off", "0")
+    return Publishing(Path(journal.value) if journal else None, cascades, not _OUTLETS.isdisjoint(defaults))
 
 
 def _guid(item: _Item | None) -> uuid.UUID | None:

@@ -10,6 +10,7 @@ from fbreplay.journal.segment import HEADER as SEGMENT_HEADER
 
 SIGNATURE = b"FBREPLCTL\0"
 VERSION_OFFSET = len(SIGNATURE)
+SEQUENCE_OFFSET = 32
 VERSION = 1
 FENCE = 0xFBFE
 """A version that no server accepts. It logs "appears corrupted", and leaves both the file and the replica alone."""

@@ -47,3 +47,8 @@ class Checkpoint:
 
     at: int
     open: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def next_segment(self) -> int:
+        """The first that has not been applied to its end."""
+        return segment_of(self.at) + (offset_of(self.at) == FINISHED)

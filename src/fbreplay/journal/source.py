@@ -4,11 +4,12 @@ import os
 import re
 import uuid
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fbreplay.errors import FormatError, InputError, unreadable
-from fbreplay.journal.position import FINISHED, Checkpoint, offset_of, segment_of
+from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
@@ -99,9 +100,21 @@ class SourceDirectory:
                 files[segment.sequence].append(segment)
         return dict(files)
 
+    def unbroken_run(
+        self, guid: uuid.UUID, spares: Mapping[int, list[Segment]], first: int, last: int
+    ) -> list[Segment]:
+        """Whole segments, from here or from `spares`, from `last` back to `first` or to the first that is lacking."""
+        own, found = self.by_sequence(guid), []
+        for sequence in range(last, first - 1, -1):
+            segment = next((s for s in (*spares.get(sequence, ()), *own.get(sequence, ())) if s.whole), None)
+            if segment is None:
+                break
+            found.append(segment)
+        return found
+
     def backlog(self, guid: uuid.UUID, checkpoint: Checkpoint) -> Backlog:
         files = self.by_sequence(guid)
-        first_new = segment_of(checkpoint.at) + (offset_of(checkpoint.at) == FINISHED)
+        first_new = checkpoint.next_segment
         oldest = min(checkpoint.open.values(), default=first_new)
         usable = []
         for sequence in sorted(number for number in files if oldest <= number < first_new):

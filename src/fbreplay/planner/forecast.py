@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import Change, Row, Statement
 from fbreplay.journal.position import split
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.records.formats import BLOB_TYPES, DecodeError
 from fbreplay.records.values import Value
+from fbreplay.sql import ddl
 
 _MOST_FOLLOWED = 50_000
 _RESULTS = {
     "heals": "updates a {table} row whose insert is left out, and so inserts it whole: that heals",
     "stuck_again": "needs a parent for {table} that is left out: the replica will be stuck again",
+    "no_row": "changes a {table} row whose insert is left out, and that has no key: no remedy will find the row",
     "stale_blob": "updates a {table} row whose new blob is left out: the old blob will stay, silently",
     "duplicate_row": "updates a {table} row whose change of key is left out: the row will be there twice",
     "row_stays": "deletes a {table} row whose change of key is left out: the row will stay, silently",
@@ -20,6 +22,12 @@ _RESULTS = {
     "or on Firebird 4 the replica may be stuck again",
     "key_collision": "sets a unique value that a left-out change frees in {table}: the replica will be stuck again",
     "orphan": "removes a {table} row whose child's removal is left out: that child will be an orphan, silently",
+    "misread": "writes to {table}, which left-out DDL is about: unless the replica has that change already, it will be "
+    "stuck again, or the row will get wrong values, silently",
+    "ddl_depends": "has DDL that names {table}, which left-out DDL is about: it may fail, or give another result",
+    "schema_differs": "has DDL about {table} that is left out: unless the replica has that change already, rows that "
+    "arrive later can fail, or get wrong values silently",
+    "unknown": "changes {table}, where a row that is involved fits no format of the replica: what happens is not known",
 }
 
 
@@ -42,6 +50,8 @@ class _Losses:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self.tables: set[str] = set()
+        self._unreadable: set[str] = set()
+        """Tables with a left-out row whose keys are not known."""
         self._absent_rows: set[Token | None] = set()
         self._moved_rows: set[Token | None] = set()
         self._stale_blobs: dict[Token | None, set[str]] = {}
@@ -53,6 +63,8 @@ class _Losses:
         keys, footprint = self._keys, self._keys.footprint(row)
         before, after = keys.identity(row.table, row.old), keys.identity(row.table, row.new)
         self.tables.add(row.table)
+        if not (before or after):
+            self._unreadable.add(row.table)
         self._kept_values |= footprint.frees - self._absent_values
         self._absent_values -= footprint.frees
         self._absent_values |= footprint.takes - self._kept_values
@@ -71,6 +83,12 @@ class _Losses:
     def meet(self, row: Row) -> Iterator[str]:
         keys, footprint = self._keys, self._keys.footprint(row)
         before = keys.identity(row.table, row.old)
+        table = keys.schema.table(row.table)
+        parents = {key.parent for key in table.foreign_keys} if table else set()
+        if keys.identity(row.table, row.old or row.new) is None or not self._unreadable.isdisjoint(
+            {row.table, *parents}
+        ):
+            yield "unknown"
         if (footprint.needs - footprint.touches) & self._absent_values:
             yield "stuck_again"
         if taken := footprint.takes & self._kept_values:
@@ -80,8 +98,10 @@ class _Losses:
             yield "orphan"
         if before and before in self._absent_rows:
             self._absent_rows.remove(before)
-            table = keys.schema.table(row.table)
-            yield from ["heals"] * bool(row.new and table and table.identity)
+            if table and not table.lookup_key:
+                yield "no_row"
+            elif row.new:
+                yield "heals"
         elif before and before in self._moved_rows:
             self._moved_rows.remove(before)
             yield "duplicate_row" if row.new else "row_stays"
@@ -111,12 +131,51 @@ class _Losses:
         return name in self.tables or any((name, other) in pairs or (other, name) in pairs for other in self.tables)
 
 
-def forecast(rows: Iterable[tuple[Row, bool]], keys: Keys) -> list[Consequence]:
-    """`rows` are the backlog's committed changes in order, each with whether it is left out."""
-    losses, found = _Losses(keys), dict[tuple[str, str], Consequence]()
+class _LostDdl:
+    """The objects that left-out statements are about."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._subjects: set[str] = set()
+        self._tables: dict[str, bool] = {}
+
+    def leave_out(self, statement: Statement) -> str:
+        name = ddl.subject(statement)
+        if name:
+            self._subjects.add(name)
+            self._tables.clear()
+        return name or "the schema or its privileges"
+
+    def named_by(self, statement: Statement) -> str | None:
+        return min(self._subjects & ddl.names_in(statement), default=None)
+
+    def concerns(self, name: str) -> bool:
+        """Is it about this table, or about the domain of one of its columns?"""
+        if self._subjects and name not in self._tables:
+            table = self._keys.schema.table(name)
+            self._tables[name] = not self._subjects.isdisjoint([name, *(table.domains.values() if table else ())])
+        return self._tables.get(name, False)
+
+
+def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequence]:
+    """`changes` are the backlog's committed ones in order, each with whether it is left out."""
+    losses, lost_ddl, found = _Losses(keys), _LostDdl(keys), dict[tuple[str, str], Consequence]()
     concerned: dict[tuple[str, int], bool] = {}
     followed = 0
-    for row, left_out in rows:
+
+    def note(result: str, name: str, change: Change) -> None:
+        if (result, name) not in found:
+            text = f"Transaction {change.transaction} {_RESULTS[result].format(table=name)}."
+            found[result, name] = Consequence(result, name, change.transaction, *split(change.at), text)
+        found[result, name].count += 1
+
+    for row, left_out in changes:
+        if isinstance(row, Statement):
+            if left_out:
+                note("schema_differs", lost_ddl.leave_out(row), row)
+            elif name := lost_ddl.named_by(row):
+                note("ddl_depends", name, row)
+            continue
         if left_out:
             followed += 1
             if followed <= _MOST_FOLLOWED:
@@ -125,12 +184,11 @@ def forecast(rows: Iterable[tuple[Row, bool]], keys: Keys) -> list[Consequence]:
                 text = f"Only the first {_MOST_FOLLOWED:,} changes that are left out were followed; more may break."
                 found["unknown", ""] = Consequence("unknown", row.table, row.transaction, *split(row.at), text, 1)
             continue
+        if lost_ddl.concerns(row.table):
+            note("misread", row.table, row)
         state = row.table, len(losses.tables)
         if state not in concerned:
             concerned[state] = losses.concerns(row.table)
         for result in losses.meet(row) if concerned[state] else ():
-            if (result, row.table) not in found:
-                text = f"Transaction {row.transaction} {_RESULTS[result].format(table=row.table)}."
-                found[result, row.table] = Consequence(result, row.table, row.transaction, *split(row.at), text)
-            found[result, row.table].count += 1
+            note(result, row.table, row)
     return list(found.values())

@@ -42,6 +42,8 @@ class _FormatKeys:
         self.unique = [(key, format.extractor(key.fields)) for key in table.unique_keys]
         self.foreign = [(key, format.extractor(key.fields)) for key in table.foreign_keys]
         self.identity = format.extractor(table.identity.fields) if table.identity else None
+        self.lookup = format.extractor(table.lookup_key.fields) if table.lookup_key else None
+        self.lookup_is_computed = table.lookup_key is not table.identity
         self.label = "row of " + table.name
         self.number = _plain_number(table, format)
 
@@ -102,13 +104,26 @@ class Keys:
             return None
         return keys.label, tuple([value if type(value) is int else _exact(value) for value in values])
 
+    def is_keyed(self, table: str, image: bytes) -> bool:
+        """Has the table an identity, and the image no NULL in it?"""
+        keys = self._of(table, image)
+        values = _read(keys.identity, image) if keys and keys.identity else []
+        return bool(values) and all(value is not None for value in values)
+
     def moves(self, table: str, old: bytes, new: bytes) -> bool:
         """Is this an update of the key by which the engine finds the table's rows?"""
         before, after = self._of(table, old), self._of(table, new)
-        if not (before and before.identity and after and after.identity):
+        if not (before and before.lookup and after and after.lookup):
             return False
-        was, becomes = _read(before.identity, old), _read(after.identity, new)
-        return bool(was and becomes) and was != becomes
+        was, becomes = _read(before.lookup, old), _read(after.lookup, new)
+        if before.lookup_is_computed:  # an expression can tell 1.0 from 1.00, or one time zone from another
+            return repr(was) != repr(becomes)
+        return bool(was and becomes) and list(map(_exact, was)) != list(map(_exact, becomes))
+
+    def has_computed_lookup(self, table: str, image: bytes) -> bool:
+        """Does the engine find the table's rows through an index on an expression, or a partial one?"""
+        keys = self._of(table, image)
+        return bool(keys and keys.lookup_is_computed)
 
     def unique(self, table: str, image: bytes) -> frozenset[Token]:
         keys = self._of(table, image)

@@ -5,9 +5,9 @@ have taken a key that this one held for a moment, or deleted a parent that it us
 moment fails at best; at worst an insert overwrites the other transaction's row, and a delete then removes it.
 The journal cannot show which transactions overlapped in time, so every transaction is treated as if it did.
 
-An update of the key that identifies a row goes as a delete and an insert. As an update, it would leave an index entry
-for the old key that leads to a live row. When the engine's applier later looks that key up, it reads that row over
-the one that it found: the row gets the other's blobs, and an undo or a rollback restores the other's values into it.
+An update of the key by which the engine finds a row goes as a delete and an insert. As an update, it would leave an
+index entry for the old key that leads to a live row. When the engine's applier later looks that key up, it reads that
+row over the one that it found: the row gets the other's blobs, and an undo or a rollback restores the other's values.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -88,20 +88,20 @@ class Netting:
                 yield change
             elif chain := self.merged.get(change.at):
                 if chain.positions[0] in self.early_deletes:
-                    yield _guarded(change)
+                    yield as_guarded_insert(change)
                 else:
                     tag = op.UPDATE if chain.old else op.INSERT
                     yield Row(tag, change.transaction, change.at, change.table, chain.old, change.new, change.blobs)
             else:
-                yield _guarded(change) if change.at in self.passing_inserts else change
+                yield as_guarded_insert(change) if change.at in self.passing_inserts else change
 
 
 def halves(update: Row) -> tuple[Row, GuardedInsert]:
     first = FirstHalf(op.DELETE, update.transaction, update.at, update.table, update.old, b"", becomes=update.new)
-    return first, _guarded(update)
+    return first, as_guarded_insert(update)
 
 
-def _guarded(row: Row) -> GuardedInsert:
+def as_guarded_insert(row: Row) -> GuardedInsert:
     return GuardedInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
 
 
@@ -156,7 +156,7 @@ def _first_look(rows: Iterable[Row], count: int, keys: Keys) -> tuple[Spill[int,
                 before != after or _keys(table, old, keys) != _keys(table, new, keys)
             ):
                 found[mark], longest = True, max(longest, len(old), len(new))
-            if before != after and new and not moves:
+            if new and not moves and (before != after or keys.has_computed_lookup(table, old)):
                 moves = keys.moves(table, old, new)
         if new:
             mark = hash(after)

@@ -72,6 +72,14 @@ class Field:
         raw = image[self.offset : self.offset + self.length]
         return raw[2 : 2 + int.from_bytes(raw[:2], "little")] if self.type == Type.VARCHAR else raw
 
+    def unpadded_in(self, image: bytes) -> bytes:
+        """A text field's own bytes, less the blanks that fill a CHAR."""
+        raw = self.text_in(image)
+        return raw.rstrip(b" ") if self.type == Type.CHAR and self.charset != charsets.OCTETS else raw
+
+    def is_null(self, image: bytes) -> bool:
+        return bool(image[self.id >> 3] >> (self.id & 7) & 1)
+
     @property
     def characters(self) -> int:
         return (self.length - 2 * (self.type == Type.VARCHAR)) // charsets.charset(self.sub_type & 0xFF).width
@@ -107,12 +115,24 @@ class Format:
     def values(self) -> Extract:
         return self.extractor([field.id for field in self.fields])
 
+    @cached_property
+    def blobs(self) -> list[Field]:
+        """Its blobs and arrays, whose content is not in an image."""
+        return [field for field in self.fields if field.type in BLOB_TYPES]
+
     def decode(self, image: bytes) -> dict[str, Value]:
         return dict(zip(self.names, self.values(image), strict=True))
 
     def extractor(self, ids: Sequence[int]) -> Extract:
         """Compile a function that reads just these fields. One that this format lacks reads as NULL."""
-        return self._compile(ids, None, lambda _, convert: convert)
+        wanted = tuple(ids)
+        if wanted not in self._extractors:
+            self._extractors[wanted] = self._compile(wanted, None, lambda _, convert: convert)
+        return self._extractors[wanted]
+
+    @cached_property
+    def _extractors(self) -> dict[tuple[int, ...], Extract]:
+        return {}
 
     def speller(self, spell: Callable[[Field, Convert | None], Convert], null: str) -> Callable[[bytes], list[Any]]:
         """Compile a function that gives each field as text.
@@ -144,6 +164,14 @@ class Format:
                 raise DecodeError(f"A row does not fit format {self.number}: {error}.", hint) from None
 
         return extract
+
+
+def with_nulls(image: bytes, ids: Iterable[int]) -> bytes:
+    """The image with NULL in these fields."""
+    changed = bytearray(image)
+    for id in ids:
+        changed[id >> 3] |= 1 << (id & 7)
+    return bytes(changed)
 
 
 def parse_descriptor(data: bytes, columns: Mapping[int, tuple[str, int]]) -> tuple[Field, ...]:

@@ -34,13 +34,18 @@ def to_document(tables: Iterable[Table], regions: Mapping[int, str], dialect: in
                     {"number": format.number, "fields": [asdict(field) for field in format.fields]}
                     for format in table.formats
                 ],
-                "unique_keys": [asdict(key) for key in table.unique_keys],
-                "foreign_keys": [asdict(key) for key in table.foreign_keys],
+                "unique_keys": [_saved_key(key) for key in table.unique_keys],
+                "foreign_keys": [asdict(key) | {"target": _saved_key(key.target)} for key in table.foreign_keys],
             }
             for table in tables
         },
         "time_zones": {str(id): name for id, name in regions.items()},
     }
+
+
+def _saved_key(key: UniqueKey) -> dict[str, Any]:
+    """Only a replay needs the number of segments, and a replay has a connection."""
+    return {name: value for name, value in asdict(key).items() if name != "segments"}
 
 
 class SavedSchema:

@@ -21,6 +21,13 @@ class UniqueKey:
     primary: bool = False
     plain: bool = True
     """False for an index on an expression or with a condition, whose key only the engine can work out."""
+    segments: int | None = None
+    """How many parts its key has, if that is not the number of `fields`. An expression is one part."""
+
+    @property
+    def name(self) -> str:
+        """As the engine's messages give it."""
+        return self.constraint or self.index
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +61,21 @@ class Table:
 
     @cached_property
     def identity(self) -> UniqueKey | None:
-        """The key by which the engine finds a row: the primary key, or else the shortest unique one."""
-        plain = [key for key in self.unique_keys if key.plain]
-        return min(plain, key=lambda key: (not key.primary, len(key.fields)), default=None)
+        """The best key whose value an image shows: the primary key, or else the shortest unique one on columns."""
+        return _best(key for key in self.unique_keys if key.plain)
+
+    @cached_property
+    def lookup_key(self) -> UniqueKey | None:
+        """The key by which the engine finds a row. It takes an index on an expression, or a partial one, as well."""
+        return _best(self.unique_keys)
 
     def column_names(self, ids: tuple[int, ...]) -> list[str]:
         return [self.formats[0].by_id[id].name for id in ids]
+
+
+def _best(keys: Iterable[UniqueKey]) -> UniqueKey | None:
+    """Of several that are as short, the engine takes the first, by index id."""
+    return min(keys, key=lambda key: (not key.primary, key.segments or len(key.fields)), default=None)
 
 
 class Schema(Protocol):

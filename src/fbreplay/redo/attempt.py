@@ -7,13 +7,13 @@ from fbreplay.applier.channel import foreign_blob
 from fbreplay.applier.conflicts import ConflictFault
 from fbreplay.applier.faults import Explainer, Fault, describe_operation
 from fbreplay.applier.fetch import Fetched, Fetcher
-from fbreplay.applier.keyless import Matcher
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import Failure
-from fbreplay.applier.sender import Lessons, Sender, StartAgainError, attempt
+from fbreplay.applier.sender import Lessons, Sender, StartAgainError
 from fbreplay.applier.shelf import Shelf, as_transaction
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.verdicts import count
+from fbreplay.applier.writer import RowWriter, attempt
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
@@ -57,9 +57,9 @@ class Attempt:
     def run(self, transaction: Transaction, shelf: Shelf) -> None:
         """Raises StartAgainError where an undo is not enough; `outcome` then has the failure, if one is known."""
         channel, outcome, planned = self.takeover.channel, self.outcome, self.planner.plan(transaction)
-        matcher = Matcher(self.takeover) if self.options.match_all_columns else None
+        writer = RowWriter(self.takeover, match_all_columns=self.options.match_all_columns)
         may_wait = self.options.reorder_fk or bool(planned.netting)
-        sender = Sender(self.takeover, self.lessons, lambda _: may_wait, self.fail, self.fetcher, matcher, self.referee)
+        sender = Sender(self.takeover, self.lessons, lambda _: may_wait, self.fail, self.fetcher, writer, self.referee)
         channel.control(op.SAVE)
         sender.send(self._rows(planned))
         sender.retry_orphans()

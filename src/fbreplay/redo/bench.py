@@ -1,10 +1,12 @@
 """What the attempts of one retry share: the evidence, the remedies, and what earlier attempts found out."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 
 from fbreplay.applier.conflicts import resolve_names
 from fbreplay.applier.faults import Explainer
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.policies import parse_policies
@@ -15,9 +17,10 @@ from fbreplay.journal.position import position
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.records.tables import spellings
 from fbreplay.redo.attempt import Attempt, EarlyFetcher, Outcome
+from fbreplay.redo.evidence import Sources
 from fbreplay.redo.held import Held
 from fbreplay.redo.history import History
-from fbreplay.redo.referee import Evidence, RetryReferee
+from fbreplay.redo.referee import RetryReferee
 from fbreplay.state.quarantine import QuarantineEntry
 
 
@@ -28,17 +31,22 @@ class Bench:
         self._policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
         primary = enter(closing(Primary(login, takeover.guid, takeover.facts.path))) if login else None
         self._lookahead = enter(closing(Lookahead(takeover, takeover.ledger.checkpoint)))
-        self._fetcher = EarlyFetcher(takeover, primary, self._lookahead) if primary and options.fetch_parents else None
+        left_out = (entry.transaction for entry in held.entries if entry.transaction)
+        lag = Lag(takeover, primary, left_out) if primary else None
+        self._fetcher = None
+        if primary and lag and options.fetch_parents:
+            self._fetcher = EarlyFetcher(takeover, primary, self._lookahead, lag)
         self._lessons: defaultdict[int, Lessons] = defaultdict(Lessons)
         tables = spellings(options.exclude_tables)
         self._left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
         history = enter(closing(History(takeover, options.archive, chosen)))
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}
-        self.evidence = Evidence(history, primary, held.has, retries)
+        matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == "match"}
+        self.sources = Sources(held, history, primary, lag, retries, matched)
 
-    def attempt(self, entry: QuarantineEntry, shelf: Shelf) -> Outcome:
+    def attempt(self, entry: QuarantineEntry, shelf: Shelf, gone_in: Collection[int]) -> Outcome:
         takeover = self._takeover
-        referee = RetryReferee(takeover, entry, self.evidence, self._policies)
+        referee = RetryReferee(takeover, entry, self.sources, gone_in, self._policies)
         with takeover.ledger.quarantine.open(entry) as (journal, transaction):
             attempt = Attempt(
                 takeover=takeover,
@@ -56,11 +64,11 @@ class Bench:
             except StartAgainError:
                 attempt.outcome.spoils = True
         if not attempt.outcome.failures:
-            self.evidence.written.update(referee.written)
+            self.sources.written.update(referee.written)
         return attempt.outcome
 
     def after_ddl(self) -> None:
         self._takeover.reconnect()
-        for cache in (self._lookahead, self.held, self.evidence.history):
+        for cache in (self._lookahead, self.held, self.sources.history):
             cache.forget()
         self._lessons.clear()

@@ -1,10 +1,12 @@
 """`quarantine retry`: held entries go in, in order, each once."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from fbreplay.applier.amend import Amendment, amending
+from fbreplay.applier.checks import check_ddl
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import ApplyResult, Failure
 from fbreplay.applier.run_sql import ScriptError, ScriptRun
@@ -14,8 +16,8 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import RefusedError
+from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import split
-from fbreplay.planner.keys import Token
 from fbreplay.redo.attempt import Outcome
 from fbreplay.redo.bench import Bench
 from fbreplay.redo.choice import check_options, choose, command_line
@@ -66,6 +68,8 @@ def _select(
         for segment, offset in set(options.skip_operations) - {split(change.at) for change in held.content(entry)}:
             hint = f"Use a place that `fbreplay quarantine show {entry.id}` gives."
             raise RefusedError(f"Entry {entry.id} has no change at {segment}:{offset}.", hint)
+    if not options.dry_run and any(isinstance(change, Statement) for e in entries for change in held.content(e)):
+        check_ddl(takeover.replica.need_login(), takeover.facts)
     return held, entries, notes
 
 
@@ -74,7 +78,7 @@ class _Batch:
     """The entries that are to share a commit."""
 
     shelf: Shelf
-    written_before: set[Token | None]
+    written_before: Counter[str | None]
     sent: list[QuarantineEntry] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     ends_in_ddl: bool = False
@@ -129,7 +133,7 @@ class _Run:
     def _send_batch(self, entries: list[QuarantineEntry]) -> list[QuarantineEntry]:
         """Return those that are still to do."""
         dry_run, rest = self._options.dry_run, list[QuarantineEntry]()
-        batch = _Batch(Shelf(self._takeover, dry_run=dry_run), set(self._bench.evidence.written))
+        batch = _Batch(Shelf(self._takeover, dry_run=dry_run), self._bench.sources.written.copy())
         if not self._takeover.channel.active:
             self._amendment.begin()
             batch.decisions += self._rehearse_script()
@@ -137,7 +141,7 @@ class _Run:
         for index, entry in enumerate(entries):
             if self.untried or entry.id in self._failed:
                 continue
-            outcome = _refusal(entry, predecessors, gone_in) or self._bench.attempt(entry, batch.shelf)
+            outcome = _refusal(entry, predecessors, gone_in) or self._bench.attempt(entry, batch.shelf, gone_in)
             if outcome.failures:
                 self._failed[entry.id] = outcome
             if outcome.spoils:
@@ -165,7 +169,7 @@ class _Run:
         try:
             if batch.sent:
                 self._amendment.commit(batch.decisions, batch.shelf.staged)
-                self._bench.evidence.retries.add(batch.shelf.replica_transaction)
+                self._bench.sources.retries.add(batch.shelf.replica_transaction)
         except ConnectionLostError:
             raise
         except EngineError as error:
@@ -184,10 +188,10 @@ class _Run:
         """Return the entries of earlier batches that this undoes: a rehearsal is one transaction."""
         self._takeover.channel.abandon()
         if not self._options.dry_run:
-            self._bench.evidence.written = batch.written_before
+            self._bench.sources.written = batch.written_before
             return []
         undone, self._done = list(self._done.values()), {}
-        self._bench.evidence.written = set()
+        self._bench.sources.written = Counter()
         self._result.decisions, self._result.retried, self._result.transactions = [], [], 0
         return undone
 

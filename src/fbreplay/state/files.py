@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -22,13 +24,48 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def make_directory(path: Path) -> None:
-    """Readable by its owner alone, since it holds rows."""
+def make_directory(path: Path, owner: os.stat_result | None = None) -> None:
+    """Readable by its owner alone, since it holds rows. Root makes it for `owner`, or for its parent's owner."""
     if not path.is_dir():
         if not path.parent.is_dir():
-            make_directory(path.parent)
+            make_directory(path.parent, owner)
         path.mkdir(mode=0o700, exist_ok=True)
+        if _is_root():
+            owner = owner or path.parent.stat()
+            with suppress(PermissionError):
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
         sync_directory(path.parent)
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    """As `os.open`. Root leaves the file to its directory's owner, whose next run must be able to open it.
+
+    That owner could have put a link there, which root must not follow.
+    """
+    if not _is_root():
+        return os.open(path, flags, 0o600)
+    descriptor, owner = os.open(path, flags | os.O_NOFOLLOW, 0o600), Path(path).parent.stat()
+    if owner.st_uid and os.fstat(descriptor).st_nlink == 1:
+        with suppress(PermissionError):  # on NFS, root may count as nobody
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)
+    return descriptor
+
+
+def check_access(state_dir: Path) -> None:
+    """Name the cure for files that another account has left in the state directory."""
+    if os.name != "posix" or _is_root():
+        return
+    for path in chain([state_dir], state_dir.rglob("*")):
+        if os.path.exists(path) and not os.access(path, os.R_OK) and path.stat().st_uid != os.geteuid():  # noqa: PTH110
+            raise UnavailableError(
+                f"Cannot read {path}: another account has made it, and keeps it private.",
+                f"Run fbreplay as that account or as root. Or, as root, give the directory to this account: "
+                f"{shlex.join(['chown', '-R', str(os.geteuid()), str(state_dir)])}",
+            )
+
+
+def _is_root() -> bool:
+    return os.name == "posix" and os.geteuid() == 0
 
 
 def sync_directory(path: Path) -> None:
@@ -43,7 +80,7 @@ def sync_directory(path: Path) -> None:
 @contextmanager
 def durable(path: Path, mode: Literal["wb", "a+b"] = "wb") -> Iterator[BinaryIO]:
     """A private file whose content is on disk when the block ends."""
-    with open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, mode, opener=open_private) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

@@ -1,19 +1,20 @@
 """The entry point of `verify`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from fbreplay.applier.amend import amending
+from fbreplay.applier.situation import find_situation
 from fbreplay.decisions import Decision
 from fbreplay.engine.connection import Database, open_to_read
 from fbreplay.engine.failures import LOGIN, EngineError
 from fbreplay.engine.login import Login, holds_password
 from fbreplay.engine.monitor import database_facts
 from fbreplay.engine.primary import check_primary
-from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.errors import InputError, RefusedError
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.replica import Replica
-from fbreplay.state.decision_log import DecisionLog
+from fbreplay.temporary import temporary_files
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix import Fixer, refuse_formats
 from fbreplay.verification.horizon import Horizon
@@ -23,6 +24,7 @@ from fbreplay.verification.suspects import Suspects
 _LOCK_WAIT = 30
 
 
+@temporary_files()
 def verify(
     replica: Replica,
     options: VerifyOptions,
@@ -43,9 +45,15 @@ def verify(
             primary = exits.enter_context(_open_primary(options.primary))
             writer = source.choose_guid(replica.source_guid) if source else replica.source_guid
             guid = check_primary(primary, writer, facts.path).guid
-            horizon = Horizon(replica, facts, primary, guid)
+            situation = find_situation(replica, database, facts, source, guid)
+            horizon = Horizon(replica, facts, primary, guid, situation)
             check = Check(primary, database, horizon, suspects, options)
             found = check.run(status)
+        if situation.other_feeds:
+            found.notes.append(
+                f"The replica is also fed from {', '.join(situation.other_feeds)}. A row that this primary lacks may "
+                "be from there, so --fix deletes none."
+            )
         if found.on_their_way:
             found.notes.append(
                 "The replica is behind by the rows on their way; `fbreplay diagnose` says if it is stuck."
@@ -58,7 +66,7 @@ def verify(
                 _fix(replica, options, primary, check, status, approve)
             except RefusedError as error:
                 details = {"command": options.arguments(), "cause": error.cause}
-                _log(replica, Decision("refuse", error.message, details=details))
+                replica.log_if_possible(Decision("refuse", error.message, details=details))
                 raise
     return found
 
@@ -93,10 +101,4 @@ def _fix(
         found.fix = Fixer(amendment, primary, check, status).run()
     found.fix.decisions = amendment.decisions
     if options.dry_run:
-        _log(replica, Decision("rehearse", f"Dry run of `verify --fix`: {found.outcome}."))
-
-
-def _log(replica: Replica, decision: Decision) -> None:
-    """These change nothing, so failing to log one must not hide what it is about."""
-    with suppress(FbreplayError):
-        DecisionLog(replica.need_state_dir()).append([decision])
+        replica.log_if_possible(Decision("rehearse", f"Dry run of `verify --fix`: {found.outcome}."))

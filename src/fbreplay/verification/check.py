@@ -141,8 +141,6 @@ class Check:
                     for page in self.suspects.pages(layout, state):
                         list_rows(findings, layout, page, (self._primary, self._replica), why)
                 orphans.find(replica, layout, found.differences)
-                for unread in tables.unread_arrays(layout, self._primary):
-                    found.undecided.add(unread)
                 if (theirs := primary.table(name)) and (ours := replica.table(name)):
                     found.notes += tables.key_notes(theirs, ours)
         for name, mismatch in self._formats.items():

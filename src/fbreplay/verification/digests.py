@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fbreplay.records.formats import TEXT_TYPES, Field, Type
-from fbreplay.records.sql import quote
+from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Field, Type
+from fbreplay.sql import blob_hash, quote
 
 VALUES_SIZE, BLOB_SIZE = 32, 16
 KEYED, KEYLESS = b"k", b"r"
@@ -14,9 +14,9 @@ _GROUP = 40
 
 def digest(fields: Sequence[Field], dialect: int) -> str:
     """One hash of all but the blobs, then a short one for each blob: an update may bring the one without the other."""
-    blobs = [field for field in fields if field.type == Type.BLOB]
-    values = _hash_all([_piece(field, dialect) for field in fields if field.type != Type.BLOB] or ["x'00'"])
-    hashes = (f"SUBSTRING({_hash(quote(field.name, dialect))} FROM 1 FOR {BLOB_SIZE})" for field in blobs)
+    blobs = [field for field in fields if field.type in BLOB_TYPES]
+    values = _hash_all([_piece(field, dialect) for field in fields if field.type not in BLOB_TYPES] or ["x'00'"])
+    hashes = (f"SUBSTRING({blob_hash(field, dialect)} FROM 1 FOR {BLOB_SIZE})" for field in blobs)
     return " || ".join([values, *(f"COALESCE({each}, x'{'00' * BLOB_SIZE}')" for each in hashes)])
 
 
@@ -61,8 +61,6 @@ def _piece(field: Field, dialect: int) -> str:
     elif field.type == Type.TIMESTAMP_TZ:  # in UTC, the calendar's first and last hours can lie outside it
         moment = f"DATEDIFF(MILLISECOND, TIMESTAMP '2000-01-01 00:00 +00:00', {name})"
         text = f"{_bytes(moment)} || SUBSTRING({_bytes(name)} FROM 25)"
-    elif field.type == Type.ARRAY:
-        text = f"IIF({name} IS NULL, NULL, x'61')"
     else:
         text = _bytes(name)
     return f"COALESCE({text}, x'00') || x'2C'"

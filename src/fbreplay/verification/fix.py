@@ -21,6 +21,7 @@ from fbreplay.verification.suspects import MOST_COPIES, Sight, State, Suspect
 
 _KNOT_ROWS = 500
 _CHANGED = "It has changed since it was compared. Run verify again."
+_OF_ANOTHER_PRIMARY = "It may be from another primary. If it is not, delete it with `fbreplay apply --run-sql FILE`."
 _WAITLIST = """
     CREATE TABLE held (number INTEGER PRIMARY KEY, tab, reason, ready);
     CREATE INDEX by_readiness ON held (ready);
@@ -81,16 +82,15 @@ class Fixer:
         def copy(database: Database, sight: Sight) -> images.CopiedRow:
             with database.transaction() as snapshot:
                 condition = layout.unchanged(sight.place(), sight.digest)
-                try:
-                    row = images.copy_row(snapshot, layout.name, layout.format, condition, layout.dialect)
-                except RefusedError as error:
-                    raise ObstacleError(error.message) from None
+                row = images.copy_row(snapshot, layout.name, layout.format, condition, layout.dialect)
             if row is None:
                 raise ObstacleError(_CHANGED)
             return row
 
         if not suspect.still:
             raise ObstacleError(_CHANGED)
+        if suspect.kind == "extra" and self._takeover.situation.other_feeds:
+            raise ObstacleError(_OF_ANOTHER_PRIMARY)
         going = min(suspect.surplus, MOST_COPIES) if suspect.surplus else 1
         coming = -suspect.surplus if suspect.surplus else 1
         old = copy(self._takeover.database, suspect.replica_now) if going > 0 else None

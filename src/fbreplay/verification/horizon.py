@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fbreplay.applier.archive import damage_in
+from fbreplay.applier.situation import Situation
 from fbreplay.engine.connection import Database
-from fbreplay.engine.monitor import DatabaseFacts
+from fbreplay.engine.monitor import DatabaseFacts, commit_number, replication_sequence
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.journal.control import read_control
-from fbreplay.journal.position import FINISHED, Checkpoint, offset_of, position, segment_of
+from fbreplay.journal.position import FINISHED, Checkpoint, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.transactions import Fate, Transaction
@@ -33,7 +34,10 @@ class _NotYetError(Exception):
 class Horizon:
     """It reads the files without the lock, so whatever does not add up only means "not yet"."""
 
-    def __init__(self, replica: Replica, facts: DatabaseFacts, primary: Database, guid: uuid.UUID) -> None:
+    def __init__(
+        self, replica: Replica, facts: DatabaseFacts, primary: Database, guid: uuid.UUID, situation: Situation
+    ) -> None:
+        self._situation = situation
         self._directory, self._facts, self._primary, self._guid = replica.source_dir, facts, primary, guid
         self.blind = self._directory is None
         self._fenced = False
@@ -44,11 +48,10 @@ class Horizon:
         self._tried: object = None
 
     def now(self) -> Moment:
-        context = "RDB$GET_CONTEXT('SYSTEM', '{}')".format
-        commit_number = self._primary.value(f"SELECT {context('GLOBAL_CN')} FROM RDB$DATABASE")
-        segment = self._primary.value(f"SELECT {context('REPLICATION_SEQUENCE')} FROM RDB$DATABASE")
+        last_commit = self._primary.value("SELECT RDB$GET_CONTEXT('SYSTEM', 'GLOBAL_CN') FROM RDB$DATABASE")
+        segment = replication_sequence(self._primary)
         self._tried = None
-        return Moment(int(segment), int(commit_number))
+        return Moment(segment, int(last_commit))
 
     def is_fenced(self) -> bool:
         with suppress(InputError, _NotYetError):
@@ -74,14 +77,14 @@ class Horizon:
             return Checkpoint(position(self._facts.sequence, FINISHED))
         control = read_control(source.control_path(self._guid))
         self._fenced = control.fenced
-        if control.database_sequence != self._facts.sequence:
+        if control.database_sequence != self._facts.sequence and not self._situation.journal_dir:
             raise _NotYetError(f"The control file in {source.path} is not that of this copy of the database.")
         return control.checkpoint
 
     def _read(self, source: SourceDirectory, moment: Moment, pending: Pending) -> None:
         start = self._checkpoint(source)
         backlog = source.backlog(self._guid, start)
-        finished = segment_of(start.at) - (offset_of(start.at) != FINISHED)
+        finished = start.next_segment - 1
         last = max([finished, *(segment.sequence for segment in backlog.segments)])
         if last < moment.segment:
             advice = "Give a longer --wait, and check that segments are archived and copied."
@@ -109,8 +112,7 @@ class Horizon:
 
     def _had_committed(self, transaction: int, moment: Moment) -> bool:
         """Engine 4.0.0 journals a commit just after making it, and so perhaps in the next segment."""
-        number = self._primary.value(f"SELECT RDB$GET_TRANSACTION_CN({transaction:d}) FROM RDB$DATABASE")
-        return number is not None and 0 < number <= moment.commit_number
+        return 0 < commit_number(self._primary, transaction) <= moment.commit_number
 
 
 def _whole(transaction: Transaction) -> Transaction:

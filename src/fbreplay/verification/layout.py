@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
+from fbreplay import sql
 from fbreplay.engine import images
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.planner.keys import fold
-from fbreplay.records import sql
 from fbreplay.records.formats import BLOB_TYPES, INTEGER_TYPES, TEXT_TYPES, Type
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.values import row_to_json
@@ -33,7 +33,7 @@ class Layout:
         self.quoted = sql.quote(self.name, dialect)
         self._keys = _shared_key(theirs, ours)
         self.key = [self.format.by_id[id] for id in self._keys[0].fields] if self._keys else []
-        self.blobs = [field for field in self.format.fields if field.type == Type.BLOB]
+        self.blobs = self.format.blobs
         self.plain_values = self.format.extractor([f.id for f in self.format.fields if f.type not in BLOB_TYPES])
         self._key_values = self.format.extractor([field.id for field in self.key])
         self._digest = digests.digest(self.format.fields, dialect)

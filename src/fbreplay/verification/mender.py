@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
+from fbreplay import sql
 from fbreplay.applier.channel import NUMBER, held_blob, statement
-from fbreplay.applier.guard import colliding_key
-from fbreplay.applier.sender import attempt
+from fbreplay.applier.faults import Fault
 from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.writer import RowWriter, attempt
 from fbreplay.engine import images, objects
 from fbreplay.engine.images import CopiedRow
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Operation, Row
+from fbreplay.journal.operations import Row
 from fbreplay.planner.keys import Token
-from fbreplay.records import sql
+from fbreplay.planner.netting import as_guarded_insert
+from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import Table
 from fbreplay.verification import orphans
 from fbreplay.verification.layout import Layout
@@ -46,16 +48,10 @@ def as_insert(table: str, row: CopiedRow) -> Row:
     return Row(op.INSERT, NUMBER, 0, table, b"", row.image, blobs)
 
 
-def _with_nulls(image: bytes, ids: Iterable[int]) -> bytes:
-    changed = bytearray(image)
-    for id in ids:
-        changed[id >> 3] |= 1 << (id & 7)
-    return bytes(changed)
-
-
 class Mender:
     def __init__(self, takeover: Takeover) -> None:
         self._takeover, self._channel, self._keys = takeover, takeover.channel, takeover.keys
+        self._writer = RowWriter(takeover)
         self._referrers = cache(lambda table: orphans.referrers(takeover.catalog, table))
         self._triggers = cache(lambda table: objects.delete_triggers(takeover.database, table))
 
@@ -68,7 +64,7 @@ class Mender:
         """All of it, or else ObstacleError and nothing."""
         self._channel.control(op.SAVE)
         try:
-            if repair.old and repair.new and self._engine_finds(repair, repair.old):
+            if repair.old and repair.new and self._keeps_its_key(repair, repair.old, repair.new):
                 self._update(repair, repair.old.image, repair.new)
             else:
                 self._remove(repair)
@@ -102,25 +98,30 @@ class Mender:
         assert table
         return table
 
-    def _engine_finds(self, repair: Repair, row: CopiedRow) -> bool:
-        """Is it certain which key the engine finds this row by, and that no other row has that value?"""
-        table = self._table(repair)
-        key = table.identity
-        if key is None or not (key.primary or all(other.plain for other in table.unique_keys)):
-            return False
-        return all(value is not None for value in repair.layout.format.extractor(key.fields)(row.image))
+    def _is_keyed(self, repair: Repair, row: CopiedRow) -> bool:
+        target = self._takeover.lookup.target(as_insert(repair.layout.name, row), row.image)
+        return bool(target and not target.keyless)
 
-    def _send(self, operation: Operation) -> None:
-        error = attempt(self._takeover, [operation])
-        if error is None:
+    def _keeps_its_key(self, repair: Repair, old: CopiedRow, new: CopiedRow) -> bool:
+        """An update of the key by which the engine finds a row must go as a delete and an insert."""
+        return self._is_keyed(repair, old) and not self._keys.moves(repair.layout.name, old.image, new.image)
+
+    def _send(self, row: Row) -> None:
+        fault = self._writer.send(row)
+        if not isinstance(fault, Fault):
             return
-        if not (isinstance(operation, Row) and (error.is_foreign_key or error.is_unique_key)):
+        error = fault.error
+        if error and not error.can_be_undone:
             raise error  # its blobs may have stayed behind, so nothing more can be sent
-        table, image, name = operation.table, operation.new, error.constraint
-        if error.is_foreign_key:
-            reason = f"The replica lacks its parent in {name}; verify that table too, or let the backlog bring it."
-            raise ObstacleError(reason, self._keys.parents(table, image))
-        raise self._taken(name, table, image)
+        if error and error.is_foreign_key:
+            reason = (
+                f"The replica lacks its parent in {error.constraint}; verify that table too, or let the backlog "
+                "bring it."
+            )
+            raise ObstacleError(reason, self._keys.parents(row.table, row.new))
+        if taken := error.constraint if error else fault.constraint:
+            raise self._taken(taken, row.table, row.new)
+        raise ObstacleError(fault.explanation or "")
 
     def _taken(self, key: str | None, table: str, image: bytes) -> ObstacleError:
         reason = f"Another row on the replica has its value in {key}, and would be lost."
@@ -128,47 +129,36 @@ class Mender:
 
     def _update(self, repair: Repair, old: bytes, new: CopiedRow) -> None:
         """With no blob ids in the old image, the engine keeps none of the replica's blobs."""
-        old = _with_nulls(old, (field.id for field in repair.layout.blobs))
+        old = with_nulls(old, (field.id for field in repair.layout.blobs))
         self._send(replace(as_insert(repair.layout.name, new), tag=op.UPDATE, old=old))
 
     def _remove(self, repair: Repair) -> None:
         layout = repair.layout
-        if repair.old and self._engine_finds(repair, repair.old):
+        if repair.old and self._is_keyed(repair, repair.old):
             self._send(Row(op.DELETE, NUMBER, 0, layout.name, repair.old.image, b""))
             return
         for place in repair.places:
             if triggers := self._triggers(layout.name):
                 raise ObstacleError(f"With no key, only SQL can delete it, which would fire trigger {triggers[0]}.")
-            self._send(statement(f"DELETE FROM {layout.quoted} WHERE {images.at_place(place)}"))
+            error = attempt(self._takeover, [statement(f"DELETE FROM {layout.quoted} WHERE {images.at_place(place)}")])
+            if error and error.is_foreign_key:
+                raise ObstacleError(f"Rows on the replica refer to it in {error.constraint}, and would be orphans.")
+            if error:
+                raise error
 
     def _insert(self, repair: Repair, new: CopiedRow | None) -> None:
-        if new is None:
-            return
-        layout, table, row = repair.layout, self._table(repair), as_insert(repair.layout.name, new)
-        if all(key.plain for key in table.unique_keys):
-            if taken := colliding_key(self._takeover, row):
-                raise self._taken(taken, table.name, new.image)
+        if new:
             for _ in range(repair.copies):
-                self._send(row)
-            return
-        # Only the engine knows the values in an index on an expression. An insert would overwrite the row that it
-        # meets there; an update of a missing row inserts too, but fails instead.
-        if not (table.identity and self._engine_finds(repair, new)):
-            raise ObstacleError("With no key, it could overwrite another row through an index on an expression.")
-        if self._channel.exists(
-            layout.quoted, sql.matching(layout.format, new.image, table.identity.fields, layout.dialect)
-        ):
-            raise self._taken(table.identity.constraint or table.identity.index, table.name, new.image)
-        self._update(repair, new.image, new)
+                self._send(as_guarded_insert(as_insert(repair.layout.name, new)))
 
     def _loose(self, repair: Repair) -> CopiedRow | None:
         """The new row with NULL for its references. The engine's applier checks no NOT NULL."""
         table, new = self._table(repair), repair.new
-        if not (new and self._engine_finds(repair, new)):
+        if not (new and self._is_keyed(repair, new)):
             return new
         ids = {id for key in table.foreign_keys for id in key.fields}
-        ids.difference_update(*(key.fields for key in table.unique_keys if key is table.identity))
-        return replace(new, image=_with_nulls(new.image, ids))
+        ids.difference_update(*(key.fields for key in table.unique_keys if key in (table.identity, table.lookup_key)))
+        return replace(new, image=with_nulls(new.image, ids))
 
     def _insert_loose(self, repair: Repair) -> None:
         self._insert(repair, self._loose(repair))
@@ -182,9 +172,9 @@ class Mender:
         catalog, format, old = self._takeover.catalog, repair.layout.format, repair.old
         for child, key in self._referrers(repair.layout.name) if old else ():
             assert old
-            extract = format.extractor(key.target.fields)
-            values = extract(old.image)
-            if any(value is None for value in values) or (repair.new and values == extract(repair.new.image)):
+            values = sql.stored_values(format, old.image, key.target.fields)
+            kept = repair.new and values == sql.stored_values(format, repair.new.image, key.target.fields)
+            if kept or any(value is None for value in values):
                 continue
             fields = (child.formats[0].by_id[id] for id in key.fields)
             terms = [sql.equals(field, value, catalog.dialect) for field, value in zip(fields, values, strict=True)]

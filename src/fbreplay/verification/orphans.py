@@ -1,8 +1,8 @@
 """Rows of the replica whose parent is gone. The engine's applier checks a foreign key only on the child's side."""
 
+from fbreplay import sql
 from fbreplay.engine import images
 from fbreplay.engine.catalog import Catalog
-from fbreplay.records import sql
 from fbreplay.records.tables import ForeignKey, Table
 from fbreplay.records.values import show_row
 from fbreplay.verification.layout import Layout

@@ -7,7 +7,7 @@ from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.records.formats import INTEGER_TYPES, Type
-from fbreplay.records.sql import quote
+from fbreplay.sql import quote
 from fbreplay.verification.pending import Pending
 from fbreplay.verification.report import Difference, Values, Verification
 

@@ -6,11 +6,7 @@ from fbreplay.diagnosis.schema import format_differences
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import InputError
-from fbreplay.records.formats import Type
-from fbreplay.records.sql import quote
 from fbreplay.records.tables import Table
-from fbreplay.verification.layout import Layout
-from fbreplay.verification.report import Difference
 
 _STORED = """
     SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME),
@@ -51,11 +47,3 @@ def key_notes(theirs: Table, ours: Table) -> Iterator[str]:
             )
     if theirs.identity and not ours.identity:
         yield f"The replica's {ours.name} has no unique key, so its first update or delete will stop the replica."
-
-
-def unread_arrays(layout: Layout, primary: Database) -> Iterator[Difference]:
-    for field in layout.format.fields:
-        query = f"SELECT FIRST 1 1 FROM {layout.quoted} WHERE {quote(field.name, layout.dialect)} IS NOT NULL"
-        if field.type == Type.ARRAY and primary.value(query):
-            text = f"Of the array {field.name}, only whether it is NULL was compared. The other columns were compared."
-            yield Difference(layout.name, "table", explanation=text)

@@ -1,22 +1,24 @@
-"""Names and values as SQL text. Nothing from a user's data is ever put into SQL in any other way."""
+"""Names and values as SQL text."""
 
 import datetime as dt
 import math
 import re
+import struct
 import sys
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
 from decimal import Decimal
 
 from fbreplay.records import charsets
-from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Field, Format, Type
+from fbreplay.records.formats import TEXT_TYPES, Field, Format, Type
 from fbreplay.records.times import Zoned, iso
 from fbreplay.records.values import Value
 
 _REGULAR_NAME = re.compile(r"[A-Z][A-Z0-9_$]*")
-_PLAIN_TEXT = re.compile(r"[ -~]*")
-_NOT_ALWAYS_ASCII = frozenset("\\~%")  # the Japanese and Arabic sets have other characters at these bytes
-_DECFLOATS = (Type.DECFLOAT16, Type.DECFLOAT34)
+_PLAIN_TEXT = re.compile(rb"[ -~]*")
+_NOT_ALWAYS_ASCII = frozenset(b"\\~%")  # the Japanese and Arabic sets have other characters at these bytes
+DECFLOATS = (Type.DECFLOAT16, Type.DECFLOAT34)
+LONGEST_PLAIN_TEXT = 8_000
+"""In bytes. Longer text is written in hexadecimal: over a UTF8 connection, a plain literal has 16,383 characters."""
 
 
 def quote(name: str, dialect: int = 3) -> str:
@@ -51,16 +53,25 @@ def literal(value: Value, field: Field, none_codec: str = "utf-8") -> str:
     raise TypeError(f"{field.name} holds a blob, which has no literal")
 
 
-def text_literal(value: str | bytes, number: int, none_codec: str = "utf-8") -> str:
+def text_literal(value: str | bytes, number: int, none_codec: str = "utf-8", *, readable: bool = False) -> str:
+    """Text in the character set of this number. With `readable`, UTF-8 that is not ASCII is spelled out too."""
     charset = charsets.charset(number)
     if isinstance(value, str):
-        if _PLAIN_TEXT.fullmatch(value) and (number <= charsets.UTF8 or _NOT_ALWAYS_ASCII.isdisjoint(value)):
-            return string(value)
         value = value.encode(none_codec if number == charsets.NONE else charset.codec or "ascii")
+    if number == charsets.OCTETS:
+        return f"x'{value.hex().upper()}'"
+    if len(value) <= LONGEST_PLAIN_TEXT:
+        if _PLAIN_TEXT.fullmatch(value) and (number <= charsets.UTF8 or _NOT_ALWAYS_ASCII.isdisjoint(value)):
+            return string(value.decode())
+        text = charsets.decode_text(value, "utf-8") if readable and number == charsets.UTF8 else None
+        if isinstance(text, str) and text.isprintable():
+            return f"_UTF8 {string(text)}"
     return f"_{charset.name} x'{value.hex().upper()}'"
 
 
 def _float(value: float, field: Field) -> str:
+    if field.type == Type.FLOAT:  # its shortest spelling, read as a double, can lie past the largest FLOAT
+        (value,) = struct.unpack("<f", struct.pack("<f", value))
     if 0 < abs(value) < sys.float_info.min:  # the cast below would make these zero
         return f"{_float(value * 2**60, field)} / {_float(2.0**60, field)}"
     # The engine's reading of a literal such as 1.1e300 can be off in the last bit; its DECFLOAT cast is exact.
@@ -70,7 +81,7 @@ def _float(value: float, field: Field) -> str:
 
 
 def _exact(value: int | Decimal, field: Field) -> str:
-    if field.type in _DECFLOATS:
+    if field.type in DECFLOATS:
         return f"CAST('{value}' AS DECFLOAT({16 if field.type == Type.DECFLOAT16 else 34}))"
     text = f"{value:f}" if isinstance(value, Decimal) else str(value)
     if len(text) > 18:  # long literals are read as DECFLOAT or DOUBLE by some versions
@@ -89,48 +100,10 @@ def _zoned(value: Zoned) -> str:
     return f"TIMESTAMP '{moment}' AT TIME ZONE {string(value.zone)}"
 
 
-def matching(format: Format, image: bytes, ids: Iterable[int] | None = None, dialect: int = 3) -> str:
-    """A condition that holds for rows with this image's values in the given fields, or in all but the blobs."""
-    row = format.decode(image)
-    fields = format.fields if ids is None else [format.by_id[id] for id in ids if id in format.by_id]
-    terms = [
-        equals(field, _as_stored(field, row[field.name], image), dialect)
-        for field in fields
-        if field.type not in BLOB_TYPES
-    ]
-    return " AND ".join(terms) or "TRUE"
-
-
-def _as_stored(field: Field, value: Value, image: bytes) -> Value:
-    """Text that is not ASCII as its own bytes, since a codec need not give back the bytes that it read."""
-    if field.type not in TEXT_TYPES or not isinstance(value, str) or value.isascii():
-        return value
-    raw = field.text_in(image)
-    return raw.rstrip(b" ") if field.type == Type.CHAR else raw
-
-
-def equals(field: Field, value: Value, dialect: int = 3) -> str:
-    name = quote(field.name, dialect)
-    if value is None:
-        return f"{name} IS NULL"
-    if field.type in _DECFLOATS and isinstance(value, Decimal):
-        return _equals_decfloat(name, value, field)
-    if isinstance(value, float) and not math.isfinite(value):
-        return _equals_not_finite(name, value, field)
-    return f"{name} = ({literal(value, field)})"
-
-
-def _equals_not_finite(name: str, value: float, field: Field) -> str:
-    """No expression has these values. A NaN differs from itself, but can pass for more than any number."""
-    if math.isnan(value):
-        return f"{name} <> {name}"
-    limit = _float(math.copysign(sys.float_info.max, value), replace(field, type=Type.DOUBLE))
-    return f"({name} = {name} AND {name} {'>' if value > 0 else '<'} {limit})"
-
-
-def _equals_decfloat(name: str, value: Decimal, field: Field) -> str:
-    """Under `=`, a NaN in any row either raises an error or equals everything, so it must not get that far."""
-    if value.is_nan():
-        return f"TOTALORDER({name}, {_exact(value, field)}) = 0"
-    low, high = (f"TOTALORDER({name}, {_exact(Decimal(end), field)})" for end in ("-Infinity", "Infinity"))
-    return f"({low} >= 0 AND {high} <= 0 AND {name} = {_exact(value, field)})"
+def stored_values(format: Format, image: bytes, ids: Sequence[int]) -> list[Value]:
+    """These fields' values, with text as its own bytes: a codec need not give back the bytes that it read."""
+    values = format.extractor(ids)(image)
+    for index, id in enumerate(ids):
+        if values[index] is not None and format.by_id[id].type in TEXT_TYPES:
+            values[index] = format.by_id[id].unpadded_in(image)
+    return values

@@ -1,0 +1,59 @@
+"""What happens to the fence when a run ends in an error: it comes down if it can, and otherwise the error says so."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fbreplay.applier.options import ApplyOptions
+from fbreplay.applier.replay import Replay
+from fbreplay.applier.results import ApplyResult
+from fbreplay.applier.takeover import Takeover
+from fbreplay.engine.failures import ConnectionLostError
+from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.replica import Replica
+from fbreplay.temporary import temporary_files
+
+_HANDED_BACK = "What was committed stays, and the replica has been handed back to the server."
+_KEPT_OUT = (
+    "The server stays out, and applies nothing, until the run is finished. `fbreplay diagnose` gives the command "
+    "that does that."
+)
+
+
+@contextmanager
+def taking_over(replica: Replica, options: ApplyOptions) -> Iterator[Takeover]:
+    takeover = Takeover(replica, write=not options.dry_run, wait=options.wait)
+    entered = False
+    try:
+        with takeover, temporary_files():
+            entered = True
+            yield takeover
+    except BaseException as error:
+        if entered and takeover.write and takeover.ledger.control.fenced:
+            released = _may_release(takeover, error) and _release(takeover, options)
+            _tell(error, _HANDED_BACK if released else _KEPT_OUT)
+        raise
+
+
+def _may_release(takeover: Takeover, error: BaseException) -> bool:
+    """Not after a signal, nor a fence that an earlier run left on purpose, nor when this run never got going."""
+    ledger = takeover.ledger
+    if not isinstance(error, Exception) or isinstance(error, ConnectionLostError) or ledger.found_held:
+        return False
+    return ledger.moved or not (ledger.found_fenced and isinstance(error, RefusedError | InputError))
+
+
+def _release(failed: Takeover, options: ApplyOptions) -> bool:
+    """Take over afresh, and so recover as after a crash. Then hand back where the last commit left the replica."""
+    result = ApplyResult(handed_back=False)
+    plain = ApplyOptions(exclude_tables=options.exclude_tables, wait=options.wait)
+    with suppress(Exception), Takeover(failed.replica, write=True, wait=options.wait) as takeover:
+        Replay(takeover, plain, result, None).release(failed.ledger.arguments)
+        return not takeover.ledger.control.fenced
+    return False  # the first error is the one to report
+
+
+def _tell(error: BaseException, text: str) -> None:
+    if isinstance(error, FbreplayError):
+        error.hint = f"{error.hint} {text}".strip()
+    else:
+        error.add_note(text)

@@ -1,0 +1,75 @@
+"""What else goes on in a replica: a journal of its own, or another primary that feeds it."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fbreplay.engine import objects
+from fbreplay.engine.connection import Database
+from fbreplay.engine.monitor import DatabaseFacts
+from fbreplay.errors import FbreplayError
+from fbreplay.journal.config import Publishing, read_config, read_publishing
+from fbreplay.journal.segment import Segment, format_guid
+from fbreplay.journal.source import SourceDirectory
+from fbreplay.replica import Replica, same_path
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    known: bool
+    """The server's replication.conf was at hand."""
+    publishing: Publishing | None
+    """Set if the replica replicates onward, or is ready to: a standby, or the middle of a cascade."""
+    passes_rows_on: bool
+    """Every row that it is sent goes on to its own journal or replicas, even one that is then undone."""
+    other_feeds: list[str]
+    """The other sources from which the server feeds it, in words."""
+
+    @property
+    def journal_dir(self) -> Path | None:
+        """Its own journal. Each new segment there moves the very sequence by which the server recognises it."""
+        return self.publishing.journal_dir if self.publishing else None
+
+    def own_sequence(self, guid: uuid.UUID) -> int | None:
+        """The newest segment of its own journal; 0 if there is none, and None if that cannot be seen."""
+        if self.journal_dir is None:
+            return 0 if self.known else None
+        try:
+            paths = list(self.journal_dir.iterdir())
+        except OSError:
+            return None
+        newest = 0
+        for path in paths:
+            with suppress(FbreplayError):  # it is being made, or is no segment
+                segment = Segment.read(path)
+                if segment.guid == guid:
+                    newest = max(newest, segment.sequence)
+        return newest
+
+
+def find_situation(
+    replica: Replica, database: Database, facts: DatabaseFacts, source: SourceDirectory | None, guid: uuid.UUID
+) -> Situation:
+    config = replica.config or _servers_config(database)
+    publishing = read_publishing(config, lambda name: same_path(name, facts.path)) if config else None
+    if publishing and not objects.is_publishing(database):
+        publishing = None
+    passes_rows_on = publishing is not None and (facts.engine < (5,) or publishing.cascades)
+    others = [f"primary {format_guid(other)}" for other in (source.controls if source else ()) if other != guid]
+    feeds = [feed for feed in (read_config(config) if config else ()) if same_path(feed.database, facts.path)]
+    if len({(feed.source_dir, feed.source_guid) for feed in feeds}) > 1:
+        others += [str(feed.source_dir) for feed in feeds if not (source and same_path(feed.source_dir, source.path))]
+        named = (feed.source_guid for feed in feeds)
+        others += [f"primary {format_guid(other)}" for other in named if other and other != guid]
+    return Situation(config is not None, publishing, passes_rows_on, list(dict.fromkeys(others)))
+
+
+def _servers_config(database: Database) -> Path | None:
+    """Outside the usual folders, an installation keeps replication.conf beside its security database."""
+    security = objects.setting(database, "SecurityDatabase")
+    config = Path(security).with_name("replication.conf") if security else None
+    try:
+        return config if config and read_config(config) else None
+    except FbreplayError:
+        return None

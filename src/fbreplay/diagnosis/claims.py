@@ -1,0 +1,102 @@
+"""What may be said of a remedy. It is lossless only if nothing is in doubt, and rehearsed only as it is printed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from fbreplay.applier.lookahead import transactions_from
+from fbreplay.applier.options import ApplyOptions
+from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.diagnosis.report import NOT_REHEARSED
+from fbreplay.diagnosis.schema import Comparison
+from fbreplay.diagnosis.trial import Trial, same_place
+from fbreplay.engine.failures import ConnectionLostError
+from fbreplay.errors import FbreplayError
+from fbreplay.planner.transactions import Fate, changes
+from fbreplay.sql import ddl
+from fbreplay.state.quarantine import REPLACED
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    doubts: list[str]
+    rehearsed: bool = False
+    rehearsal: str = NOT_REHEARSED
+
+
+class Claims:
+    def __init__(self, trial: Trial, comparison: Comparison | None) -> None:
+        self._trial, self._takeover, self._comparison = trial, trial.takeover, comparison
+
+    def untried(self, mended: set[str]) -> Claim:
+        """For a replay that is meant to lose nothing. Its SQL brings the columns of the tables `mended` into step."""
+        return Claim([doubt for table, doubt in self._misread_tables.items() if table not in mended])
+
+    def judge(self, options: ApplyOptions, failure: Failure | None, mended: set[str]) -> Claim:
+        """The same after a rehearsal, in which it must get past `failure`."""
+        doubts = self.untried(mended).doubts
+        try:
+            result = self._trial.rehearse(options)
+        except ConnectionLostError:
+            raise
+        except FbreplayError as error:
+            return Claim([*doubts, f"Its rehearsal could not start. {error.message}"])
+        stops = (f for f in result.failures if f.cause == "sql_failed" or (failure and same_place(f, failure)))
+        if stop := next(stops, None):
+            doubts.append(f"Its rehearsal does not get past the failure. {stop.explanation}")
+        return Claim(doubts, result.ok, _story(result))
+
+    @cached_property
+    def _misread_tables(self) -> dict[str, str]:
+        """The tables whose rows in the backlog the replica may read with the wrong columns, each with the reason.
+
+        The engine tells a row's format by its length alone, and so does not notice.
+        """
+        left_out = set() if self._comparison else self._ddl_in_quarantine()
+        if not (self._comparison or left_out):
+            return {}
+        written, altered = self._backlog()
+        doubts = {}
+        for name in sorted(written):
+            if self._comparison:
+                if lines := self._comparison.misreadings(name, ddl_to_come=self._is_about(altered, name)):
+                    doubts[name] = f"Rows of {name} can get wrong values. {' '.join(lines[:3])}"
+            elif self._is_about(left_out, name):
+                doubts[name] = (
+                    f"DDL for {name} is held in the quarantine, so its rows may get wrong values. "
+                    "With --primary DSN, diagnose compares the table."
+                )
+        return doubts
+
+    def _is_about(self, subjects: set[str], name: str) -> bool:
+        table = self._takeover.catalog.table(name)
+        return not subjects.isdisjoint([name, *(table.domains.values() if table else ())])
+
+    def _backlog(self) -> tuple[set[str], set[str]]:
+        """The tables that it writes to, and the objects that its DDL is about."""
+        written, altered, journal = set[str](), set[str](), self._takeover.journal
+        for transaction in transactions_from(journal, self._trial.start):
+            if transaction.fate is Fate.COMMITTED:
+                written |= transaction.written | transaction.erased
+                if transaction.statements:
+                    altered |= ddl.subjects(changes(transaction, journal, forgiving=True))
+        return written, altered
+
+    def _ddl_in_quarantine(self) -> set[str]:
+        quarantine, found = self._takeover.ledger.quarantine, set[str]()
+        for entry in (entry for entry in quarantine.held() if entry.kind != REPLACED):
+            with quarantine.open(entry) as (journal, transaction):
+                if transaction.statements:
+                    found |= ddl.subjects(changes(transaction, journal, forgiving=True))
+        return found
+
+
+def _story(result: ApplyResult) -> str:
+    if result.ok:
+        return "Rehearsed: it goes through."
+    if result.failures:
+        first = result.failures[0]
+        where = "" if first.transaction is None else f" in transaction {first.transaction}"
+        return f"Rehearsed: it stops at {first.cause}{where}."
+    if result.waiting_for:
+        return f"Rehearsed: it ends by waiting for transaction {result.waiting_for[0]}."
+    return "Not rehearsed to its end: a dry run sends no DDL, nor SQL that runs code. --dry-run --on-copy can try it."

@@ -1,0 +1,57 @@
+"""An object's definition, as rows of the system tables that are equal in two databases if the definitions are."""
+
+from typing import Any
+
+from fbreplay.engine.connection import Database
+from fbreplay.engine.objects import index_source
+
+_TYPE = """f.RDB$FIELD_TYPE, f.RDB$FIELD_SCALE, f.RDB$FIELD_LENGTH, f.RDB$FIELD_SUB_TYPE, f.RDB$CHARACTER_SET_ID,
+           f.RDB$COLLATION_ID, f.RDB$NULL_FLAG, f.RDB$DIMENSIONS, f.RDB$DEFAULT_VALUE, f.RDB$COMPUTED_BLR,
+           f.RDB$VALIDATION_BLR"""
+_COLUMNS = f"""SELECT c.RDB$FIELD_NAME, c.RDB$FIELD_ID, c.RDB$COLLATION_ID, c.RDB$NULL_FLAG, c.RDB$DEFAULT_VALUE,
+                      c.RDB$IDENTITY_TYPE, {_TYPE}
+               FROM RDB$RELATION_FIELDS c JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = c.RDB$FIELD_SOURCE
+               WHERE c.RDB$RELATION_NAME = ?"""
+_SEGMENTS = """(SELECT LIST(RDB$FIELD_POSITION || ' ' || RDB$FIELD_NAME)
+                FROM (SELECT * FROM RDB$INDEX_SEGMENTS s WHERE s.RDB$INDEX_NAME = {} ORDER BY RDB$FIELD_POSITION))"""
+_CONSTRAINTS = f"""SELECT c.RDB$CONSTRAINT_TYPE, {_SEGMENTS.format("c.RDB$INDEX_NAME")}, p.RDB$RELATION_NAME,
+                          {_SEGMENTS.format("p.RDB$INDEX_NAME")}, r.RDB$UPDATE_RULE, r.RDB$DELETE_RULE,
+                          (SELECT FIRST 1 t.RDB$TRIGGER_SOURCE FROM RDB$CHECK_CONSTRAINTS k
+                           JOIN RDB$TRIGGERS t USING (RDB$TRIGGER_NAME)
+                           WHERE k.RDB$CONSTRAINT_NAME = c.RDB$CONSTRAINT_NAME)
+                   FROM RDB$RELATION_CONSTRAINTS c
+                   LEFT JOIN RDB$REF_CONSTRAINTS r ON r.RDB$CONSTRAINT_NAME = c.RDB$CONSTRAINT_NAME
+                   LEFT JOIN RDB$RELATION_CONSTRAINTS p ON p.RDB$CONSTRAINT_NAME = r.RDB$CONST_NAME_UQ
+                   WHERE c.RDB$RELATION_NAME = ?"""
+_RELATION = "SELECT RDB$RELATION_TYPE, RDB$VIEW_BLR FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
+_SEQUENCE = "SELECT RDB$GENERATOR_INCREMENT FROM RDB$GENERATORS WHERE RDB$GENERATOR_NAME = ?"
+_ROUTINE = """SELECT RDB${0}_BLR, RDB$ENTRYPOINT FROM RDB${0}S WHERE RDB$PACKAGE_NAME IS NULL AND RDB${0}_NAME = ?"""
+_QUERIES = {
+    "TABLE": (_RELATION, _COLUMNS, _CONSTRAINTS),
+    "VIEW": (_RELATION, _COLUMNS),
+    "COLUMN": (f"{_COLUMNS} AND c.RDB$FIELD_NAME = ?",),
+    "CONSTRAINT": (f"{_CONSTRAINTS} AND c.RDB$CONSTRAINT_NAME = ?",),
+    "INDEX": (
+        f"""SELECT RDB$RELATION_NAME, RDB$UNIQUE_FLAG, COALESCE(RDB$INDEX_TYPE, 0), RDB$EXPRESSION_BLR,
+                   {_SEGMENTS.format("i.RDB$INDEX_NAME")} FROM RDB$INDICES i WHERE RDB$INDEX_NAME = ?""",
+    ),
+    "SEQUENCE": (_SEQUENCE,),
+    "GENERATOR": (_SEQUENCE,),
+    "DOMAIN": (f"SELECT {_TYPE} FROM RDB$FIELDS f WHERE RDB$FIELD_NAME = ?",),
+    "EXCEPTION": ("SELECT RDB$MESSAGE FROM RDB$EXCEPTIONS WHERE RDB$EXCEPTION_NAME = ?",),
+    "ROLE": ("SELECT RDB$SYSTEM_PRIVILEGES FROM RDB$ROLES WHERE RDB$ROLE_NAME = ?",),
+    "TRIGGER": (
+        """SELECT RDB$RELATION_NAME, RDB$TRIGGER_TYPE, RDB$TRIGGER_SEQUENCE, RDB$TRIGGER_INACTIVE, RDB$TRIGGER_BLR,
+                  RDB$ENTRYPOINT FROM RDB$TRIGGERS WHERE RDB$TRIGGER_NAME = ?""",
+    ),
+    "PROCEDURE": (_ROUTINE.format("PROCEDURE"),),
+    "FUNCTION": (_ROUTINE.format("FUNCTION"),),
+}
+
+
+def signature(database: Database, kind: str, *names: str) -> list[Any] | None:
+    """None if there is no such object, or the kind is not known here. Kinds and names are as for `objects.exists`."""
+    parts: list[Any] = [sorted(map(repr, database.query(query, names))) for query in _QUERIES.get(kind, ())]
+    if not (parts and parts[0]):
+        return None
+    return [*parts, index_source(database, *names)[1]] if kind == "INDEX" else parts
