@@ -3,7 +3,7 @@
 import functools
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -14,6 +14,7 @@ from lab import Lab  # noqa: E402
 from lab.containers import COMPOSE_FILE, Container, compose_variables  # noqa: E402
 from lab.providers import local_provider  # noqa: E402
 from lab.server import Server, build_template, clone_template  # noqa: E402
+from lab.setups import SETUPS, SetupFactory  # noqa: E402
 
 ENGINES = ("4.0", "5.0")
 
@@ -60,6 +61,21 @@ def open_lab(provider_for, tmp_path_factory):
                 shutil.rmtree(root / "lock")
 
     return opened
+
+
+@pytest.fixture(scope="session")
+def open_setup(tmp_path_factory):
+    """Opens the lab of a name in `lab.setups.SETUPS`, as a context manager."""
+    client.load()
+    with closing(SetupFactory(tmp_path_factory.mktemp("setups"))) as factory:
+        yield factory.open
+
+
+@pytest.fixture(params=SETUPS)
+def setup_lab(request, open_setup):
+    """Each set-up in turn. For some: `@pytest.mark.parametrize("setup_lab", ["standby"], indirect=True)`."""
+    with open_setup(request.param) as lab:
+        yield lab
 
 
 @pytest.fixture(params=ENGINES)

@@ -58,7 +58,7 @@ def evidence(lab):
     """All that a dry run must leave as it was."""
     files = {path.name: path.read_bytes() for path in lab.source.iterdir()}
     counters = lab.rows("SELECT GEN_ID(RDB$CONSTRAINT_NAME, 0), GEN_ID(RDB$FIELD_NAME, 0) FROM RDB$DATABASE")
-    return lab.contents(), lab.sequences(), files, counters
+    return lab.contents(), lab.sequences(), files, counters, lab.replication_sequence()
 
 
 def actions(lab, action):

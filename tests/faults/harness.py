@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -48,9 +47,10 @@ class Run:
         folder = Path(tempfile.mkdtemp(prefix="run", dir=lab.root))
         self._report = folder / "fired"
         self._report.touch()
-        driver = [sys.executable, Path(__file__).with_name("driver.py"), json.dumps([asdict(f) for f in faults])]
+        lab.operator.own(folder, self._report)
+        driver = [*lab.python, Path(__file__).with_name("driver.py"), json.dumps([asdict(f) for f in faults])]
         self.process = subprocess.Popen(
-            [str(word) for word in (*driver, self._report, *args, "--config", lab.config, "--json")],
+            [str(word) for word in (*driver, self._report, *args, *lab.where, "--json")],
             env=lab.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -3,7 +3,7 @@
 import shutil
 import signal
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from typing import Self
 from firebird.driver import Connection, Error, connect
 
 from lab import sql
+from lab.config import Section, journal_settings
 from lab.ports import HOST
 from lab.server import Server
 from lab.waiting import wait_for
@@ -26,13 +27,13 @@ class Databases:
         self.state = Path(f"{self.source}.fbreplay")
         self.config, self.log = root / "replication.conf", root / "replication.log"
         self.primary_path, self.replica_path = root / "primary.fdb", root / "replica.fdb"
-        self.primary_dsn = f"{HOST}/{self.port}:{self.primary_path}"
-        self.replica_dsn = f"{HOST}/{self.port}:{self.replica_path}"
+        self.primary_dsn = self._dsn(self.primary_path)
+        self.replica_dsn = self._dsn(self.replica_path)
         self._connections: list[Connection] = []
         self._kept: Connection | None = None
         self._paused = False
-        for folder in (self.journal, self.archive, self.source):
-            folder.mkdir()
+        self._copies = 0
+        self._make_folders(self.journal, self.archive, self.source)
 
     def create(
         self, *statements: str, replica_only=(), buffer_size=None, segment_size=None, dialect=3, charset="UTF8"
@@ -40,20 +41,34 @@ class Databases:
         self._dialect = dialect
         self._configure(buffer_size, segment_size)
         self.start()
-        creation = f"SET SQL DIALECT {dialect}; CREATE DATABASE '{self.primary_dsn}' DEFAULT CHARACTER SET {charset};\n"
-        self.tool("isql", "-q", "-b", stdin=creation)
-        self.tool("gfix", "-write", "async", self.primary_dsn)  # tests kill processes, never the machine
-        with self.primary() as primary:
-            sql.commit_each(primary, "CREATE TABLE HEARTBEAT (ID INTEGER NOT NULL PRIMARY KEY)", *statements)
-            sql.commit_each(primary, "ALTER DATABASE INCLUDE ALL TO PUBLICATION", "ALTER DATABASE ENABLE PUBLICATION")
-            self.guid = uuid.UUID(sql.query(primary, "SELECT MON$GUID FROM MON$DATABASE")[0][0])
+        heartbeat = "CREATE TABLE HEARTBEAT (ID INTEGER NOT NULL PRIMARY KEY)"
+        self.guid = self._create_primary(self.primary_path, [heartbeat, *statements], charset)
         self.control_path = self.source / f"{{{str(self.guid).upper()}}}"
-        shutil.copy(self.primary_path, self.replica_path)
-        if replica_only:
-            with self.replica() as replica:
-                sql.commit_each(replica, *replica_only)
-        self._set_replica_mode("read_only")
+        self._create_replica(replica_only)
         return self
+
+    def physical_copy(self) -> Path:
+        """Copy the primary as between `nbackup -L` and `nbackup -N`. The copy still needs its fix-up."""
+        self._copies += 1
+        copy = self.root / f"copy{self._copies}.fdb"
+        self._copy_locked(self.primary_path, copy)
+        return copy
+
+    def replace_replica(self, copy: Path | None = None, *, keep_sequence: bool = True) -> None:
+        """Put a physical copy, by default a fresh one, in the replica's place. This restarts the server.
+
+        `keep_sequence` is nbackup's -SEQ. The control file and the source directory stay as they are.
+        """
+        copy = copy or self.physical_copy()
+        self.stop()
+        shutil.copyfile(copy, self.replica_path)
+        self._fix_up(self.replica_path, keep_sequence)
+        self.tool("gfix", "-replica", "read_only", self.replica_path)
+        self.start()
+
+    def replication_sequence(self, on: str = "replica") -> int:
+        """The sequence in the database's header."""
+        return int(self.rows(_SEQUENCE, on)[0][0])
 
     def primary(self, user: str = sql.USER, password: str = sql.PASSWORD, **options) -> Connection:
         return self._connect(self.primary_dsn, user=user, password=password, **options)
@@ -84,8 +99,7 @@ class Databases:
         """Change the replica behind the primary's back. The test's own connections to it must be closed."""
         self._set_replica_mode("read_write")
         try:
-            with self.replica() as replica:
-                sql.commit_each(replica, *statements)
+            self._write_to_replica(statements)
         finally:
             self._set_replica_mode("read_only")
 
@@ -117,7 +131,7 @@ class Databases:
             return
         # The server looks for replicas only as it starts, so the whole file can be back at once for fbreplay.
         whole = self.config.read_text()
-        self.config.write_text(self._primary_section)
+        self.config.write_text(self._paused_config)
         try:
             self.server.start()
         finally:
@@ -152,20 +166,62 @@ class Databases:
         self._paused = paused
         self.start()
 
+    def _make_folders(self, *folders: Path) -> None:
+        for folder in folders:
+            folder.mkdir()
+        self.server.account.own(*folders)
+
     def _configure(self, buffer_size: int | None, segment_size: int | None) -> None:
-        self._primary_section = _section(
-            self.primary_path,
-            journal_directory=self.journal,
-            journal_archive_directory=self.archive,
-            journal_archive_timeout=1,
-            journal_segment_count=10_000,
-            journal_segment_size=segment_size,
-            buffer_size=buffer_size,
-        )
-        replica = _section(
-            self.replica_path, journal_source_directory=self.source, apply_idle_timeout=1, apply_error_timeout=1
-        )
-        self.config.write_text(self._primary_section + replica)
+        sizes = {"journal_segment_size": segment_size, "buffer_size": buffer_size}
+        primary = Section(self.primary_path, journal_settings(self.journal, self.archive) | sizes)
+        sections = [primary, *self._other_sections()]
+        self._paused_config = "".join(section.text(applying=False) for section in sections)
+        self.config.write_text("".join(section.text() for section in sections))
+
+    def _other_sections(self) -> list[Section]:
+        """All of replication.conf but the primary's section."""
+        return [Section(self.replica_path, source=self.source)]
+
+    def _create_primary(self, path: Path, statements: Sequence[str], charset: str = "UTF8") -> uuid.UUID:
+        """Create a database that publishes every table. Returns its GUID."""
+        dsn = self._dsn(path)
+        creation = f"SET SQL DIALECT {self._dialect}; CREATE DATABASE '{dsn}' DEFAULT CHARACTER SET {charset};\n"
+        self.tool("isql", "-q", "-b", stdin=creation)
+        self.tool("gfix", "-write", "async", dsn)  # tests kill processes, never the machine
+        with self._open(path) as primary:
+            sql.commit_each(primary, *statements)
+            sql.commit_each(primary, "ALTER DATABASE INCLUDE ALL TO PUBLICATION", "ALTER DATABASE ENABLE PUBLICATION")
+            return uuid.UUID(sql.query(primary, "SELECT MON$GUID FROM MON$DATABASE")[0][0])
+
+    def _create_replica(self, replica_only: Sequence[str]) -> None:
+        self._copy_locked(self.primary_path, self.replica_path)
+        self._fix_up(self.replica_path)
+        if replica_only:
+            self._write_to_replica(replica_only)
+        self._set_replica_mode("read_only")
+
+    def _write_to_replica(self, statements: Sequence[str]) -> None:
+        with self.replica() as replica:
+            sql.commit_each(replica, *statements)
+
+    def _copy_locked(self, original: Path, copy: Path) -> None:
+        with self._open(original) as connection:
+            sql.commit_each(connection, "ALTER DATABASE BEGIN BACKUP")
+            shutil.copy(original, copy)
+            sql.commit_each(connection, "ALTER DATABASE END BACKUP")
+        self.server.account.own(copy)
+
+    def _fix_up(self, copy: Path, keep_sequence: bool = True) -> None:
+        if keep_sequence:
+            self.tool("nbackup", "-SEQ", "-F", copy)
+        else:
+            self.tool("nbackup", "-F", copy)
+
+    def _dsn(self, path: Path) -> str:
+        return f"{HOST}/{self.port}:{path}"
+
+    def _open(self, path: Path) -> Connection:
+        return self._connect(self._dsn(path), user=sql.USER, password=sql.PASSWORD, no_db_triggers=True)
 
     def _connect(self, dsn: str, **options) -> Connection:
         connection = connect(dsn, **{"charset": "UTF8"} | options)
@@ -181,7 +237,8 @@ class Databases:
                 self._connections.pop().close()
 
     def _reader(self, on: str) -> Connection:
-        return {"primary": self.primary, "replica": self.replica}[on](no_db_triggers=True)
+        """`on` is "primary", "replica", or the name of a set-up's further database."""
+        return self._open(self.root / f"{on}.fdb")
 
     def _alone(self, *statements: str) -> int:
         with self.primary(no_db_triggers=True) as primary:
@@ -189,14 +246,18 @@ class Databases:
             primary.commit()
         return number
 
-    def _set_replica_mode(self, mode: str) -> None:
-        self._gfix_alone("-replica", mode)
+    def _set_replica_mode(self, mode: str, path: Path | None = None) -> None:
+        self._gfix_alone("-replica", mode, path=path)
 
-    def _gfix_alone(self, *args: str):
+    def _clear_replica(self) -> None:
+        """End the attachments to the replica that would never go by themselves. As a rule there are none."""
+
+    def _gfix_alone(self, *args: str, path: Path | None = None):
         """Run gfix between two of the apply loop's visits, since it needs the replica to itself."""
 
         def attempt():
-            done = self.gfix(*args, check=False)
+            self._clear_replica()
+            done = self.tool("gfix", *args, self._dsn(path or self.replica_path), check=False)
             if done.returncode == 0:
                 return done
             assert any(sign in done.stderr for sign in _BUSY), done.stdout + done.stderr
@@ -206,8 +267,4 @@ class Databases:
 
 
 _BUSY = ("in use", "lock time-out", "secondary server attachments", "exclusive")
-
-
-def _section(database: Path, **settings: object) -> str:
-    lines = "".join(f"    {key} = {value}\n" for key, value in settings.items() if value is not None)
-    return f"database = {database}\n{{\n{lines}}}\n"
+_SEQUENCE = "SELECT RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE') FROM RDB$DATABASE"

@@ -1,5 +1,6 @@
 """Just enough of Firebird's files to watch the server. It shares no code with the product, which it checks."""
 
+import fcntl
 import re
 import struct
 from dataclasses import dataclass
@@ -29,6 +30,22 @@ def read_control(path: Path) -> Control | None:
     if len(pairs) < count * 16:
         return None
     return Control(version, segment, offset, dict(struct.iter_unpack("<QQ", pairs)), sequence)
+
+
+def is_locked(control: Path) -> bool:
+    with control.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def write_database_sequence(control: Path, sequence: int) -> None:
+    """Set the last field of a control file's header. Nothing else may be using the file."""
+    with control.open("r+b") as file:
+        file.seek(_CONTROL.size - 8)
+        file.write(struct.pack("<Q", sequence))
 
 
 def sequence_of(segment: Path) -> int:

@@ -4,15 +4,42 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from lab.accounts import TESTER, Account
 from lab.replication import Replication
 from lab.server import CREDENTIALS
 
-_FBREPLAY = (sys.executable, "-m", "fbreplay")
-
 
 class Lab(Replication):
+    _operator: Account | None = None
+
+    @property
+    def operator(self) -> Account:
+        """Who runs fbreplay: the server's account, except inside `as_root`."""
+        return self._operator or self.server.account
+
+    @contextmanager
+    def as_root(self) -> Iterator[None]:
+        """Run fbreplay as root. Where the tests do not run as root, there is only their own account."""
+        self._operator = TESTER
+        try:
+            yield
+        finally:
+            self._operator = None
+
+    @property
+    def python(self) -> list[str]:
+        """The command that starts the interpreter as the operator."""
+        return [*self.operator.launcher(reads_all=True), sys.executable]
+
+    @property
+    def where(self) -> tuple:
+        """The options that name the replica."""
+        return ("--config", self.config)
+
     @property
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name not in ("FIREBIRD", "FORCE_COLOR")}
@@ -28,7 +55,10 @@ class Lab(Replication):
     ) -> subprocess.CompletedProcess:
         """`env` adds to the environment; a value of None removes that variable."""
         __tracebackhide__ = True
-        return self._run([*_FBREPLAY, *args, *(("--config", self.config) if where else ())], expect, stdin, env)
+        command = [*self.python, "-m", "fbreplay", *args]
+        if where:
+            command += self.where
+        return self._run(command, expect, stdin, env)
 
     def json(self, *args: object, expect: int | None = 0, **options) -> Any:
         __tracebackhide__ = True
@@ -40,7 +70,7 @@ class Lab(Replication):
         program, *args = remedy["command"]
         if program == "fbreplay":
             return self.json(*args, "--yes", expect=expect, where=False)
-        command = self.server.provider.command(self.root, program) if program == "gfix" else [program]
+        command = self.server.command(program) if program == "gfix" else [program]
         return self._run([*command, *args], expect)
 
     def _run(self, command: list, expect: int | None, stdin: str | None = None, env: dict | None = None):

@@ -1,5 +1,6 @@
 """Where a server's programs and plugins come from."""
 
+import copy
 import os
 import platform
 import re
@@ -13,6 +14,7 @@ from firebird.embedded.provider import FirebirdProvider
 from lab.ports import HOST, reserved_port
 
 INSTALLED = ("plugins", "intl", "lib", "tzdata", "firebird.msg", "plugins.conf")
+_UNPACKED = {"4.0.5": "firebird4", "4.0.7": "firebird4-forky"}
 
 
 class Provider:
@@ -31,6 +33,10 @@ class Provider:
         variables = [f"FIREBIRD={root}", f"FIREBIRD_MSG={root}", f"FIREBIRD_LOCK={root / 'lock'}"]
         return ["env", *variables, *self.program(root, name)]
 
+    def public(self, folder: Path) -> "Provider":
+        """The same programs, in a place that every account can read. They are copied into `folder` if need be."""
+        return self
+
     def port(self) -> AbstractContextManager[int]:
         return reserved_port()
 
@@ -39,15 +45,25 @@ class Provider:
 
 
 class DebianPackages(Provider):
-    """Debian 13's Firebird 4, as scripts/unpack-firebird leaves it. Engine 5.0 runs behind the same server program."""
+    """Debian's Firebird 4, as scripts/unpack-firebird leaves it. Engine 5.0 runs behind the same server program."""
 
-    def __init__(self, engine: str) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "firebird4")
+    def __init__(self, engine: str, release: str = "4.0.5") -> None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", _UNPACKED[release])
         if not (home / "ready").exists():
             raise RuntimeError(f"There is no Firebird server in {home}. Run scripts/test, which unpacks one.")
         self.engine = engine
         self.tree = home / "root"
-        self.libraries = self.tree / f"usr/lib/{platform.machine()}-linux-gnu"
+
+    @property
+    def libraries(self) -> Path:
+        return self.tree / f"usr/lib/{platform.machine()}-linux-gnu"
+
+    def public(self, folder: Path) -> Provider:
+        moved = copy.copy(self)
+        moved.tree = folder / "programs"
+        for part in (self.libraries.relative_to(self.tree), "usr/lib/firebird", "etc/firebird"):
+            shutil.copytree(self.tree / part, moved.tree / part, symlinks=True)
+        return moved
 
     def fill(self, root: Path) -> None:
         (root / "lib").mkdir()
@@ -64,7 +80,7 @@ class DebianPackages(Provider):
         shutil.copy(settings / "plugins.conf", root)
 
     def program(self, root: Path, name: str) -> list[str]:
-        # These programs need Debian 13's C library, so they start through its loader.
+        # These programs need their own release's C library, so they start through its loader.
         loader = next(self.libraries.glob("ld-linux-*.so.?"))
         program = self.tree / "usr/lib/firebird/4.0/bin" / ("isql-fb" if name == "isql" else name)
         return [str(loader), "--library-path", f"{root}:{self.libraries}", str(program)]
@@ -95,12 +111,15 @@ class Installation(Provider):
         return ["env", f"LD_LIBRARY_PATH={root}:{self.folder / 'lib'}", str(self.folder / "bin" / name)]
 
 
-def local_provider(engine: str) -> Provider:
+def local_provider(engine: str, release: str | None = None) -> Provider:
+    """`release` asks for that one of Debian's server programs. Only a real Firebird 5 then takes its place."""
     if folder := os.environ.get("FBREPLAY_TEST_FIREBIRD"):
         installation = Installation(Path(folder).resolve(), engine)
-        if installation.version in ("4.0", engine):  # a 5.0 installation has no 4.0 engine
+        if installation.version == "4.0" and release is None:
             return installation
-    return DebianPackages(engine)
+        if installation.version == engine == "5.0":  # a 5.0 installation has no 4.0 engine
+            return installation
+    return DebianPackages(engine, release or "4.0.5")
 
 
 def _copy_bundled_engine(root: Path) -> None:

@@ -1,7 +1,7 @@
 """Carrying segments to the replica, and watching what the server makes of them."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from lab import files, sql
@@ -9,13 +9,14 @@ from lab.databases import Databases
 from lab.server import Server
 from lab.waiting import wait_for
 
-_APPLIERS = """SELECT 1 FROM MON$ATTACHMENTS
-               WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$USER = 'SYSDBA'"""
+APPLIERS = "MON$ATTACHMENTS WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$USER = 'SYSDBA'"
 
 
 class Replication(Databases):
-    def __init__(self, engine: str, server: Server) -> None:
+    def __init__(self, engine: str, server: Server, first_sequence: int = 0) -> None:
+        """The primary writes `first_sequence` segments before the replica is copied from it."""
         super().__init__(engine, server)
+        self.first_sequence = first_sequence
         self._archived: set[Path] = set()
         self._shipped: set[int] = set()
         self._errors_seen = 0
@@ -23,11 +24,7 @@ class Replication(Databases):
 
     def cut(self) -> list[Path]:
         """Get all that the primary has written into archived segments. Returns the new ones."""
-        if self._unarchived():
-            # Starting a physical backup switches the journal, two seconds sooner than the archive timeout would.
-            with self._reader("primary") as primary:
-                sql.commit_each(primary, "ALTER DATABASE BEGIN BACKUP", "ALTER DATABASE END BACKUP")
-                wait_for(lambda: not self._unarchived(), "the primary to archive its journal")
+        self._archive_journal("primary", self.journal)
         new = [path for path in self._spares() if path not in self._archived]
         self._archived.update(new)
         return new
@@ -46,7 +43,12 @@ class Replication(Databases):
         spares = {files.sequence_of(path): path for path in self._spares() if path in self._archived}
         wanted = sorted(spares.keys() - self._shipped if only is None else only)
         staged = [Path(shutil.copy(spares[sequence], self.root)) for sequence in wanted]
+        self.server.account.own(*staged)
+        delivered = self._deliver(staged)
         self._shipped.update(wanted)
+        return delivered
+
+    def _deliver(self, staged: list[Path]) -> list[Path]:
         return [path.rename(self.source / path.name) for path in staged]
 
     def control(self) -> files.Control:
@@ -75,7 +77,7 @@ class Replication(Databases):
 
         if last:
             wait_for(finished, f"the replica to finish segment {last}")
-        wait_for(lambda: not self.rows(_APPLIERS), "the server's applier to detach")
+        self._wait_idle()
 
     def assert_resumed(self, equal: bool = True) -> None:
         """Prove that the server's own loop goes on, and that the replica then equals the primary."""
@@ -90,8 +92,32 @@ class Replication(Databases):
             behind = {name: value for name, value in self.sequences("primary").items() if held[name] < value}
             assert not behind, f"The replica's sequences {held} are behind the primary's {behind}"
 
-    def _unarchived(self) -> bool:
-        return any(map(files.awaits_archiving, self.journal.iterdir()))
+    def _wait_idle(self) -> None:
+        wait_for(lambda: not self.rows(f"SELECT 1 FROM {APPLIERS}"), "the server's applier to detach")
+
+    def _create_replica(self, replica_only: Sequence[str]) -> None:
+        self._write_history("primary", self.journal, self.archive, "HEARTBEAT")
+        super()._create_replica(replica_only)
+
+    def _write_history(self, on: str, journal: Path, archive: Path, table: str) -> None:
+        """Bring a new primary's sequence to `first_sequence`, with segments that no replica needs."""
+        for _ in range(self.first_sequence):
+            with self._reader(on) as primary:
+                sql.commit_each(primary, f"INSERT INTO {table} VALUES (0)", f"DELETE FROM {table}")
+            self._archive_journal(on, journal)
+            for segment in archive.iterdir():
+                segment.unlink()
+
+    def _archive_journal(self, on: str, journal: Path) -> None:
+        def archived() -> bool:
+            return not any(map(files.awaits_archiving, journal.iterdir()))
+
+        if archived():
+            return
+        # Starting a physical backup switches the journal, two seconds sooner than the archive timeout would.
+        with self._reader(on) as connection:
+            sql.commit_each(connection, "ALTER DATABASE BEGIN BACKUP", "ALTER DATABASE END BACKUP")
+            wait_for(archived, f"the {on} database to archive its journal")
 
     def _spares(self) -> list[Path]:
         return sorted(self.archive.glob("*.journal-" + "[0-9]" * 9), key=files.sequence_of)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from firebird.driver import DatabaseError, connect_server, driver_config
 
+from lab.accounts import TESTER, Account
 from lab.ports import HOST
 from lab.providers import Provider
 from lab.sql import PASSWORD, USER
@@ -18,10 +19,13 @@ _SECURITY = "security.fdb"
 
 
 class Server:
-    def __init__(self, provider: Provider, root: Path, port: int) -> None:
+    mode = "Super"
+
+    def __init__(self, provider: Provider, root: Path, port: int, account: Account = TESTER) -> None:
         self.provider = provider
         self.root = root
         self.port = port
+        self.account = account
         self.process: subprocess.Popen | None = None
         (root / "lock").mkdir()
         (root / "databases.conf").write_text("")
@@ -29,12 +33,18 @@ class Server:
             f"RemoteBindAddress = {provider.bind_address}\n"
             f"RemoteServicePort = {port}\n"
             f"SecurityDatabase = {root / _SECURITY}\n"
+            f"ServerMode = {self.mode}\n"
         )
+        account.own(root, root / "lock", *root.glob(_SECURITY))
+
+    def command(self, name: str) -> list[str]:
+        """The command that runs one of Firebird's programs on this root, as the server's account."""
+        return [*self.account.launcher(), *self.provider.command(self.root, name)]
 
     def start(self) -> None:
         assert self.process is None, "The server is already running"
         with (self.root / "server.out").open("ab") as output:
-            command = self.provider.command(self.root, "firebird")
+            command = self.command("firebird")
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         wait_for(self._answers, "the server to accept a login")
 
@@ -50,7 +60,7 @@ class Server:
             process.wait()
 
     def tool(self, name: str, *args: object, stdin: str | None = None, check: bool = True):
-        command = [*self.provider.command(self.root, name), *map(str, args)]
+        command = [*self.command(name), *map(str, args)]
         done = subprocess.run(
             command, input=stdin or "", env=os.environ | CREDENTIALS, capture_output=True, text=True, errors="replace"
         )

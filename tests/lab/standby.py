@@ -1,0 +1,46 @@
+"""A replica that is ready to be promoted: it has a journal of its own, and publication is on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import sql
+from lab.config import Section, journal_settings
+from lab.lab import Lab
+from lab.server import Server
+
+
+class Standby(Lab):
+    """Engine 5.0 does not journal the rows that it applies, so the replica's sequence stays where the copy left it."""
+
+    def __init__(self, engine: str, server: Server, first_sequence: int = 0) -> None:
+        super().__init__(engine, server, first_sequence)
+        self.own_journal = self.root / "own-journal"
+        self.own_archive = self.root / "own-archive"
+        self._make_folders(self.own_journal, self.own_archive)
+
+    def _own_settings(self) -> dict[str, object]:
+        return journal_settings(self.own_journal, self.own_archive)
+
+    def _other_sections(self) -> list[Section]:
+        return [Section(self.replica_path, self._own_settings(), self.source)]
+
+    def _fix_up(self, copy: Path, keep_sequence: bool = True) -> None:
+        """Also open the copy once, under a name that has no journal.
+
+        The first attachment to a physical copy journals the end of the transactions that were open in it. That would
+        move the sequence, and the server would then drop the first segment that the replica needs.
+        """
+        unlisted = copy.rename(self.root / "unlisted.fdb")
+        super()._fix_up(unlisted, keep_sequence)
+        self.tool("isql", "-q", "-b", "-nodbtriggers", unlisted)
+        unlisted.rename(copy)
+
+    def _write_to_replica(self, statements: Sequence[str]) -> None:
+        """Publication is off meanwhile, since a write to the replica's own journal moves its sequence."""
+        with self._reader("replica") as replica:
+            sql.commit_each(replica, "ALTER DATABASE DISABLE PUBLICATION")
+        try:
+            super()._write_to_replica(statements)
+        finally:
+            with self._reader("replica") as replica:
+                sql.commit_each(replica, "ALTER DATABASE ENABLE PUBLICATION")
