@@ -4,9 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("faults.harness")
 
-from faults.harness import Scene  # noqa: E402
-
-_SMALL = {"buffer_size": 2048, "segment_size": 4096}
+from faults.harness import SMALL_SEGMENTS, Scene  # noqa: E402
 
 
 @pytest.fixture
@@ -30,5 +28,5 @@ def scene5(lab5):
 @pytest.fixture
 def small_segments(lab):
     """A scene in which one long row fills a segment, and reaches the journal before its transaction ends."""
-    with closing(Scene(lab, **_SMALL)) as scene:
+    with closing(Scene(lab, **SMALL_SEGMENTS)) as scene:
         yield scene

@@ -25,6 +25,7 @@ DURABLE_STEPS = (
     "after fbreplay.state.decision_log.DecisionLog.append_records",
 )
 KILL, PAUSE = ("send", "SIGKILL"), ("pause",)
+SMALL_SEGMENTS = {"buffer_size": 2048, "segment_size": 4096}
 
 
 @dataclass(frozen=True)

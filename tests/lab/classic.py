@@ -13,18 +13,14 @@ class ClassicServer(Server):
     mode = "Classic"
 
     def stop(self, number: int = signal.SIGTERM) -> None:
-        """Signal all of the server's processes, as a service manager does. The listener leads their group."""
+        """Stop the listener, then kill what is left of its process group, as a service manager does."""
         listener = self.process
         if listener is None:
             return
-        with suppress(ProcessLookupError):
-            os.killpg(listener.pid, number)
         super().stop(number)
-        try:
-            wait_for(lambda: not _group_is_alive(listener.pid), "the server's processes to end", 20)
-        finally:
-            if _group_is_alive(listener.pid):
-                os.killpg(listener.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(listener.pid, signal.SIGKILL)
+        wait_for(lambda: not _group_is_alive(listener.pid), "the server's processes to end")
 
 
 def _group_is_alive(group: int) -> bool:

@@ -10,6 +10,8 @@ from lab.server import Server
 from lab.waiting import wait_for
 
 APPLIERS = "MON$ATTACHMENTS WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL AND MON$USER = 'SYSDBA'"
+# Starting a physical backup switches the journal, two seconds sooner than the archive timeout would.
+_SWITCH_JOURNAL = ("ALTER DATABASE BEGIN BACKUP", "ALTER DATABASE END BACKUP")
 
 
 class Replication(Databases):
@@ -24,6 +26,8 @@ class Replication(Databases):
 
     def cut(self) -> list[Path]:
         """Get all that the primary has written into archived segments. Returns the new ones."""
+        if self.server.mode == "Classic" and self._kept and self._awaits_archiving(self.journal):
+            sql.commit_each(self._kept, *_SWITCH_JOURNAL)  # only a process that has written to it can switch it
         self._archive_journal("primary", self.journal)
         new = [path for path in self._spares() if path not in self._archived]
         self._archived.update(new)
@@ -109,15 +113,15 @@ class Replication(Databases):
                 segment.unlink()
 
     def _archive_journal(self, on: str, journal: Path) -> None:
-        def archived() -> bool:
-            return not any(map(files.awaits_archiving, journal.iterdir()))
-
-        if archived():
+        if not self._awaits_archiving(journal):
             return
-        # Starting a physical backup switches the journal, two seconds sooner than the archive timeout would.
         with self._reader(on) as connection:
-            sql.commit_each(connection, "ALTER DATABASE BEGIN BACKUP", "ALTER DATABASE END BACKUP")
-            wait_for(archived, f"the {on} database to archive its journal")
+            sql.commit_each(connection, *_SWITCH_JOURNAL)
+            wait_for(lambda: not self._awaits_archiving(journal), f"the {on} database to archive its journal")
+
+    @staticmethod
+    def _awaits_archiving(journal: Path) -> bool:
+        return any(map(files.awaits_archiving, journal.iterdir()))
 
     def _spares(self) -> list[Path]:
         return sorted(self.archive.glob("*.journal-" + "[0-9]" * 9), key=files.sequence_of)

@@ -1,0 +1,20 @@
+"""Here `lab` and `scene` run a test on each set-up, so that the tests of other folders can be called with them."""
+
+from contextlib import closing
+
+import pytest
+
+pytest.register_assert_rewrite("faults.harness")
+
+from faults.harness import Scene  # noqa: E402
+
+
+@pytest.fixture
+def lab(setup_lab):
+    return setup_lab
+
+
+@pytest.fixture
+def scene(lab):
+    with closing(Scene(lab)) as scene:
+        yield scene

@@ -1,0 +1,34 @@
+"""fbreplay is killed on each set-up, and the next run finishes the work."""
+
+import itertools
+
+from faults import test_kills as kills
+from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT
+
+
+def test_kill_at_each_step_of_one_batch(scene):
+    for step in itertools.count(1):
+        command = scene.stick()
+        if not kills.killed_at(scene, command, step):
+            break
+        scene.lab.fbreplay(*command)
+        kills.assert_round_settled(scene)
+    assert step > 15
+    scene.assert_repaired()
+
+
+def test_kills_in_a_row_and_in_recovery(scene):
+    """Runs die with their rows sent, before the commit and after it, and as they recover from the last two."""
+    command = scene.stick()
+    scene.kill(command, AFTER_BLOCKS)
+    scene.kill(command, BEFORE_COMMIT)
+    assert kills.killed_at(scene, command, 2)
+    scene.kill(command, AFTER_COMMIT)
+    assert kills.killed_at(scene, command, 2)
+    scene.lab.fbreplay(*command)
+    kills.assert_round_settled(scene)
+    scene.assert_repaired()
+
+
+def test_server_stays_out_until_the_run_is_finished(scene):
+    kills.test_server_stays_out_until_the_run_is_finished(scene)
