@@ -59,7 +59,7 @@ def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> 
 
 def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situation) -> None:
     """Refuse a database that is not the control file's. A journal of its own may have moved the sequence, though."""
-    if facts.sequence == state.database_sequence or 0 < facts.sequence == situation.own_sequence(facts.guid):
+    if facts.sequence == state.database_sequence or _moved_by_own_journal(facts, state, situation):
         return
     finding = (
         f"The control file belongs to a database whose replication sequence is {state.database_sequence}, "
@@ -77,6 +77,15 @@ def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situati
     if not situation.known:
         hint += " If the replica has a journal of its own, give --config the server's replication.conf."
     raise RefusedError(f"{finding}: {why}.", hint, cause="control_file")
+
+
+def _moved_by_own_journal(facts: DatabaseFacts, state: ControlState, situation: Situation) -> bool:
+    """A fresh copy starts a segment of its own as soon as it is opened, so the newest one alone proves too little."""
+    own = situation.own_segments(facts.guid)
+    if not own or facts.sequence != max(own) or facts.sequence < state.database_sequence:
+        return False
+    step_by_step = facts.sequence - state.database_sequence == sum(n > state.database_sequence for n in own)
+    return step_by_step or state.fenced or facts.sequence <= state.checkpoint.next_segment
 
 
 def check_ddl(login: Login, facts: DatabaseFacts) -> None:

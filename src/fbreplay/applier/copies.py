@@ -27,8 +27,8 @@ def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | N
     end = position(facts.sequence, FINISHED)
     if not facts.sequence or facts.guid != takeover.guid or takeover.journal.settle(start.at) >= end:
         return None
-    own = takeover.situation.own_sequence(facts.guid)
-    if own == facts.sequence:
+    own = takeover.situation.own_segments(facts.guid)
+    if own and facts.sequence in own:
         return None  # the replica's own journal has moved it there
     finding = f"The control file stands at {describe(start.at)}, but the replication sequence is {facts.sequence}."
     if own is None:
@@ -59,10 +59,16 @@ def _open_in_copy(takeover: Takeover, start: Checkpoint, archive: Path | None) -
     return listed
 
 
-def refuse_copy_without_sequence(takeover: Takeover, start: Checkpoint) -> None:
-    """Without -SEQ, a copy does not say where it stands. But its rows bear the primary's transaction numbers."""
+def refuse_copy_of_unknown_age(takeover: Takeover, start: Checkpoint) -> None:
+    """For a sequence that does not say where a copy stands. The copy's rows bear the primary's transaction numbers."""
     facts = takeover.facts
-    if facts.sequence or facts.guid == takeover.guid or takeover.ledger.control.fenced:
+    if takeover.ledger.control.fenced:
+        return
+    if not facts.sequence and facts.guid != takeover.guid:
+        why = "was fixed up without -SEQ"
+    elif takeover.situation.journal_dir and facts.sequence >= start.next_segment:
+        why = "has moved its replication sequence with a journal of its own"
+    else:
         return
     takeover.channel.begin(rehearsal=True)
     try:
@@ -72,8 +78,8 @@ def refuse_copy_without_sequence(takeover: Takeover, start: Checkpoint) -> None:
     if held:
         raise RefusedError(
             f"The replica already has the {held.table} row that transaction {held.transaction} writes at "
-            f"{describe(held.at)}, and its replication sequence is 0. It must be a copy that was fixed up without "
-            "-SEQ, so which segments it has cannot be told, and a replay would double rows.",
+            f"{describe(held.at)}. It must be a fresh copy that {why}, so which segments it has cannot be told, and a "
+            "replay would double rows.",
             REMAKE,
             cause="control_file",
         )

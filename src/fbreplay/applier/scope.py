@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fbreplay.applier.archive import Archive, Supply, damage_in
 from fbreplay.applier.checks import check_ddl, is_newer_engine
 from fbreplay.applier.conflicts import resolve_names
-from fbreplay.applier.copies import refuse_copy_without_sequence, start_after_copy
+from fbreplay.applier.copies import refuse_copy_of_unknown_age, start_after_copy
 from fbreplay.applier.faults import describe_operation, summarize
 from fbreplay.applier.lookahead import transactions_from
 from fbreplay.applier.options import ApplyOptions
@@ -59,7 +59,7 @@ def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
     resolve_names(parse_policies(options.on_conflict), takeover.catalog)
     script = ScriptRun(takeover, read_script(options.run_sql)) if options.run_sql else None
     start, corrections, supply = _find_start(takeover, options)
-    refuse_copy_without_sequence(takeover, start)
+    refuse_copy_of_unknown_age(takeover, start)
     operations, passed = _find_operations(takeover, options, start)
     backlog = survey(takeover.journal, start, {*options.skip, *(operation.transaction for operation in operations)})
     if backlog.protocol != 1:

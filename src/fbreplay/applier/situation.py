@@ -31,21 +31,21 @@ class Situation:
         """Its own journal. Each new segment there moves the very sequence by which the server recognises it."""
         return self.publishing.journal_dir if self.publishing else None
 
-    def own_sequence(self, guid: uuid.UUID) -> int | None:
-        """The newest segment of its own journal; 0 if there is none, and None if that cannot be seen."""
+    def own_segments(self, guid: uuid.UUID) -> set[int] | None:
+        """The numbers of those that are in its own journal directory; None if that cannot be seen."""
         if self.journal_dir is None:
-            return 0 if self.known else None
+            return set() if self.known else None
         try:
             paths = list(self.journal_dir.iterdir())
         except OSError:
             return None
-        newest = 0
+        numbers = set()
         for path in paths:
             with suppress(FbreplayError):  # it is being made, or is no segment
                 segment = Segment.read(path)
                 if segment.guid == guid:
-                    newest = max(newest, segment.sequence)
-        return newest
+                    numbers.add(segment.sequence)
+        return numbers
 
 
 def find_situation(
