@@ -12,6 +12,7 @@ import signal
 import sys
 
 from fbreplay.cli.main import main
+from fbreplay.errors import UnavailableError
 
 _CAPABILITY_VERSION = 0x20080522
 
@@ -26,6 +27,10 @@ def send(name: str) -> None:
 
 def fill_disk(size: int) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def raise_error() -> None:
+    raise UnavailableError("A query of fbreplay's own has failed.")
 
 
 def obey_permissions() -> None:
@@ -49,7 +54,7 @@ def inherit_lock(path: str, descriptor: int) -> None:
     os.open = open_once
 
 
-ACTIONS = {action.__name__: action for action in (pause, send, fill_disk, obey_permissions, inherit_lock)}
+ACTIONS = {action.__name__: action for action in (pause, send, fill_disk, raise_error, obey_permissions, inherit_lock)}
 
 
 def inject(points: list[str], nth: int, action: list, report: str) -> None:

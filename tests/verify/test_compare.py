@@ -134,7 +134,7 @@ def test_orphans_and_the_screen(lab5):
     assert fix(lab5)["fix"]["fixed"] == {"changed": 1, "extra": 1, "missing": 1, "orphan": 1}
 
 
-def test_an_array_is_never_called_equal(lab5):
+def test_an_array_is_compared_and_copied(lab5):
     lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, A INTEGER[2])", "INSERT INTO T (ID) VALUES (1)")
     verify(lab5, expect=0)
     lab5.commit("INSERT INTO T (ID) VALUES (3)")
@@ -146,7 +146,12 @@ def test_an_array_is_never_called_equal(lab5):
 
     found = verify(lab5, "--fix", "--yes")
 
-    assert (keys(found), keys(found, "undecided")) == ([("T", "missing", 2)], [("T", "table")])
+    assert (keys(found), keys(found, "undecided")) == ([("T", "missing", 2)], [])
+    assert lab5.contents() == lab5.contents("primary")
+    with lab5.primary() as primary:
+        primary.cursor().execute("UPDATE T SET A = ? WHERE ID = 2", [[1, 3]])
+        primary.commit()
+    assert keys(verify(lab5)) == [("T", "changed", 2)]
     assert "cannot be copied" in found["fix"]["left"][0]["explanation"]
 
 

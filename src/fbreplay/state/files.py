@@ -56,9 +56,9 @@ def check_access(state_dir: Path) -> None:
     if os.name != "posix" or _is_root():
         return
     for path in chain([state_dir], state_dir.rglob("*")):
-        if os.path.exists(path) and not os.access(path, os.R_OK) and path.stat().st_uid != os.geteuid():  # noqa: PTH110
+        if os.path.exists(path) and not os.access(path, os.R_OK):  # noqa: PTH110
             raise UnavailableError(
-                f"Cannot read {path}: another account has made it, and keeps it private.",
+                f"Cannot read {path}. Another account, such as root, may have made it.",
                 f"Run fbreplay as that account or as root. Or, as root, give the directory to this account: "
                 f"{shlex.join(['chown', '-R', str(os.geteuid()), str(state_dir)])}",
             )

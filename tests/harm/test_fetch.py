@@ -1,0 +1,83 @@
+"""The primary is ahead of the backlog, so its present row need not be the child's parent."""
+
+import pytest
+
+from harm.steps import fetching, with_primary
+from lab import run
+from shop import stick
+
+SCHEMA = (
+    "CREATE TABLE P (ID INTEGER PRIMARY KEY, CODE INTEGER CONSTRAINT ONE_CODE UNIQUE, DOC BLOB SUB_TYPE TEXT)",
+    "CREATE TABLE C (ID INTEGER PRIMARY KEY, P INTEGER REFERENCES P ON UPDATE CASCADE)",
+)
+REUSE = ("UPDATE C SET P = NULL", "UPDATE P SET ID = 2", "UPDATE C SET P = 2", "INSERT INTO P VALUES (1, 20, 'Bob')")
+
+
+def orphaned(lab):
+    lab.create(*SCHEMA).unpublished("INSERT INTO P VALUES (1, 10, 'Ann')")
+    return lab
+
+
+@pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
+def test_a_later_owner_of_the_key_is_not_fetched(lab5, restarted):
+    """The transaction that reuses the key is older than the child's, so its number gives nothing away."""
+    lab = orphaned(lab5)
+    older = lab.primary()
+    older.begin(tpb=bytes([3, 9, 15, 17, 6]))  # read committed, to see the child
+    lab.commit("INSERT INTO C VALUES (1, 1)")
+    stick(lab)
+    run(older, *REUSE)
+    older.commit()
+    if restarted:
+        lab.restart(paused=False)
+
+    result = lab.json(*fetching(lab), "--yes", expect=1)
+
+    assert "have not arrived" in result["failures"][0]["explanation"]
+    assert not any(remedy["lossless"] for remedy in lab.json("diagnose", *with_primary(lab), expect=1)["remedies"])
+    lab.ship()
+    lab.fbreplay(*fetching(lab), "--yes")
+    lab.assert_resumed()
+
+
+def test_a_parent_that_has_not_changed_is_fetched_from_a_busy_primary(lab):
+    orphaned(lab).commit("INSERT INTO C VALUES (1, 1)")
+    stick(lab)
+    lab.commit("INSERT INTO P VALUES (2, 20, 'not shipped yet')")
+
+    lab.fbreplay(*fetching(lab), "--yes")
+
+    lab.assert_resumed()
+
+
+def test_a_parent_comes_as_it_was_before_the_backlog_gives_it_another_rows_value(lab):
+    orphaned(lab).commit("INSERT INTO C VALUES (1, 1)")
+    lab.cut()
+    lab.commit("INSERT INTO P VALUES (2, 20, 'Bob')")
+    lab.commit("UPDATE P SET CODE = 30 WHERE ID = 2")
+    lab.commit("UPDATE P SET CODE = 20 WHERE ID = 1")
+    stick(lab)
+
+    with lab.paused():
+        lab.fbreplay(*fetching(lab), "--until", lab.control().segment + 1, "--yes")
+        assert lab.rows("SELECT * FROM P") == [(1, 10, "Ann")]
+
+    lab.assert_resumed()
+
+
+@pytest.mark.parametrize("key", ["(EMAIL) WHERE STATUS <> 'closed'", "COMPUTED BY (UPPER(EMAIL))"])
+def test_a_fetched_parent_overwrites_no_row(lab5, key):
+    lab = lab5.create(
+        "CREATE TABLE P (ID INTEGER PRIMARY KEY, EMAIL VARCHAR(9), STATUS VARCHAR(9))",
+        "CREATE TABLE C (ID INTEGER PRIMARY KEY, P INTEGER REFERENCES P)",
+        f"CREATE UNIQUE INDEX UX ON P {key}",
+        "INSERT INTO P VALUES (1, 'a', 'new')",
+    )
+    lab.unpublished("UPDATE P SET EMAIL = 'old'", "INSERT INTO P VALUES (2, 'a', 'vip')")
+    lab.commit("INSERT INTO C VALUES (1, 2)")
+    stick(lab)
+
+    result = lab.json(*fetching(lab), "--yes", expect=1)
+
+    assert "would overwrite" in result["failures"][0]["explanation"]
+    assert lab.rows("SELECT ID FROM P") == [(1,)]

@@ -1,0 +1,144 @@
+"""Replicas that are more than one database fed by one primary, or that have been replaced."""
+
+import shutil
+
+import pytest
+
+from harm.steps import with_primary
+from lab import run
+from shop import evidence, flushed, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
+
+
+def on(*names):
+    return pytest.mark.parametrize("setup_lab", names, indirect=True)
+
+
+@on("standby")
+def test_no_remedy_moves_a_standbys_sequence(setup_lab):
+    lab = strict_shop(setup_lab)
+    number = orphan(lab)
+    stick(lab)
+    before = lab.replication_sequence()
+
+    lab.fbreplay("skip", number, "--yes")
+    lab.fbreplay("verify", "--fix", *with_primary(lab), "--yes", expect=None)
+
+    assert (lab.replication_sequence(), list(lab.own_archive.iterdir())) == (before, [])
+    assert lab.rows("SELECT 1 FROM RDB$BACKUP_HISTORY WHERE RDB$BACKUP_LEVEL < 0") == []
+    lab.assert_resumed()
+
+
+@on("standby")
+@pytest.mark.parametrize("named", [True, False], ids=["with its configuration", "without"])
+def test_ddl_moves_a_standbys_sequence_and_the_control_file_follows(setup_lab, named):
+    lab = lax_shop(setup_lab)
+    lab.commit(item(1, 812), order(812))
+    lab.commit("CREATE TABLE LATE (ID INTEGER)")
+    stick(lab)
+    before = lab.replication_sequence()
+    where = lab.where if named else ("--database", lab.replica_dsn, "--source-dir", lab.source)
+
+    lab.fbreplay("apply", "--reorder-fk", "--yes", *where, where=False)
+
+    assert lab.control().database_sequence == lab.replication_sequence() > before
+    lab.assert_resumed()
+
+
+@on("cascade-5.0")
+def test_a_cascade_with_no_room_for_a_copy_is_not_tried(setup_lab):
+    lab = lax_shop(setup_lab)
+    lab.commit(item(1, 812), order(812))
+    stick(lab)
+    with lab.replica() as replica:
+        run(replica, "ALTER DATABASE BEGIN BACKUP")
+        replica.commit()
+    before = evidence(lab)
+
+    found = lab.json("diagnose", expect=1)
+    refused = lab.fbreplay("apply", "--reorder-fk", "--dry-run", expect=3)
+
+    assert (found["reproduced"], "needs a copy" in found["unchecked"][0]) == (False, True)
+    assert ("needs a copy" in refused.stderr, evidence(lab)) == (True, before)
+
+
+@on("two-primaries")
+def test_a_row_of_the_other_primary_is_not_deleted_as_the_replicas_own(setup_lab):
+    lab = strict_shop(setup_lab, order(1, 1), replica_only=[order(77, 9)])
+    lab.commit("UPDATE ORDERS SET NUM = 9")
+    stick(lab)
+
+    remedy = lab.json("diagnose", *with_primary(lab), expect=1)["remedies"][0]
+
+    assert (remedy["lossless"], "also fed from" in remedy["doubts"][0]) == (False, True)
+
+
+@on("4.0.7")
+def test_a_position_before_what_a_fresh_copy_holds_is_corrected(setup_lab):
+    lab = strict_shop(setup_lab)
+    lab.assert_resumed()
+    lab.commit(tally(1))
+    lab.cut()
+    spanning = lab.primary()
+    flushed(spanning, tally(2))
+    lab.commit(tally(3))
+    lab.cut()
+    copy = lab.physical_copy()
+    spanning.commit()
+    lab.commit(tally(4))
+    *held, last = lab.cut()
+    with lab.paused():
+        for path in lab.ship():
+            path.unlink()
+    lab.replace_replica(copy)
+    shutil.copy(last, lab.root / "draft").rename(lab.source / last.name)
+    lab.wait_stuck("is missing")
+    assert held == []
+
+    remedy = lab.json("diagnose", "--archive", lab.archive, expect=1)["remedies"][0]
+    result = lab.run_remedy(remedy)
+
+    assert "fresh copy" in result["decisions"][0]["reason"]
+    lab.assert_resumed()
+    assert numbers(lab) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("first_copy", ["at sequence 0", "later"])
+def test_a_copy_fixed_up_without_its_sequence_is_refused_and_the_cure_works(lab4, open_setup, first_copy):
+    with open_setup("4.0.7") as later:
+        lab = strict_shop(later if first_copy == "later" else lab4)
+        lab.assert_resumed()
+        lab.commit(tally(1))
+        lab.cut()
+        with lab.paused():
+            lab.replace_replica(keep_sequence=False)
+            lab.ship()
+
+            error = lab.json("apply", "--yes", expect=4)["error"]
+
+            assert ("without -SEQ" in error["message"], "nbackup -SEQ -F" in error["hint"]) == (True, True)
+            assert lab.json("diagnose", expect=1)["cause"] == "control_file"
+            assert numbers(lab) == [1]
+            lab.replace_replica()
+            lab.control_path.unlink()
+        lab.assert_resumed()
+
+
+def test_a_newer_embedded_engine_sends_rows_but_no_ddl(lab4, tmp_path):
+    lab = strict_shop(lab4)
+    lab.assert_resumed()
+    script = tmp_path / "view.sql"
+    script.write_text("CREATE VIEW OWN AS SELECT N FROM TALLY WHERE N IN (1, 2, 3);")
+    with lab.paused():
+        lab.commit(tally(1))
+        first = lab.cut()[-1]
+        lab.commit("CREATE VIEW V AS SELECT N FROM TALLY WHERE N IN (1, 2, 3)")
+        lab.ship()
+        lab.stop()
+        rows_only = ("apply", "--embedded", "--until", int(first.name[-9:]), "--yes")
+
+        for command in (("apply", "--embedded", "--yes"), (*rows_only, "--run-sql", script)):
+            assert "leave out --embedded" in lab.fbreplay(*command, expect=4).stderr
+        assert lab.json(*rows_only)["transactions"] == 1
+
+    lab.assert_resumed()
+    assert lab.rows("SELECT N FROM V") == [(1,)]
