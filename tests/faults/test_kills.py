@@ -19,9 +19,9 @@ from faults.harness import (
 _SHARES = 3
 
 
-def killed_at(scene, command, step):
+def killed_at(scene, command, step, points=DURABLE_STEPS):
     """Where the run died; None if it has fewer steps."""
-    run = scene.start(command, Fault(KILL, DURABLE_STEPS, step))
+    run = scene.start(command, Fault(KILL, points, step))
     run.finish(None)
     assert run.process.returncode == (-signal.SIGKILL if run.fired else 0), run.messages
     return run.fired[0] if run.fired else None

@@ -3,17 +3,20 @@
 import itertools
 
 from faults import test_kills as kills
-from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT
+from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS
+
+# A kill after each write. Kills just before a write are left to tests/faults: they leave the server's files the same.
+_WRITES = tuple(point for point in DURABLE_STEPS if point.startswith("after "))
 
 
 def test_kill_at_each_step_of_one_batch(scene):
     for step in itertools.count(1):
         command = scene.stick()
-        if not kills.killed_at(scene, command, step):
+        if not kills.killed_at(scene, command, step, _WRITES):
             break
         scene.lab.fbreplay(*command)
         kills.assert_round_settled(scene)
-    assert step > 15
+    assert step > 10
     scene.assert_repaired()
 
 
