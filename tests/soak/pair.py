@@ -1,0 +1,150 @@
+"""A primary and its replica, whose server applies segments only when it is given a turn."""
+
+import random
+
+from firebird.driver import TPB, Isolation, TraAccessMode
+
+from lab import Lab, files, sql, wait_for
+from soak.reading import Reader
+from soak.schema import Schema
+from soak.timeline import Timeline
+from soak.writer import Writer
+
+_OLD_SNAPSHOT = TPB(isolation=Isolation.SNAPSHOT, access_mode=TraAccessMode.READ)
+_VISITS = """SELECT MON$NEXT_ATTACHMENT, (SELECT COUNT(*) FROM MON$ATTACHMENTS
+                                         WHERE MON$SYSTEM_FLAG = 0 AND MON$REMOTE_PROTOCOL IS NULL)
+             FROM MON$DATABASE"""
+
+
+class Pair:
+    def __init__(self, lab: Lab, schema: Schema, rng: random.Random, story: list[str]) -> None:
+        self.lab = lab
+        self.story = story
+        """All that has happened, in order, for the report of a failure."""
+        self.writable = rng.random() < 0.6
+        self._create(schema, rng)
+        self._set_up_turns()
+        self._primary_writer = Writer(lab.primary())
+        self._primary_reader = Reader(lab.primary())
+        self._replica = lab.replica(no_gc=True)  # reading must not clear away the stale index entries
+        self._replica_writer = Writer(lab.replica(), any_refusal=True)
+        self._old_reader = None
+        self.reader = Reader(self._replica)
+        self.timeline = Timeline(self._primary_reader.contents(self._primary_reader.fields()))
+        self.undelivered: list[int] = []
+        """Segments that the primary has archived, and that the replica has not been given."""
+        self.last_delivered = 0
+
+    def _create(self, schema: Schema, rng: random.Random) -> None:
+        self.story += [f"schema: {statement}" for statement in schema.statements]
+        self.story += [f"schema of the replica alone: {statement}" for statement in schema.replica_statements]
+        with (self.lab.root / "firebird.conf").open("a") as settings:
+            settings.write("GCPolicy = cooperative\n")  # a background collector would keep a seed from repeating
+        self.lab.create(
+            *schema.statements,
+            replica_only=schema.replica_statements,
+            buffer_size=rng.choice([200, 50_000, 50_000]),
+            segment_size=rng.choice([2_000, 20_000, 1_000_000]),
+        )
+        if self.writable:
+            self.lab.gfix("-replica", "read_write")
+            self.story.append("the replica is read-write")
+
+    def _set_up_turns(self) -> None:
+        """Make the server's source directory a link, which leads to an empty directory between its turns.
+
+        A restart would stop the server too, but it would end the old reader. The server has read its section
+        of replication.conf by now, so the file can name the real directory for fbreplay.
+        """
+        lab = self.lab
+        self._link = lab.source
+        self._empty = lab.root / "empty"
+        self._empty.mkdir()
+        lab.source = self._link.rename(lab.root / "delivered")
+        lab.state = lab.root / "delivered.fbreplay"
+        lab.control_path = lab.source / lab.control_path.name
+        self._point_server_at(self._empty)
+        settings = lab.config.read_text().replace(str(self._link), str(lab.source))
+        # Segments that end by the clock would keep a seed from repeating.
+        lab.config.write_text(settings.replace("journal_archive_timeout = 1\n", "journal_archive_timeout = 600\n"))
+
+    def _point_server_at(self, directory) -> None:
+        draft = self.lab.root / "link"
+        draft.symlink_to(directory)
+        draft.replace(self._link)
+
+    def commit(self, statements: list[str], *, published: bool = True) -> list[str]:
+        """One transaction on the primary. Returns the statements that went in."""
+        if not published:
+            self._primary_writer.commit(["ALTER DATABASE DISABLE PUBLICATION"])
+        number, done = self._primary_writer.commit(statements)
+        if not published:
+            self._primary_writer.commit(["ALTER DATABASE ENABLE PUBLICATION"])
+        if not done:
+            return done
+        fields = self.timeline.latest.fields
+        if any(statement.startswith(("CREATE", "ALTER")) for statement in done):
+            fields = self._primary_reader.fields()
+        self.timeline.record(number, self._primary_reader.contents(fields), published=published)
+        kind = "transaction" if published else "UNPUBLISHED transaction"
+        self.story += [f"{kind} {number}: {statement}" for statement in done]
+        return done
+
+    def commit_on_replica(self, statements: list[str]) -> list[str]:
+        _, done = self._replica_writer.commit(statements)
+        self.story += [f"ON THE REPLICA: {statement}" for statement in done]
+        return done
+
+    def archive(self) -> None:
+        segments = self.lab.cut()
+        self.timeline.read(segments)
+        self.undelivered += map(files.sequence_of, segments)
+
+    def deliver(self, withheld: int | None = None) -> None:
+        """Deliver what has been archived. A segment that `--archive` has supplied meanwhile is not sent again."""
+        control = files.read_control(self.lab.control_path)
+        applied = control.segment if control else 0
+        present = {files.sequence_of(path) for path in self.lab.source.glob("*.journal-*")}
+        wanted = [number for number in self.undelivered if number > applied and number not in {withheld, *present}]
+        self.lab.ship(wanted)
+        self.last_delivered = max([self.last_delivered, *wanted])
+        self.undelivered = [number for number in self.undelivered if number == withheld]
+        self.story.append(f"delivered segments {wanted}, withheld {self.undelivered}")
+
+    def give_server_a_turn(self) -> None:
+        """Let the server's loop make one pass: it attaches, goes as far as it can, and detaches."""
+        attachments, _ = self._visits()
+
+        def has_come_and_gone() -> bool:
+            attachments_now, appliers = self._visits()
+            return attachments_now > attachments and not appliers
+
+        errors = len(files.replica_errors(self.lab.log))
+        self._point_server_at(self.lab.source)
+        wait_for(has_come_and_gone, "the server's loop to make a pass")
+        self._point_server_at(self._empty)
+        wait_for(has_come_and_gone, "the server's applier to detach")
+        control = self.lab.control()
+        self.story.append(f"the server went to {control.segment}:{control.offset}")
+        for error in files.replica_errors(self.lab.log)[errors:][:1]:
+            self.story.append(f"    {' '.join(error.partition('ERROR:')[2].split())}")
+
+    def _visits(self) -> tuple[int, int]:
+        (found,) = sql.query(self._replica, _VISITS)
+        self._replica.commit()
+        return found
+
+    @property
+    def has_old_reader(self) -> bool:
+        return self._old_reader is not None
+
+    def open_old_reader(self) -> None:
+        self._old_reader = self.lab.replica()
+        self._old_reader.begin(_OLD_SNAPSHOT.get_buffer())
+        self.story.append("an old reader begins on the replica")
+
+    def close_old_reader(self) -> None:
+        if self._old_reader:
+            self._old_reader.close()
+            self._old_reader = None
+            self.story.append("the old reader ends")
