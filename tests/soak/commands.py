@@ -129,7 +129,7 @@ COMMANDS = (
     Command("apply --run-sql", 1, Effect.DISCARDS, lambda o: o.apply("--run-sql", o.sql_file()), _backlog),
     Command("quarantine retry ID", 6, Effect.RETRIES, lambda o: _retry(o, *o.some(o.held)), _held),
     Command("quarantine retry --all", 12, Effect.RETRIES, lambda o: _retry(o, "--all"), _held),
-    Command("verify --fix", 3, Effect.FIXES, lambda o: ["verify", "--fix", *o.primary]),
+    Command("verify --fix", 2, Effect.FIXES, lambda o: ["verify", "--fix", *o.primary]),
 )
 # fmt: on
 

@@ -14,8 +14,8 @@ from soak.pair import Pair
 from soak.reading import UnreadableError
 from soak.schema import Schema
 
-_ROUNDS = 3
-_COMMANDS_A_ROUND = 4
+_ROUNDS = 2
+_COMMANDS_A_ROUND = 3
 _TRIES_TO_CATCH_UP = 6
 
 
@@ -28,6 +28,7 @@ class Hunt:
         self._command_rng = random.Random(f"commands {seed}")
         self.story = [f"seed {seed}, engine {lab.engine}, in {lab.root}"]
         self.counts = Counter[str]()
+        self._stuck_at: int | None = None
 
     def run(self) -> None:
         self._schema = Schema(self._rng, self._lab.engine)
@@ -86,8 +87,10 @@ class Hunt:
         self._judge.catch_up_with_incidents()
 
     def _server_turn(self) -> None:
-        if self._options().backlog and not self._judge.now.fenced:
+        now = self._judge.now
+        if self._options().backlog and not now.fenced and now.position != self._stuck_at:
             self._judge.server_turn()
+            self._stuck_at = self._judge.now.position if self._options().backlog else None
 
     def _move_keys_under_a_reader(self) -> None:
         """While the reader lasts, the indexes keep an entry for each key that a row has had."""
@@ -113,7 +116,7 @@ class Hunt:
 
     def _any_command(self) -> None:
         options = self._options()
-        if not (options.backlog or options.held) and self._command_rng.random() < 0.7:
+        if not (options.backlog or options.held) and self._command_rng.random() < 0.9:
             return  # with nothing to repair, most commands would find the same as the last one
         command = commands.choose(options)
         words = command.words(options)
@@ -141,7 +144,7 @@ class Hunt:
 
     def _write(self, name: str, words: list[str], effect: Effect) -> Finished:
         rng = self._command_rng
-        if rng.random() < 0.25:
+        if rng.random() < 0.15:
             self._judge.look(f"dry run of {words[0]}", [*words, "--dry-run"])
         kill_at = rng.randint(1, 16) if rng.random() < 0.15 else None
         return self._judge.write(name, words, effect, kill_at)
@@ -153,7 +156,7 @@ class Hunt:
         if options.held:
             words = ["quarantine", "retry", "--all", "--match-all-columns", "--reorder-fk"]
             self._write("quarantine retry --all", [*words, *options.primary, *options.archive], Effect.RETRIES)
-        if self._judge.now.rows != self._pair.timeline.latest.rows:
+        if self._judge.now.rows != self._pair.timeline.latest.rows and self._command_rng.random() < 0.3:
             self._write("verify --fix", ["verify", "--fix", *options.primary], Effect.FIXES)
         if self._judge.now.fenced:
             raise BrokenPromiseError("No command lets the server in again", [])

@@ -1,4 +1,4 @@
-"""What goes wrong between a primary and its replica. Each incident does nothing if the schema has no place for it."""
+"""What goes wrong between a primary and its replica."""
 
 import random
 from collections.abc import Callable
@@ -33,11 +33,11 @@ class Incidents:
     def unpublished_parent(self) -> None:
         child = self._rng.choice(self._children())
         parent = child.reference.parent
-        statements = self._rng.choice([[], self._changes.transaction(parent)])
-        statements.append(self._changes.insert(parent))
+        if self._rng.random() < 0.3:
+            self._pair.commit(self._changes.transaction(parent), published=False)
+        self._insist(lambda: self._changes.insert(parent), published=False)
         key = self._changes.parent_key(child, f"WHERE {TAG} = {self._changes.last_tag}")
-        self._pair.commit(statements, published=False)
-        self._pair.commit([self._changes.insert(child, key), *self._rng.choice([[], self._changes.transaction()])])
+        self._insist(lambda: self._changes.insert(child, key))
 
     def child_before_parent(self) -> None:
         """The primary accepts this order only if it lacks the foreign key."""
@@ -78,6 +78,12 @@ class Incidents:
 
         self._any_ddl()(run)
 
+    def _insist(self, statement: Callable[[], str], *, published: bool = True) -> None:
+        """Try a few random statements, until the primary accepts one."""
+        for _ in range(5):
+            if self._pair.commit([statement()], published=published):
+                return
+
     def _children(self) -> list[Table]:
         return [table for table in self._schema.tables if table.reference]
 
@@ -90,7 +96,7 @@ class Incidents:
         column = Column(self._schema.name("C"), self._rng.choice(list(values.WIDER)))
         run(f"ALTER TABLE {table.name} ADD {column.sql}")
         table.columns.append(column)
-        self._pair.commit([self._changes.insert(table), self._changes.insert(table)])
+        self._insist(lambda: self._changes.insert(table))
 
     def _widen(self, run: Callable[[str], list[str]]) -> None:
         table = self._changes.any_table()
@@ -100,7 +106,7 @@ class Incidents:
         if columns:
             column = self._rng.choice(columns)
             run(f"ALTER TABLE {table.name} ALTER {column.name} TYPE {values.WIDER[column.type]}")
-            self._pair.commit([self._changes.insert(table), self._changes.insert(table)])
+            self._insist(lambda: self._changes.insert(table))
 
     def _add_table(self, run: Callable[[str], list[str]]) -> None:
         table = self._schema.new_table("primary")
@@ -108,7 +114,7 @@ class Incidents:
         for index in table.indexes:
             self._pair.commit([index])
         self._schema.tables.append(table)
-        self._pair.commit([self._changes.insert(table), self._changes.insert(table)])
+        self._insist(lambda: self._changes.insert(table))
 
     def _add_index(self, run: Callable[[str], list[str]]) -> None:
         table = self._changes.any_table()

@@ -5,12 +5,15 @@ Starting Python and importing fbreplay costs more than most commands do. This fi
 
 import gc
 import importlib
+import io
 import json
 import os
 import pkgutil
+import runpy
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,7 +56,15 @@ def _preload() -> None:
     for module in pkgutil.walk_packages(package.__path__, "fbreplay."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+    # The option parser imports much more when it first reads a value. This value is bad, so no command runs.
+    sys.argv = ["fbreplay", "apply", "--wait", "never"]
+    with suppress(SystemExit), redirect_stderr(io.StringIO()):
+        _main()
     gc.freeze()
+
+
+def _main() -> None:
+    runpy.run_module("fbreplay", run_name="__main__")
 
 
 def _kill_at_sync(count: int) -> None:
@@ -80,7 +91,12 @@ def _become_command(words: list[str], environment: dict[str, str], outputs: list
     signal.alarm(_DEADLINE)
     if kill_at:
         _kill_at_sync(kill_at)
-    importlib.import_module("fbreplay.__main__")
+    try:
+        _main()
+    except SystemExit as ending:  # leave at once: taking the interpreter apart would copy all of its shared memory
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(ending.code)
 
 
 def _serve() -> None:

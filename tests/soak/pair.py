@@ -44,7 +44,7 @@ class Pair:
             *schema.statements,
             replica_only=schema.replica_statements,
             buffer_size=rng.choice([200, 50_000, 50_000]),
-            segment_size=rng.choice([2_000, 20_000, 1_000_000]),
+            segment_size=rng.choice([3_000, 50_000, 1_000_000]),
         )
         if self.writable:
             self.lab.gfix("-replica", "read_write")
@@ -113,11 +113,14 @@ class Pair:
 
     def give_server_a_turn(self) -> None:
         """Let the server's loop make one pass: it attaches, goes as far as it can, and detaches."""
+        traces = self._server_traces()
         attachments, _ = self._visits()
 
         def has_come_and_gone() -> bool:
+            has_worked = self._server_traces() != traces
             attachments_now, appliers = self._visits()
-            return attachments_now > attachments and not appliers
+            # An error that repeats is not logged again. Then only the next pass shows that one has been made.
+            return not appliers and (has_worked or attachments_now > attachments + 1)
 
         errors = len(files.replica_errors(self.lab.log))
         self._point_server_at(self.lab.source)
@@ -129,7 +132,11 @@ class Pair:
         for error in files.replica_errors(self.lab.log)[errors:][:1]:
             self.story.append(f"    {' '.join(error.partition('ERROR:')[2].split())}")
 
+    def _server_traces(self) -> tuple[files.Control | None, int]:
+        return files.read_control(self.lab.control_path), len(files.replica_errors(self.lab.log))
+
     def _visits(self) -> tuple[int, int]:
+        """The number of the replica's latest attachment, and how many appliers are attached."""
         (found,) = sql.query(self._replica, _VISITS)
         self._replica.commit()
         return found

@@ -70,7 +70,7 @@ class Schema:
         self.replica_statements: list[str] = []
         """Constraints that only the replica has."""
         self._add(self.new_table(rng.choice(["primary", "primary", "primary", "unique"])))
-        for _ in range(rng.randint(1, 3)):
+        for _ in range(rng.choice([1, 1, 2, 2, 3])):
             self._add(self.new_table(self._key_kind(_FIRST_KEYS)))
 
     def name(self, prefix: str) -> str:

@@ -26,7 +26,8 @@ def _quoted(*texts: str) -> tuple[str, ...]:
 
 def _padded(sql: str, *sizes: int) -> tuple[str, ...]:
     """For each size, two values that differ only in their last character."""
-    return tuple(f"LPAD(CAST('{last}' AS {sql}), {size}, 'x')" for size in sizes for last in "yz")
+    padding = "LPAD('', 4000, 'x')"  # a blob gets a segment for each copy of this, and each is journalled
+    return tuple(f"LPAD(CAST('{last}' AS {sql}), {size}, {padding})" for size in sizes for last in "yz")
 
 
 INTEGER = Type("INTEGER", ("1", "2", "3", "4", "5", "6", "-1", "-2"), "ABS({})")
