@@ -41,7 +41,8 @@ class Hunt:
             for _ in range(_ROUNDS):
                 self._round()
             self._finish()
-        except UnreadableError:  # after a command, the judge makes a broken promise of this
+        except UnreadableError as error:  # after a command, the judge makes a broken promise of this
+            self.story.append(f"a row cannot be read: {error}")
             self.counts["seeds cut short: the server left a row that cannot be read"] += 1
         self.counts["commits on the primary"] += len(self._pair.timeline.commits)
 
@@ -62,7 +63,7 @@ class Hunt:
             incident()
         self._work(self._rng.randint(2, 6))
         self._deliver(may_withhold=True)
-        if self._rng.random() < 0.8:
+        if self._rng.random() < 0.7:
             self._server_turn()
         if self._rng.random() < 0.35:
             self._run_ahead()
@@ -174,6 +175,8 @@ class Hunt:
                 return True
             words = ["apply", "--match-all-columns", "--on-error", "quarantine", "--on-conflict", "overwrite", *skips]
             result = self._judge.write("apply, to catch up", words, Effect.LEAVES_OUT).document
+            if "error" in result:
+                return False
             backlog = self._options().backlog
             failed = [str(failure["transaction"]) for failure in result.get("failures", [])]
             skips = [word for number in backlog if number in (*failed, backlog[0]) for word in ("--skip", number)]

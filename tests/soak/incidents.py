@@ -38,6 +38,8 @@ class Incidents:
         self._insist(lambda: self._changes.insert(parent), published=False)
         key = self._changes.parent_key(child, f"WHERE {TAG} = {self._changes.last_tag}")
         self._insist(lambda: self._changes.insert(child, key))
+        if self._rng.random() < 0.5:
+            self._pair.commit(self._changes.transaction(parent))
 
     def child_before_parent(self) -> None:
         """The primary accepts this order only if it lacks the foreign key."""

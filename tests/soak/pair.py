@@ -75,11 +75,10 @@ class Pair:
 
     def commit(self, statements: list[str], *, published: bool = True) -> list[str]:
         """One transaction on the primary. Returns the statements that went in."""
-        if not published:
-            self._primary_writer.commit(["ALTER DATABASE DISABLE PUBLICATION"])
-        number, done = self._primary_writer.commit(statements)
-        if not published:
-            self._primary_writer.commit(["ALTER DATABASE ENABLE PUBLICATION"])
+        if published:
+            number, done = self._primary_writer.commit(statements)
+        else:
+            number, done = self._commit_unpublished(statements)
         if not done:
             return done
         fields = self.timeline.latest.fields
@@ -90,6 +89,14 @@ class Pair:
         self.story += [f"{kind} {number}: {statement}" for statement in done]
         return done
 
+    def _commit_unpublished(self, statements: list[str]) -> tuple[int, list[str]]:
+        self._primary_writer.commit(["ALTER DATABASE DISABLE PUBLICATION"])
+        outcome = self._primary_writer.commit(statements)
+        self._primary_writer.commit(["ALTER DATABASE ENABLE PUBLICATION"])
+        # On engine 4.0, an attachment that has seen publication off never journals again.
+        self._primary_writer = Writer(self.lab.primary())
+        return outcome
+
     def commit_on_replica(self, statements: list[str]) -> list[str]:
         _, done = self._replica_writer.commit(statements)
         self.story += [f"ON THE REPLICA: {statement}" for statement in done]
@@ -98,6 +105,9 @@ class Pair:
     def archive(self) -> None:
         segments = self.lab.cut()
         self.timeline.read(segments)
+        for commit in self.timeline.commits:
+            journalled = commit.transaction in self.timeline.ends
+            assert journalled == commit.published or not commit.touched, f"Publication failed at {commit.transaction}"
         self.undelivered += map(files.sequence_of, segments)
 
     def deliver(self, withheld: int | None = None) -> None:
@@ -132,8 +142,11 @@ class Pair:
         for error in files.replica_errors(self.lab.log)[errors:][:1]:
             self.story.append(f"    {' '.join(error.partition('ERROR:')[2].split())}")
 
-    def _server_traces(self) -> tuple[files.Control | None, int]:
-        return files.read_control(self.lab.control_path), len(files.replica_errors(self.lab.log))
+    def _server_traces(self) -> tuple[int, int, int]:
+        """The position, and the number of errors. The server makes the control file before it attaches."""
+        errors = len(files.replica_errors(self.lab.log))
+        control = files.read_control(self.lab.control_path)
+        return (control.segment, control.offset, errors) if control else (0, 0, errors)
 
     def _visits(self) -> tuple[int, int]:
         """The number of the replica's latest attachment, and how many appliers are attached."""

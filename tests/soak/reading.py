@@ -1,5 +1,6 @@
 """Reads all of a database exactly. No query has a condition or an order, so none can use a table's index."""
 
+import struct
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,8 +12,13 @@ from lab import sql
 from soak.schema import TAG
 
 _SNAPSHOT = TPB(isolation=Isolation.SNAPSHOT, access_mode=TraAccessMode.READ)
-_INTEGERS, _FLOATS, _TEXTS, _BLOB = (7, 8, 16, 26), (10, 27), (14, 37), 261
-"""Values of RDB$FIELD_TYPE."""
+_ARRAY = struct.Struct("<40x3i")
+
+# Values of RDB$FIELD_TYPE
+_INTEGERS = (7, 8, 16, 26)
+_FLOATS = (10, 27)
+_TEXTS = (14, 37)
+_BLOB = 261
 
 _COLUMNS = """SELECT LIST(TRIM(C.RDB$RELATION_NAME) || ' ' || TRIM(C.RDB$FIELD_NAME) || ' ' || C.RDB$FIELD_ID || ' '
                   || F.RDB$FIELD_TYPE || ' ' || F.RDB$FIELD_LENGTH || ' ' || F.RDB$FIELD_SCALE || ' '
@@ -132,8 +138,8 @@ def _select(fields: list[Field]) -> str:
 
 def _as_text(field: Field) -> str:
     name = field.name
-    if field.dimensions:
-        return f"{name}[1] || ',' || {name}[2] || ',' || {name}[3]"
+    if field.dimensions:  # a replica cannot read single elements; the bytes are a header, then the elements
+        return f"HEX_ENCODE(CAST(CAST({name} AS BLOB SUB_TYPE BINARY) AS VARBINARY(60)))"
     if field.type in _FLOATS:
         return f"CAST(CAST({name} AS DOUBLE PRECISION) AS DECFLOAT(34))"  # 17 digits; a cast to text gives 16
     if field.type in _TEXTS:
@@ -156,7 +162,7 @@ def _row(fields: list[Field], texts: list[str]) -> Row:
 
 def _shown(field: Field, text: str) -> str:
     if field.dimensions:
-        return f"[{text}]"
+        return str(list(_ARRAY.unpack(bytes.fromhex(text))))
     if field.type in _INTEGERS and field.scale:
         return f"{Decimal(text).normalize():f}"  # a wider scale changes no value
     if field.type in _FLOATS:

@@ -110,7 +110,7 @@ class Schema:
             self.statements.append(foreign_key)
         elif foreign_key:
             self.replica_statements.append(foreign_key)
-        if self._rng.random() < 0.08:
+        if self._rng.random() < 0.05:
             self.replica_statements.append(self.unique_index(table))
 
     def _refer(self, table: Table, parent: Table) -> str:
