@@ -45,10 +45,10 @@ class Options:
         return self.rng.sample(words, self.rng.randint(1, min(len(words), 4)))
 
     def evidence(self) -> list[str]:
-        return self.maybe(self.primary, 0.65) + self.maybe(self.archive)
+        return self.maybe(self.primary, 0.7) + self.maybe(self.archive)
 
     def remedies(self) -> list[str]:
-        words = self.maybe(["--match-all-columns"], 0.7) + self.maybe(["--reorder-fk"], 0.3)
+        words = self.maybe(["--match-all-columns"], 0.85) + self.maybe(["--reorder-fk"], 0.3)
         return words + self.maybe(["--fetch-parents", *self.primary], 0.3)
 
     def apply(self, *words: str) -> list[str]:
@@ -97,20 +97,23 @@ def _skip_options(options: Options) -> list[str]:
     return [word for number in options.skips() for word in ("--skip", number)]
 
 
-def _on_conflict(options: Options, *policies: str) -> list[str]:
-    return options.apply("--on-conflict", options.rng.choice(policies), *options.remedies())
+def _on_error(options: Options) -> list[str]:
+    return options.apply("--on-error", "quarantine", *options.maybe(options.remedies()))
+
+
+def _on_conflict(options: Options, policy: str) -> list[str]:
+    return options.apply("--on-conflict", policy, *options.remedies())
 
 
 def _retry(options: Options, *words: str) -> list[str]:
-    return ["quarantine", "retry", *words, *options.evidence(), *options.remedies()]
+    evidence = options.evidence()
+    fetch = options.maybe(["--fetch-parents"], 0.8) if "--primary" in evidence else []
+    remedies = options.maybe(["--match-all-columns"], 0.9) + options.maybe(["--reorder-fk"], 0.3)
+    return ["quarantine", "retry", *words, *evidence, *fetch, *remedies]
 
 
-DIAGNOSE = "diagnose"
-"""After this command, a seed usually runs one of the remedies that it printed."""
-
-# fmt: off
 COMMANDS = (
-    Command(DIAGNOSE, 40, Effect.LOOKS, lambda o: ["diagnose", *o.evidence()], _backlog),
+    Command("diagnose", 50, Effect.LOOKS, lambda o: ["diagnose", *o.evidence()], _backlog),
     Command("diagnose --primary", 1, Effect.LOOKS, lambda o: ["diagnose", *o.primary]),
     Command("verify", 1, Effect.LOOKS, lambda o: ["verify", *o.primary]),
     Command("apply --on-copy", 1, Effect.LOOKS, lambda o: o.apply("--dry-run", "--on-copy", *o.remedies()), _backlog),
@@ -122,7 +125,7 @@ COMMANDS = (
     Command("skip", 5, Effect.LEAVES_OUT, lambda o: ["skip", *o.skips()], _backlog),
     Command("apply --skip", 6, Effect.LEAVES_OUT, lambda o: o.apply(*_skip_options(o), *o.remedies()), _backlog),
     Command("apply --exclude-table", 3, Effect.LEAVES_OUT, lambda o: o.apply("--exclude-table", o.table()), _backlog),
-    Command("apply --on-error", 5, Effect.LEAVES_OUT, lambda o: o.apply("--on-error", "quarantine"), _backlog),
+    Command("apply --on-error", 5, Effect.LEAVES_OUT, _on_error, _backlog),
     Command("apply --on-conflict quarantine", 1, Effect.LEAVES_OUT, lambda o: _on_conflict(o, "quarantine"), _backlog),
     Command("apply --on-conflict overwrite", 1, Effect.LEAVES_OUT, lambda o: _on_conflict(o, "overwrite"), _backlog),
     Command("apply --on-conflict discard", 1, Effect.DISCARDS, lambda o: _on_conflict(o, "discard"), _backlog),
@@ -131,10 +134,10 @@ COMMANDS = (
     Command("quarantine retry --all", 12, Effect.RETRIES, lambda o: _retry(o, "--all"), _held),
     Command("verify --fix", 2, Effect.FIXES, lambda o: ["verify", "--fix", *o.primary]),
 )
-# fmt: on
 
 
-def choose(options: Options) -> Command:
-    possible = [command for command in COMMANDS if command.needs(options)]
+def choose(options: Options, spent: set[str]) -> Command:
+    """A command that has something to do, other than those named in `spent`."""
+    possible = [command for command in COMMANDS if command.needs(options) and command.name not in spent]
     (command,) = options.rng.choices(possible, [command.weight for command in possible])
     return command

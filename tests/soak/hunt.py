@@ -6,10 +6,10 @@ from collections import Counter
 from lab import Lab
 from soak import commands
 from soak.changes import Changes
-from soak.commands import Effect, Options
+from soak.commands import Command, Effect, Options
 from soak.incidents import Incidents
 from soak.judge import BrokenPromiseError, Judge
-from soak.launcher import Finished, Launcher
+from soak.launcher import Launcher
 from soak.pair import Pair
 from soak.reading import UnreadableError
 from soak.schema import Schema
@@ -67,8 +67,7 @@ class Hunt:
             self._server_turn()
         if self._rng.random() < 0.35:
             self._run_ahead()
-        for _ in range(_COMMANDS_A_ROUND):
-            self._any_command()
+        self._run_commands()
         self._pair.close_old_reader()
 
     def _work(self, transactions: int) -> None:
@@ -85,7 +84,7 @@ class Hunt:
         else:
             self._pair.archive()
             self._pair.deliver()
-        self._judge.catch_up_with_incidents()
+        self._judge.take_in_incidents()
 
     def _server_turn(self) -> None:
         now = self._judge.now
@@ -115,17 +114,29 @@ class Hunt:
         changes = Changes(self._command_rng, self._schema, self._pair.timeline)
         return Options(self._command_rng, self._pair, changes, self._judge.now)
 
-    def _any_command(self) -> None:
-        options = self._options()
-        if not (options.backlog or options.held) and self._command_rng.random() < 0.9:
-            return  # with nothing to repair, most commands would find the same as the last one
-        command = commands.choose(options)
-        words = command.words(options)
+    def _run_commands(self) -> None:
+        """A command is not drawn again until the replica has changed, since it would only answer the same."""
+        spent = set[str]()
+        for _ in range(_COMMANDS_A_ROUND):
+            options = self._options()
+            if not (options.backlog or options.held) and self._command_rng.random() < 0.9:
+                return
+            command = commands.choose(options, spent)
+            before = self._judge.now
+            self._run_command(command, command.words(options))
+            if (self._judge.now.rows, self._judge.now.position) == (before.rows, before.position):
+                spent.add(command.name)
+            else:
+                spent.clear()
+
+    def _run_command(self, command: Command, words: list[str]) -> None:
         if command.effect is not Effect.LOOKS:
             self._write(command.name, words, command.effect)
             return
-        remedies = self._judge.look(command.name, words).document.get("remedies")
-        if remedies and self._command_rng.random() < 0.9:
+        found = self._judge.look(command.name, words).document
+        ahead = [group["remedy"] for group in found.get("ahead", []) if group["remedy"]]
+        remedies = [remedy for remedy in found.get("remedies") or ahead[:1] if remedy["command"]]
+        if remedies:
             self._follow(self._command_rng.choice([remedies[0], remedies[0], *remedies]))
 
     def _follow(self, remedy: dict) -> None:
@@ -143,19 +154,19 @@ class Hunt:
             effect = Effect.DISCARDS if "--run-sql" in words else Effect.LEAVES_OUT
             self._write(f"lossy remedy: {words[0]} {kind}".strip(), words, effect)
 
-    def _write(self, name: str, words: list[str], effect: Effect) -> Finished:
+    def _write(self, name: str, words: list[str], effect: Effect) -> None:
         rng = self._command_rng
         if rng.random() < 0.15:
             self._judge.look(f"dry run of {words[0]}", [*words, "--dry-run"])
-        kill_at = rng.randint(1, 16) if rng.random() < 0.15 else None
-        return self._judge.write(name, words, effect, kill_at)
+        kill_at = rng.randint(1, 20) if rng.random() < 0.2 else None
+        self._judge.write(name, words, effect, kill_at)
 
     def _finish(self) -> None:
         self._deliver()
         caught_up = self._catch_up()
         options = self._options()
         if options.held:
-            words = ["quarantine", "retry", "--all", "--match-all-columns", "--reorder-fk"]
+            words = ["quarantine", "retry", "--all", "--match-all-columns", "--reorder-fk", "--fetch-parents"]
             self._write("quarantine retry --all", [*words, *options.primary, *options.archive], Effect.RETRIES)
         if self._judge.now.rows != self._pair.timeline.latest.rows and self._command_rng.random() < 0.3:
             self._write("verify --fix", ["verify", "--fix", *options.primary], Effect.FIXES)

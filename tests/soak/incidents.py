@@ -23,7 +23,7 @@ class Incidents:
         if any(table.keyless for table in self._schema.tables):
             weights |= {self.keyless_changes: 6}
         if self._pair.writable:
-            weights |= {self.replicas_own_rows: 3, self.replicas_own_index: 2, self.ddl_on_both: 3}
+            weights |= {self.replicas_own_rows: 3, self.replicas_own_index: 2, self.ddl_on_both: 5}
         (incident,) = self._rng.choices(list(weights), list(weights.values()))
         return incident
 
@@ -75,7 +75,7 @@ class Incidents:
 
     def ddl_on_both(self) -> None:
         def run(statement: str) -> list[str]:
-            self._pair.commit_on_replica([self._rng.choice([statement, _not_quite(statement)])])
+            self._pair.commit_on_replica([self._rng.choice([statement, _not_quite(statement), _not_quite(statement)])])
             return self._pair.commit([statement])
 
         self._any_ddl()(run)
@@ -95,7 +95,7 @@ class Incidents:
 
     def _add_column(self, run: Callable[[str], list[str]]) -> None:
         table = self._changes.any_table()
-        column = Column(self._schema.name("C"), self._rng.choice(list(values.WIDER)))
+        column = Column(self._schema.name("C"), self._rng.choice([values.MONEY, *values.WIDER]))
         run(f"ALTER TABLE {table.name} ADD {column.sql}")
         table.columns.append(column)
         self._insist(lambda: self._changes.insert(table))

@@ -35,7 +35,7 @@ class Judge:
             self._pair.story.append("    the server has spoilt rows by itself")
             self._counts["turns in which the server spoilt rows by itself"] += 1
 
-    def catch_up_with_incidents(self) -> None:
+    def take_in_incidents(self) -> None:
         """Take in what has been delivered to the replica, or written on it."""
         before = self.now
         self.now = self._snapshot()
@@ -73,8 +73,9 @@ class Judge:
             self._demand(f"`{name}` left wrong rows", oracle.replayed(before, after, finished=finished))
             kind = "lossless remedies" if name.startswith("lossless") else "other replays"
         elif effect is Effect.RETRIES:
-            self._demand("A retry left wrong rows", oracle.retried(before, after, finished=finished))
-            kind = "retries" if after.transactions("held") else "retries of the last entries"
+            self._demand("A retry left wrong rows", oracle.retried(before, after))
+            kind = "retries"
+            self._counts["judged: retries after which all entries were in"] += not after.transactions("held")
         elif effect is Effect.FIXES:
             self._demand("`verify --fix` made right rows wrong", oracle.fixed(before, after))
             kind = "fixes"
@@ -82,7 +83,7 @@ class Judge:
             kind = None
         if kind:
             self._counts[f"judged: {kind}"] += 1
-            self._counts[f"judged: {kind} that changed rows and gave exit 0"] += finished and before.rows != after.rows
+            self._counts[f"judged: {kind} that changed rows"] += before.rows != after.rows
         if effect is Effect.DISCARDS:
             oracle.note_discards(after)
         elif effect in (Effect.REPLAYS, Effect.LEAVES_OUT):
@@ -118,11 +119,9 @@ class Judge:
 
     def _patience(self, words: list[str]) -> str:
         """Seconds for --wait. Nothing is on its way while a command runs, and an old reader does not go away."""
-        if words[0] == "verify" and "--yes" not in words:
-            return "0"
-        if words[0] == "verify" or self._pair.has_old_reader:
-            return "0.5"
-        return "10"
+        if words[0] == "verify":
+            return "2" if self._is_fenced() else "0"  # a killed run's attachment takes a moment to end
+        return "0.3" if self._pair.has_old_reader else "10"
 
     def _read_outcome(self) -> None:
         try:
@@ -163,7 +162,7 @@ def _summary(done: Finished) -> list[str]:
         lines.append("the server is kept out")
     for failure in document.get("failures", [])[:3]:
         lines.append(f"{failure['cause']} in transaction {failure['transaction']}: {failure['explanation']}")
-    for remedy in document.get("remedies", []):
+    for remedy in document.get("remedies") or filter(None, (group["remedy"] for group in document.get("ahead", []))):
         lines.append(f"remedy, lossless {remedy['lossless']}: {remedy['summary']}")
     if not document.get("dry_run"):
         for decision in document.get("decisions", []):

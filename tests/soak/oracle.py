@@ -44,7 +44,7 @@ class Offence:
 
     def __str__(self) -> str:
         word = "lost" if self.found < self.least else "extra"
-        return f"{word}: {self.row} is there {self.found} times, not {self.least} to {self.most}"
+        return f"{word}: {self.row}; copies {self.found}, allowed {self.least} to {self.most}"
 
 
 class Oracle:
@@ -55,7 +55,7 @@ class Oracle:
 
     def looked(self, before: Snapshot, after: Snapshot) -> list[str]:
         """Promise 1: nothing changes."""
-        changes = [str(offence) for offence in _outside(after.rows, [before.rows], [before.rows])]
+        changes = [str(offence) for offence in _outside(after.rows, [before.rows])]
         changes += [f"changed: {field}" for field in before.contents.fields ^ after.contents.fields]
         changes += [f"changed: {line}" for line in before.catalog ^ after.catalog]
         changes += [f"came or went: {name}" for name in before.segments ^ after.segments]
@@ -75,28 +75,24 @@ class Oracle:
             offences = [one for one in offences if one.found < one.least or _family(one.row) not in coming]
         return self._report(offences, before, after)
 
-    def retried(self, before: Snapshot, after: Snapshot, *, finished: bool) -> list[str]:
-        """A retry moves rows only towards the primary's. Once all entries are in, their rows equal the primary's."""
+    def retried(self, before: Snapshot, after: Snapshot) -> list[str]:
+        """A retry moves rows only towards the primary's. Once all entries for a row are in, it equals the primary's."""
         primary = self._timeline.at(after.position).rows
-        floors = [before.rows, primary]
-        ceilings = [before.rows, primary]
+        held = self._commits(after.transactions("held"))
+        applied = self._commits(after.transactions("applied"))
         # An entry that is still held may be all that leads from a row's present values to the primary's.
-        for commit in self._commits(after.transactions("held")):
-            floors.append(floors[-1] - commit.added)
-            ceilings.append(ceilings[-1] + commit.removed)
-        offences = _outside(after.rows, floors, ceilings)
-        if finished and not after.transactions("held"):
-            concerned = _families(commit.touched for commit in self._commits(after.transactions("applied")))
-            unequal = _outside(after.rows, [primary], [primary])
-            offences = [one for one in offences if _family(one.row) not in concerned]
-            offences += [one for one in unequal if _family(one.row) in concerned]
+        floor = (before.rows & primary) - sum((commit.added for commit in held), Rows())
+        ceiling = (before.rows | primary) + sum((commit.removed for commit in held), Rows())
+        settled = _families(commit.touched for commit in applied) - _families(commit.touched for commit in held)
+        offences = [one for one in _outside(after.rows, [floor, ceiling]) if _family(one.row) not in settled]
+        offences += [one for one in _outside(after.rows, [primary]) if _family(one.row) in settled]
         spoilt = self._spoilt | _unpublished(self._timeline.commits)
         return self._report([one for one in offences if _family(one.row) not in spoilt], before, after)
 
     def fixed(self, before: Snapshot, after: Snapshot) -> list[str]:
         """`verify --fix` moves rows only towards the primary's."""
         bounds = [before.rows, self._timeline.at(after.position).rows]
-        return self._report(_outside(after.rows, bounds, bounds), before, after)
+        return self._report(_outside(after.rows, bounds), before, after)
 
     def note_replay(self, before: Snapshot, after: Snapshot) -> int:
         """Remember the rows that a replay spoilt, beyond what it put into the quarantine. Returns how many."""
@@ -125,7 +121,7 @@ class Oracle:
         wrong = _blob_owners([start - before.rows, before.rows - start, *unsent])
         stale = wrong & _blob_owners(commit.removed for commit in published)
         bounds = [_without_blobs(rows, stale) for rows in bounds]
-        return _outside(_without_blobs(after.rows, stale), bounds, bounds)
+        return _outside(_without_blobs(after.rows, stale), bounds)
 
     def _report(self, offences: list[Offence], before: Snapshot, after: Snapshot) -> list[str]:
         """Leave out what no command can be held to."""
@@ -141,12 +137,12 @@ class Oracle:
         return [commit for commit in self._timeline.commits if commit.transaction in transactions]
 
 
-def _outside(found: Rows, floors: list[Rows], ceilings: list[Rows]) -> list[Offence]:
-    """The rows with fewer copies than in every floor, or more than in every ceiling."""
+def _outside(found: Rows, bounds: list[Rows]) -> list[Offence]:
+    """The rows that have fewer copies than in each of the bounds, or more than in each."""
     offences = []
-    for row in sorted({*found, *floors[0]}, key=str):
-        least = min(rows[row] for rows in floors)
-        most = max(rows[row] for rows in ceilings)
+    for row in sorted({*found, *bounds[0]}, key=str):
+        least = min(rows[row] for rows in bounds)
+        most = max(rows[row] for rows in bounds)
         if not least <= found[row] <= most:
             offences.append(Offence(row, found[row], least, most))
     return offences
