@@ -1,6 +1,7 @@
 """A primary and its replica, whose server applies segments only when it is given a turn."""
 
 import random
+from pathlib import Path
 
 from firebird.driver import TPB, Isolation, TraAccessMode
 
@@ -33,7 +34,7 @@ class Pair:
         self.timeline = Timeline(self._primary_reader.contents(self._primary_reader.fields()))
         self.undelivered: list[int] = []
         """Segments that the primary has archived, and that the replica has not been given."""
-        self.last_delivered = 0
+        self._delivered: set[int] = set()
 
     def _create(self, schema: Schema, rng: random.Random) -> None:
         self.story += [f"schema: {statement}" for statement in schema.statements]
@@ -68,7 +69,7 @@ class Pair:
         # Segments that end by the clock would keep a seed from repeating.
         lab.config.write_text(settings.replace("journal_archive_timeout = 1\n", "journal_archive_timeout = 600\n"))
 
-    def _point_server_at(self, directory) -> None:
+    def _point_server_at(self, directory: Path) -> None:
         draft = self.lab.root / "link"
         draft.symlink_to(directory)
         draft.replace(self._link)
@@ -117,9 +118,13 @@ class Pair:
         present = {files.sequence_of(path) for path in self.lab.source.glob("*.journal-*")}
         wanted = [number for number in self.undelivered if number > applied and number not in {withheld, *present}]
         self.lab.ship(wanted)
-        self.last_delivered = max([self.last_delivered, *wanted])
+        self._delivered.update(wanted)
         self.undelivered = [number for number in self.undelivered if number == withheld]
         self.story.append(f"delivered segments {wanted}, withheld {self.undelivered}")
+
+    @property
+    def last_delivered(self) -> int:
+        return max(self._delivered)
 
     def give_server_a_turn(self) -> None:
         """Let the server's loop make one pass: it attaches, goes as far as it can, and detaches."""
@@ -143,10 +148,13 @@ class Pair:
             self.story.append(f"    {' '.join(error.partition('ERROR:')[2].split())}")
 
     def _server_traces(self) -> tuple[int, int, int]:
-        """The position, and the number of errors. The server makes the control file before it attaches."""
+        """The position, and the number of errors in the log."""
         errors = len(files.replica_errors(self.lab.log))
         control = files.read_control(self.lab.control_path)
-        return (control.segment, control.offset, errors) if control else (0, 0, errors)
+        # The server makes the control file before it attaches, with a position before the first segment.
+        if control is None or control.segment < min(self._delivered):
+            return 0, 0, errors
+        return control.segment, control.offset, errors
 
     def _visits(self) -> tuple[int, int]:
         """The number of the replica's latest attachment, and how many appliers are attached."""
