@@ -15,6 +15,7 @@ AFTER_BLOCKS = "after fbreplay.applier.channel.Channel.send"
 BEFORE_COMMIT = "before fbreplay.applier.channel.Channel.commit"
 AFTER_COMMIT = "after fbreplay.applier.channel.Channel.commit"
 BEFORE_UNDO = "before fbreplay.applier.channel.Channel.abandon"
+AWAITING_SEGMENTS = "after fbreplay.applier.lag.Lag._take_arrivals"
 DURABLE_STEPS = (
     BEFORE_COMMIT,
     AFTER_COMMIT,

@@ -2,6 +2,8 @@
 
 from shop import stick
 
+NO_WAIT = ("--wait", 2)
+"""Time enough to get the lock, but not to wait for segments that the test holds back."""
 GATE = (
     "CREATE TABLE GATE_PARENT (ID INTEGER PRIMARY KEY)",
     "CREATE TABLE GATE_CHILD (ID INTEGER PRIMARY KEY, PARENT INTEGER REFERENCES GATE_PARENT)",
@@ -14,7 +16,7 @@ def gated(lab, *statements, **options):
 
 def gate(lab, *more):
     """Commit a child whose parent the journal never carries. Returns the transaction's number."""
-    lab.unpublished("INSERT INTO GATE_PARENT VALUES (1)")
+    lab.unpublished("INSERT INTO GATE_PARENT (ID) VALUES (1)")
     return lab.commit("INSERT INTO GATE_CHILD VALUES (1, 1)", *more)
 
 

@@ -1,8 +1,9 @@
 """The primary is ahead of the backlog, so its present row need not be the child's parent."""
 
 import pytest
+from faults.harness import AWAITING_SEGMENTS, PAUSE, Run, at
 
-from harm.steps import fetching, with_primary
+from harm.steps import NO_WAIT, fetching, with_primary
 from lab import run
 from shop import stick
 
@@ -10,6 +11,7 @@ SCHEMA = (
     "CREATE TABLE P (ID INTEGER PRIMARY KEY, CODE INTEGER CONSTRAINT ONE_CODE UNIQUE, DOC BLOB SUB_TYPE TEXT)",
     "CREATE TABLE C (ID INTEGER PRIMARY KEY, P INTEGER REFERENCES P ON UPDATE CASCADE)",
 )
+WAITS = at(AWAITING_SEGMENTS, PAUSE)
 REUSE = ("UPDATE C SET P = NULL", "UPDATE P SET ID = 2", "UPDATE C SET P = 2", "INSERT INTO P VALUES (1, 20, 'Bob')")
 
 
@@ -31,22 +33,45 @@ def test_a_later_owner_of_the_key_is_not_fetched(lab5, restarted):
     if restarted:
         lab.restart(paused=False)
 
-    result = lab.json(*fetching(lab), "--yes", expect=1)
+    result = lab.json(*fetching(lab), "--yes", *NO_WAIT, expect=1)
 
     assert "have not arrived" in result["failures"][0]["explanation"]
-    assert not any(remedy["lossless"] for remedy in lab.json("diagnose", *with_primary(lab), expect=1)["remedies"])
+    found = lab.json("diagnose", *with_primary(lab), *NO_WAIT, expect=1)
+    assert not any(remedy["lossless"] for remedy in found["remedies"])
     lab.ship()
     lab.fbreplay(*fetching(lab), "--yes")
     lab.assert_resumed()
 
 
-def test_a_parent_that_has_not_changed_is_fetched_from_a_busy_primary(lab):
+@pytest.mark.parametrize("later", [REUSE, ["INSERT INTO P VALUES (2, 20, 'Bob')"]], ids=["reused", "unchanged"])
+def test_a_fetch_waits_for_the_segment_that_a_busy_primary_is_writing(lab, later):
     orphaned(lab).commit("INSERT INTO C VALUES (1, 1)")
+    stick(lab)
+    lab.commit(*later)
+
+    waiting = Run(lab, (*fetching(lab), "--yes"), (WAITS,), ()).wait_fired()
+    lab.ship()
+    result = waiting.resume().finish(0)
+
+    assert [decision["details"].get("doubt") for decision in result["decisions"] if decision["action"] == "fetch"] == [
+        None
+    ]
+    lab.assert_resumed()
+
+
+def test_a_parent_that_is_fetched_without_proof_is_not_called_lossless(lab5):
+    lab = lab5.create(*SCHEMA)
+    lab.unpublished("INSERT INTO P VALUES (1, 10, NULL)")
+    lab.commit("INSERT INTO C VALUES (1, 1)")
     stick(lab)
     lab.commit("INSERT INTO P VALUES (2, 20, 'not shipped yet')")
 
-    lab.fbreplay(*fetching(lab), "--yes")
+    remedy = lab.json("diagnose", *with_primary(lab), *NO_WAIT, expect=1)["remedies"][0]
+    result = lab.json(*fetching(lab), "--yes", *NO_WAIT)
 
+    assert ("--fetch-parents" in remedy["command"], remedy["lossless"]) == (True, False)
+    assert "not proved" in remedy["doubts"][0]
+    assert remedy["doubts"][0] in result["notes"]
     lab.assert_resumed()
 
 

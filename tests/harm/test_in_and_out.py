@@ -1,11 +1,9 @@
 """Getting the lock, and giving the replica back, where the machine is in the way."""
 
-import re
-
 import pytest
 from faults.harness import AFTER_COMMIT, BEFORE_APPLY, Run, at
 
-from lab import run
+from lab.replication import APPLIERS
 from shop import item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
 
 NFS = """import errno, fcntl, os
@@ -40,7 +38,7 @@ def test_the_locking_rules_of_nfs(lab5, tmp_path):
     lab5.assert_resumed()
 
 
-def test_a_leaked_applier_is_named_with_the_way_in(lab4):
+def test_a_leaked_applier_keeps_no_command_out(lab4):
     lab = strict_shop(
         lab4,
         """CREATE FUNCTION FRAC (V DOUBLE PRECISION) RETURNS DOUBLE PRECISION DETERMINISTIC
@@ -52,11 +50,10 @@ def test_a_leaked_applier_is_named_with_the_way_in(lab4):
     number = orphan(lab)
     stick(lab)
 
-    hint = lab.json("skip", number, "--yes", "--wait", 1, expect=3)["error"]["hint"]
-    with lab.replica() as replica:
-        run(replica, re.search(r"DELETE FROM MON\$ATTACHMENTS [^;]*", hint)[0])
-        replica.commit()
+    leaked = lab.rows(f"SELECT MON$ATTACHMENT_ID FROM {APPLIERS}")
 
+    assert lab.json("diagnose", expect=1)["reproduced"]
+    assert set() < set(leaked[:1]) <= set(lab.rows(f"SELECT MON$ATTACHMENT_ID FROM {APPLIERS}"))
     lab.fbreplay("skip", number, "--yes")
     lab.assert_resumed(equal=False)
 

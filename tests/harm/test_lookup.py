@@ -29,7 +29,7 @@ def hand_down(lab, kind, *more):
     """The server gives row 2's key to row 1, while a reader keeps the index entry that still leads to row 2."""
     type, index, (handed, first, spare) = KEYS[kind]
     rows = (f"INSERT INTO T (K, N, VISITS) VALUES ({key}, {n}, 0)" for n, key in ((1, first), (2, handed)))
-    gated(lab, f"CREATE TABLE T (K {type}, N INTEGER, VISITS INTEGER, SPARE INTEGER)", *more, index, *rows)
+    gated(lab, f"CREATE TABLE T (K {type}, N INTEGER NOT NULL, VISITS INTEGER, SPARE INTEGER)", *more, index, *rows)
     reader = lab.replica()
     run(reader)
     lab.commit(f"UPDATE T SET K = {spare} WHERE N = 2")
@@ -99,13 +99,59 @@ def test_an_insert_overwrites_no_other_row_and_the_server_is_kept_from_it(lab5, 
 
     result = lab.json(*fetching(lab), "--yes", expect=1)
 
-    assert (causes(result), result["failures"][0]["server_passes"]) == (["duplicate_key"], True)
-    assert (result["handed_back"], lab.rows("SELECT ID FROM T")) == (False, [])
+    overwrites = "COMPUTED" not in index  # with an expression, the engine compares the IDs too, and fails
+    assert (causes(result), result["failures"][0]["server_passes"]) == (["duplicate_key"], overwrites)
+    assert (result["handed_back"], lab.rows("SELECT ID FROM T")) == (not overwrites, [])
     found = lab.json("diagnose", *with_primary(lab), expect=1)
     assert (found["cause"], found["remedies"][0]["lossless"]) == ("duplicate_key", True)
-    assert "T=overwrite" in found["remedies"][-2]["command"]
+    assert ("T=overwrite" in found["remedies"][-2]["command"]) == overwrites
     lab.run_remedy(found["remedies"][0])
     lab.assert_resumed()
+
+
+def test_a_unique_index_is_not_taken_for_a_rows_identity_in_an_insert(lab):
+    """The primary has no key, and two equal rows."""
+    gated(lab, "CREATE TABLE T (V INTEGER)", replica_only=["CREATE UNIQUE INDEX UX ON T (V)"])
+    gate(lab)
+    lab.commit(*["INSERT INTO T VALUES (1)"] * 2)
+    stick(lab)
+
+    result = lab.json(*fetching(lab), "--yes", expect=1)
+
+    assert (causes(result), result["handed_back"]) == (["duplicate_key"], False)
+    lab.run_remedy(lab.json("diagnose", *with_primary(lab), expect=1)["remedies"][0])
+    lab.assert_resumed()
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["the primary's key", "the replica's key"])
+def test_an_insert_that_replaces_the_row_with_its_primary_key_says_so(lab5, shared):
+    key, own_row = "ALTER TABLE T ADD CONSTRAINT PK PRIMARY KEY (ID)", "INSERT INTO T VALUES (1, 'own')"
+    table = "CREATE TABLE T (ID INTEGER NOT NULL, V VARCHAR(9))"
+    lab = gated(lab5, table, *[key] * shared, replica_only=[*[key] * (not shared), own_row])
+    gate(lab)
+    lab.commit("INSERT INTO T VALUES (1, 'new')", "INSERT INTO T VALUES (2, 'new')")
+    stick(lab)
+
+    remedy = lab.json("diagnose", *with_primary(lab), expect=1)["remedies"][0]
+
+    assert remedy["lossless"] == shared
+    (replaced,) = (decision for decision in lab.run_remedy(remedy)["decisions"] if decision["action"] == "overwrite")
+    assert replaced["details"]["replica"] == {"ID": 1, "V": "own"}
+    lab.assert_resumed()
+
+
+def test_a_key_that_is_deleted_and_inserted_by_turns_overwrites_nothing(lab5):
+    lab = gated(lab5, "CREATE TABLE T (V INTEGER, N INTEGER)", replica_only=["CREATE UNIQUE INDEX UX ON T (V)"])
+    gate(lab)
+    for n in range(3):
+        lab.commit("DELETE FROM T")
+        lab.commit(f"INSERT INTO T VALUES (1, {n})")
+    last = lab.commit("INSERT INTO T VALUES (1, 9)")
+    stick(lab)
+
+    result = lab.json(*fetching(lab), "--yes", expect=1)
+
+    assert ([failure["transaction"] for failure in result["failures"]], lab.rows("SELECT N FROM T")) == ([last], [(2,)])
 
 
 def test_an_insert_overwrites_another_row_on_request(lab5):

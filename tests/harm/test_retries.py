@@ -1,8 +1,9 @@
 """A retry replays history: it neither loses, doubles nor revives a row."""
 
 import pytest
+from faults.harness import AWAITING_SEGMENTS, PAUSE, Run, at
 
-from harm.steps import assert_equal_but_for_the_gate, causes, commit_with, gate, gated, leave_out, with_primary
+from harm.steps import NO_WAIT, assert_equal_but_for_the_gate, causes, commit_with, gate, gated, leave_out, with_primary
 from shop import numbers, stick
 
 RETRY = ("quarantine", "retry")
@@ -75,16 +76,30 @@ def test_a_row_that_the_backlog_still_needs_is_not_passed_over(lab5, key):
     """The primary has deleted it, but only after the replica's position."""
     lab = gated(lab5, f"CREATE TABLE T (ID INTEGER {key})")
     leave_out(lab, gate(lab), lab.commit("INSERT INTO T VALUES (5)"))
+    lab.assert_resumed(equal=False)  # the server has now deleted the entry's segment
     with lab.paused():
         lab.commit("DELETE FROM T")
 
-        refused = lab.json(*RETRY, 2, *with_primary(lab), "--yes", expect=4)
+        refused = lab.json(*RETRY, 2, *with_primary(lab), *NO_WAIT, "--yes", expect=4)
         assert "The primary is ahead" in refused["failures"][0]["explanation"]
 
         lab.ship()
         lab.fbreplay(*RETRY, 2, *with_primary(lab), "--yes")
         assert numbers(lab, "SELECT ID FROM T") == [5]
         lab.fbreplay("apply", "--match-all-columns", "--yes")
+    assert_equal_but_for_the_gate(lab)
+
+
+def test_a_retry_waits_for_the_segment_that_a_busy_primary_is_writing(lab5):
+    lab = gated(lab5, "CREATE TABLE T (ID INTEGER)", "INSERT INTO T VALUES (5)")
+    leave_out(lab, gate(lab), lab.commit("DELETE FROM T"))
+    lab.commit("INSERT INTO T VALUES (5)")
+    command = (*RETRY, 2, "--match-all-columns", *with_primary(lab), "--yes")
+
+    waiting = Run(lab, command, (at(AWAITING_SEGMENTS, PAUSE),), ()).wait_fired()
+    lab.ship()
+
+    assert waiting.resume().finish(0)["retried"] == [2]
     assert_equal_but_for_the_gate(lab)
 
 
@@ -95,7 +110,7 @@ def test_a_row_that_the_primary_has_made_anew_does_not_revive_its_namesake(lab5)
     leave_out(lab, poisoned, first)
     with lab.paused():
         lab.commit("INSERT INTO T VALUES (5, 'new')")
-        assert causes(lab.json(*RETRY, 2, *with_primary(lab), "--yes", expect=4)) == ["undecided"]
+        assert causes(lab.json(*RETRY, 2, *with_primary(lab), *NO_WAIT, "--yes", expect=4)) == ["undecided"]
         lab.ship()
         lab.fbreplay(*RETRY, 2, *with_primary(lab), "--yes")
         assert lab.rows("SELECT * FROM T") == []

@@ -37,7 +37,10 @@ def test_the_second_of_two_twins_is_the_one_that_is_changed(lab):
 
     lab.fbreplay("apply", "--match-all-columns", "--on-conflict", "stop", "--yes")
 
-    lab.assert_resumed()
+    lab.assert_resumed(equal=False)  # the driver cannot read the longest text
+    for n in range(len(TWINS)):
+        query = f"SELECT CRYPT_HASH(V USING MD5), N FROM T{n} ORDER BY N"
+        assert lab.rows(query) == lab.rows(query, on="primary")
     assert lab.json("verify", *with_primary(lab))["outcome"] == "equal"
 
 

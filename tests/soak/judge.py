@@ -121,7 +121,7 @@ class Judge:
         """Seconds for --wait. Nothing is on its way while a command runs, and an old reader does not go away."""
         if words[0] == "verify":
             return "2" if self._is_fenced() else "0"  # a killed run's attachment takes a moment to end
-        return "0.3" if self._pair.has_old_reader else "10"
+        return "0.3" if self._pair.has_old_reader or "--primary" in words else "10"
 
     def _read_outcome(self) -> None:
         try:
@@ -166,6 +166,6 @@ def _summary(done: Finished) -> list[str]:
         lines.append(f"remedy, lossless {remedy['lossless']}: {remedy['summary']}")
     if not document.get("dry_run"):
         for decision in document.get("decisions", []):
-            if decision["action"] in ("fetch", "drop", "match", "reorder", "run_sql", "conflict"):
+            if decision["action"] in ("fetch", "overwrite", "drop", "match", "reorder", "run_sql", "conflict"):
                 lines.append(f"{decision['action']} in transaction {decision['transaction']}: {decision['reason']}")
     return [line[:300] for line in lines]

@@ -1,10 +1,11 @@
 """`--fetch-parents`: parents that the journal never carries, copied from the primary.
 
 The primary is ahead of the backlog, and its present row may be another row under the same key. So a parent comes from
-the old image of its next change in the backlog. It comes from the primary only if no change to it has yet to arrive.
+the old image of its next change in the backlog. It comes from the primary if the segments show no such change.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fbreplay import sql
 from fbreplay.applier.channel import held_blob
@@ -15,11 +16,10 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.writer import RowWriter
 from fbreplay.decisions import Decision
 from fbreplay.engine.failures import EngineError
-from fbreplay.engine.primary import Primary
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
-from fbreplay.planner.keys import Token
+from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.netting import GuardedInsert
 from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import ForeignKey, Table
@@ -41,8 +41,8 @@ class _ObstacleError(Exception):
 
 
 class Fetcher:
-    def __init__(self, takeover: Takeover, primary: Primary, lookahead: Lookahead, lag: Lag) -> None:
-        self._takeover, self._primary, self._lookahead, self._lag = takeover, primary, lookahead, lag
+    def __init__(self, takeover: Takeover, lookahead: Lookahead, lag: Lag) -> None:
+        self._takeover, self._primary, self._lookahead, self._lag = takeover, lag.primary, lookahead, lag
 
     def fetch(self, child: Row, error: EngineError) -> Fetched:
         """Insert the parent that `error` asks for, after its own parents. All or nothing."""
@@ -101,31 +101,44 @@ class Fetcher:
         name = f"{key.parent} row with {show_row(wanted)}"
         if self._lookahead.arrivals_for(key.parent, token, child.at):
             raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
-        if later := self._lookahead.next_change(key.parent, token, child.at):
+        details: dict[str, Any] = {"table": key.parent, "key": wanted}
+        later, known = self._lookahead.next_change(key.parent, token, child.at), self._lookahead
+        proved = bool(later) or key.parent not in self._primary.published
+        if not proved and (whole := self._lookahead.up_to_the_primary(self._lag, key.parent)):
+            if whole.arrivals_for(key.parent, token, child.at):
+                raise _ObstacleError("it is in a segment that has only just arrived. Run again with --reorder-fk")
+            later, known, proved = whole.next_change(key.parent, token, child.at), whole, True
+        if later:
             row, origin = _before(later, table, child), "its next change in the backlog"
         else:
             values = zip(targets, key.fields, sql.stored_values(format, child.new, key.fields), strict=True)
             dialect = self._primary.catalog.dialect
             terms = (sql.equals(replace(format.by_id[id], name=f.name), value, dialect) for f, id, value in values)
-            row, origin = self._from_primary(child, table, sql.all_of(terms), name), "the primary"
-            self._check_unique_values(row, table)
+            (row, version), origin = self._from_primary(child, table, sql.all_of(terms), name), "the primary"
+            _check_unique_values(self._takeover.keys, known, row, table)
+            if not proved:
+                details["doubt"] = self._accept_unproved(row, version, child)
         reason = f"Copied the {name} from {origin}; {child.table} needs it."
-        return row, Decision("fetch", reason, child.transaction, *split(child.at), {"table": key.parent, "key": wanted})
+        return row, Decision("fetch", reason, child.transaction, *split(child.at), details)
 
-    def _check_unique_values(self, row: Row, table: Table) -> None:
-        """The primary can have given it a value, with publication off, that another row of the backlog has first."""
-        for value in self._takeover.keys.unique(row.table, row.new):
-            key = next(key for key in table.unique_keys if key.index == value[0])
-            for later in self._lookahead.arrivals(row.table, value):
-                if later.at > row.at and later.inserted:
-                    raise _ObstacleError(
-                        f"the insert at {describe(later.at)} has the same value in unique key {key.name}, "
-                        "and would overwrite it"
-                    )
-                if later.at > row.at:
-                    raise _ObstacleError(f"the update at {describe(later.at)} needs its value in unique key {key.name}")
+    def _accept_unproved(self, parent: Row, version: int, child: Row) -> str:
+        """The doubt that remains about a row whose later changes are not all known.
 
-    def _from_primary(self, child: Row, table: Table, condition: str, name: str) -> Row:
+        A row that a transaction older than the child's wrote has most likely not changed. If it has, that change still
+        arrives, and carries all of the row's values but its blobs.
+        """
+        if version >= child.transaction or parent.blobs:
+            raise _ObstacleError(
+                f"the primary's {parent.table} row may have changed in segments that have not arrived, and be another "
+                f"row by now: {self._lag.explanation}"
+            )
+        return (
+            f"Rows of {parent.table} are copied as the primary has them now, and it is not proved that they have not "
+            f"changed: {self._lag.explanation}."
+        )
+
+    def _from_primary(self, child: Row, table: Table, condition: str, name: str) -> tuple[Row, int]:
+        """The row, and the transaction that last wrote it."""
         format, theirs = table.formats[0], self._primary.catalog.table(table.name)
         shapes = {field.name: field.shape for field in theirs.formats[0].fields} if theirs else {}
         for field in format.fields:
@@ -142,13 +155,22 @@ class Fetcher:
             raise _ObstacleError(f"the primary has no {name} any more")
         if not self._lookahead.is_readable(table.name):
             raise _ObstacleError(f"the backlog changes rows of {table.name} in a format that the replica lacks so far")
-        if table.name in self._primary.published and not self._lag.has_arrived(version):
-            raise _ObstacleError(
-                f"the primary's {name} may have changed in segments that have not arrived, and be another row by now: "
-                f"{self._lag.explanation}. Try again when the rest has arrived"
-            )
         blobs = tuple(held_blob(0, low, data) for low, data in copied.blobs.items())
-        return GuardedInsert(op.INSERT, child.transaction, child.at, table.name, b"", copied.image, blobs)
+        return GuardedInsert(op.INSERT, child.transaction, child.at, table.name, b"", copied.image, blobs), version
+
+
+def _check_unique_values(keys: Keys, backlog: Lookahead, row: Row, table: Table) -> None:
+    """The primary can have given it a value, with publication off, that another row of the backlog has first."""
+    for value in keys.unique(row.table, row.new):
+        key = next(key for key in table.unique_keys if key.index == value[0])
+        for later in backlog.arrivals(row.table, value):
+            if later.at > row.at and later.inserted:
+                raise _ObstacleError(
+                    f"the insert at {describe(later.at)} has the same value in unique key {key.name}, "
+                    "and would overwrite it"
+                )
+            if later.at > row.at:
+                raise _ObstacleError(f"the update at {describe(later.at)} needs its value in unique key {key.name}")
 
 
 def _before(change: Row, table: Table, child: Row) -> Row:

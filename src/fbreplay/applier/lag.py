@@ -1,53 +1,62 @@
-"""How far the primary is ahead of the backlog. Its present rows say nothing of the past unless this allows it."""
+"""How far the primary is ahead of the backlog. Its present rows say nothing of the past unless this allows it.
 
-from collections import deque
-from collections.abc import Iterable
+Neither a transaction's number nor its commit number shows that a row is older than the backlog's end: an old
+transaction can write late, and the primary soon forgets the order of its commits. Only the segments show it.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 
-from fbreplay.applier.takeover import Takeover
+from fbreplay.applier.takeover import Takeover, until
+from fbreplay.engine.login import Login
 from fbreplay.engine.primary import Primary
-from fbreplay.journal.segment import ENDS, DamagedSegmentError
-
-_ENDS_TO_ASK_ABOUT = 20
-_BEFORE_THE_DATABASE_WAS_OPENED = 1
-"""The commit number of every transaction whose place in the order of commits the primary has forgotten."""
+from fbreplay.journal.segment import Segment
+from fbreplay.journal.source import SourceDirectory
 
 
 class Lag:
-    def __init__(self, takeover: Takeover, primary: Primary, applied: Iterable[int] = ()) -> None:
-        """`applied` are transactions of the primary that are known to have arrived before the backlog."""
-        self._takeover, self._primary, self._applied = takeover, primary, list(applied)
+    def __init__(self, takeover: Takeover, primary: Primary) -> None:
+        self._takeover, self.primary = takeover, primary
+        self._late: list[Segment] = []
 
     @property
     def _last_segment(self) -> int:
-        return max([self._takeover.ledger.checkpoint.next_segment - 1, *self._takeover.journal.segments])
+        takeover = self._takeover
+        late = (segment.sequence for segment in self._late)
+        return max([takeover.ledger.checkpoint.next_segment - 1, *takeover.journal.segments, *late])
 
-    @property
-    def all_arrived(self) -> bool:
-        """Is every change that the primary's snapshot shows either applied or in the backlog?"""
-        return self._last_segment >= self._primary.sequence
+    @cached_property
+    def late_segments(self) -> list[Segment] | None:
+        """Those that follow the backlog, up to the primary's snapshot. None if they do not arrive within `--wait`.
+
+        A primary that is in use always has a segment that it has not sent yet.
+        """
+        return self._late if until(self._take_arrivals, self._takeover.wait) else None
+
+    def _take_arrivals(self) -> bool:
+        wanted = range(self._last_segment + 1, self.primary.sequence + 1)
+        files = SourceDirectory.scan(self._takeover.source.path).by_sequence(self._takeover.guid) if wanted else {}
+        for sequence in wanted:
+            found = files.get(sequence, [])
+            if len(found) != 1 or not found[0].whole:
+                return False
+            self._late += found
+        return True
 
     @property
     def explanation(self) -> str:
-        return f"the primary is at segment {self._primary.sequence}, and the replica has received {self._last_segment}"
+        """Why the changes up to the primary's snapshot are not known."""
+        if self.late_segments is not None:
+            return "the backlog has a damaged segment, or rows in a format that the replica lacks so far"
+        return (
+            f"the primary is writing segment {self.primary.sequence}, and the replica has received "
+            f"{self._last_segment}. Give a --wait that is longer than the primary's journal_archive_timeout"
+        )
 
-    def has_arrived(self, transaction: int) -> bool:
-        """Is it certain that this transaction of the primary ended before the backlog does?
 
-        A low number proves nothing, since an old transaction can write late. The order of commits does.
-        """
-        if self.all_arrived:
-            return True
-        known = self._last_commit > _BEFORE_THE_DATABASE_WAS_OPENED
-        return known and 0 < self._primary.commit_number(transaction) <= self._last_commit
-
-    @cached_property
-    def _last_commit(self) -> int:
-        ends = deque(self._applied, _ENDS_TO_ASK_ABOUT)
-        try:
-            for block in self._takeover.journal.blocks():
-                if block.flags & ENDS and block.transaction:
-                    ends.append(block.transaction)
-        except DamagedSegmentError:
-            return 0  # what lies behind the damage cannot be read, so it has not arrived
-        return max(map(self._primary.commit_number, ends), default=0)
+@contextmanager
+def lag_behind(takeover: Takeover, login: Login) -> Iterator[Lag]:
+    """Takes a snapshot of the primary, which lasts as long as the block."""
+    with closing(Primary(login, takeover.guid, takeover.facts.path)) as primary:
+        yield Lag(takeover, primary)

@@ -2,12 +2,15 @@
 
 import pickle
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 
+from fbreplay.applier.channel import foreign_blob
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import END, Checkpoint, offset_of, position, segment_of, split
+from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.keys import Token
 from fbreplay.planner.plan import Planner
@@ -26,8 +29,11 @@ class Arrival:
 class Lookahead:
     """Indexes a parent table on first use, in a temporary database that spills to disk."""
 
-    def __init__(self, takeover: Takeover, start: Checkpoint) -> None:
-        self._takeover, self._start = takeover, start
+    def __init__(self, takeover: Takeover, start: Checkpoint, journal: Journal | None = None) -> None:
+        """With `journal`, it reads that in place of the backlog, and closes it in the end."""
+        self._takeover, self._start, self._own_journal = takeover, start, journal
+        self._longer: Lookahead | None = None
+        self._damaged = False
         self._indexed: set[str] = set()
         self._index = sqlite3.connect("")
         self._index.execute("CREATE TABLE arrival (key, segment, offset, number, committed, inserted, taken)")
@@ -39,6 +45,24 @@ class Lookahead:
 
     def close(self) -> None:
         self._index.close()
+        if self._own_journal:
+            self._own_journal.close()
+        if self._longer:
+            self._longer.close()
+
+    @property
+    def _journal(self) -> Journal:
+        return self._own_journal or self._takeover.journal
+
+    def up_to_the_primary(self, lag: Lag, table: str) -> "Lookahead | None":
+        """One that has every change to this table which the primary's snapshot shows. None if there is no such one."""
+        if lag.late_segments is None:
+            return None
+        if lag.late_segments and self._longer is None:
+            journal = Journal([*self._journal.segments.values(), *lag.late_segments])
+            self._longer = Lookahead(self._takeover, self._start, journal)
+        whole = self._longer or self
+        return whole if whole.is_readable(table) and not whole._damaged else None
 
     def forget(self) -> None:
         """After DDL, keys and formats may be others."""
@@ -47,6 +71,8 @@ class Lookahead:
         self._indexed.clear()
         self._with_changes.clear()
         self._start = self._takeover.ledger.checkpoint
+        if self._longer:
+            self._longer.forget()
 
     def arrivals(self, table: str, key: Token) -> list[Arrival]:
         """The changes that give a row this key, in journal order. Rolled-back and undone ones do not count."""
@@ -59,21 +85,31 @@ class Lookahead:
 
     def next_change(self, table: str, key: Token, after: int) -> Row | None:
         """The next committed update or delete of the row that has this key. Its old image is the row until then."""
-        if table not in self._with_changes:
-            self._index.executemany("INSERT INTO change VALUES (?, ?, ?, ?)", self._changes(table))
-            self._with_changes.add(table)
+        self._index_changes(table)
         sql = "SELECT row FROM change WHERE key = ? AND (segment, offset) > (?, ?) ORDER BY segment, offset LIMIT 1"
         found = self._index.execute(sql, [repr(key), segment_of(after), offset_of(after)]).fetchone()
-        return pickle.loads(found[0]) if found else None
+        if not found:
+            return None
+        row: Row = pickle.loads(found[0])
+        return replace(row, blobs=tuple(foreign_blob(part, self._journal.blob) for part in row.blobs))
 
     def is_readable(self, table: str) -> bool:
         """Do all of the table's changes fit a format of the replica? If not, `next_change` may have missed one."""
+        self._index_changes(table)
         return table not in self._unreadable
+
+    def _index_changes(self, table: str) -> None:
+        if table not in self._with_changes:
+            self._index.executemany("INSERT INTO change VALUES (?, ?, ?, ?)", self._changes(table))
+            self._with_changes.add(table)
+
+    def _transactions(self) -> Iterator[Transaction]:
+        self._damaged = yield from transactions_from(self._journal, self._start)
 
     def _changes(self, table: str) -> Iterator[tuple[object, ...]]:
         keys = self._takeover.keys
         self._unreadable.discard(table)
-        for transaction in transactions_from(self._takeover.journal, self._start):
+        for transaction in self._transactions():
             for row in self._rows(transaction, table) if transaction.fate is Fate.COMMITTED else ():
                 if row.old and keys.identity(table, row.old) is None:
                     self._unreadable.add(table)
@@ -93,7 +129,7 @@ class Lookahead:
 
     def _key_changes(self, table: str) -> Iterator[tuple[object, ...]]:
         keys = self._takeover.keys
-        for transaction in transactions_from(self._takeover.journal, self._start):
+        for transaction in self._transactions():
             committed = transaction.fate is Fate.COMMITTED
             for row in self._rows(transaction, table) if transaction.fate is not Fate.ROLLED_BACK else ():
                 after = keys.unique(table, row.new)
@@ -101,19 +137,21 @@ class Lookahead:
                     yield repr(key), *split(row.at), str(row.transaction), committed, not row.old, key in after
 
     def _rows(self, transaction: Transaction, table: str) -> Iterator[Row]:
-        planner = Planner(self._takeover.journal, self._takeover.keys)
+        planner = Planner(self._journal, self._takeover.keys)
         found = planner.net_changes(planner.plan(transaction))
         return (row for row in found if isinstance(row, Row) and row.table == table)
 
 
-def transactions_from(journal: Blocks, start: Checkpoint) -> Iterator[Transaction]:
-    """Those that end, in that order, then the unfinished ones. Damage ends the list; the run itself reports it."""
-    scanner = None
+def transactions_from(journal: Blocks, start: Checkpoint) -> Generator[Transaction, None, bool]:
+    """Those that end, in that order, then the unfinished ones. Returns whether damage has cut the list short."""
+    scanner, damaged = None, False
     try:
         scanner = Scanner(journal, start)
         for window in scanner.windows(Limits()):
             yield from window.ended
             scanner.unreported = []
     except DamagedSegmentError:
+        damaged = True
         yield from scanner.unreported if scanner else ()
     yield from scanner.open.values() if scanner else ()
+    return damaged

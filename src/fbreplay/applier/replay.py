@@ -13,7 +13,7 @@ from fbreplay.applier.error_queue import ErrorQueue
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
 from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.handback import HandBack
-from fbreplay.applier.lag import Lag
+from fbreplay.applier.lag import Lag, lag_behind
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.results import ApplyResult
@@ -24,7 +24,6 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
 from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import LockConflictError
-from fbreplay.engine.primary import Primary
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, describe, position, split
 from fbreplay.journal.segment import DamagedSegmentError
@@ -56,8 +55,15 @@ def _is_lock(error: BaseException) -> bool:
 
 class Replay:
     def __init__(
-        self, takeover: Takeover, options: ApplyOptions, result: ApplyResult, progress: Progress | None
+        self,
+        takeover: Takeover,
+        options: ApplyOptions,
+        result: ApplyResult,
+        progress: Progress | None,
+        lag: Lag | None = None,
     ) -> None:
+        """Rehearsals that share a `lag` see one snapshot of the primary, and wait for its segments only once."""
+        self._lag = lag
         self._takeover, self._options, self._result, self._progress = takeover, options, result, progress
         self._ledger = takeover.ledger
         self._lessons = Lessons()
@@ -81,8 +87,8 @@ class Replay:
             self._lookahead = exits.enter_context(closing(Lookahead(takeover, scope.start)))
             self._fetcher = None
             if options.fetch_parents and options.primary:
-                primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
-                self._fetcher = Fetcher(takeover, primary, self._lookahead, Lag(takeover, primary))
+                lag = self._lag or exits.enter_context(lag_behind(takeover, options.primary))
+                self._fetcher = Fetcher(takeover, self._lookahead, lag)
             self._mend_files()
             result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
             self._reached = scope.start
@@ -218,6 +224,7 @@ class Replay:
                 raise
         self._result.failures += rehearsed.failures
         self._result.decisions += rehearsed.decisions
+        self._result.notes += rehearsed.notes
         self._result.skipped += rehearsed.skipped
         self._result.transactions += rehearsed.transactions - len(
             {failure.transaction for failure in rehearsed.failures}

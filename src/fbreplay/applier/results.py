@@ -120,6 +120,8 @@ class ApplyResult:
             self.decisions.append(decision)
             if decision.action in ("skip", "quarantine") and decision.transaction is not None:
                 self.skipped.append(decision.transaction)
+            if (doubt := decision.details.get("doubt")) and doubt not in self.notes:
+                self.notes.append(doubt)
             if decision.action == "reapply":
                 self.transactions += 1
                 self.retried.append(decision.details["entry"])

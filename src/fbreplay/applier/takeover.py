@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -9,13 +10,14 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_random
 
 from fbreplay.applier import checks
 from fbreplay.applier.channel import Channel
+from fbreplay.applier.leaks import LeakWatch
 from fbreplay.applier.ledger import Ledger
 from fbreplay.applier.lock import ControlLock, require_locking
 from fbreplay.applier.scratch import scratch_copy
 from fbreplay.applier.situation import find_situation
-from fbreplay.engine import monitor
+from fbreplay.engine import monitor, objects
 from fbreplay.engine.catalog import Catalog
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, refusal
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.login import Login
 from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
@@ -91,7 +93,8 @@ class Takeover:
         source = SourceDirectory.scan(directory)
         guid = source.choose_guid(self.replica.source_guid)
         self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
-        checks.check_database(self.replica, monitor.database_facts(self.database), directory)
+        facts = monitor.database_facts(self.database)
+        checks.check_database(self.replica, facts, directory)
         if guid is None or guid not in source.controls:
             raise RefusedError(
                 f"{directory} has no control file{' for its segments' if guid else ''}, so the position is not known.",
@@ -101,11 +104,12 @@ class Takeover:
         self.guid = guid
         self._lock = ControlLock(source.control_path(guid), write=self.write)
         self._exits.callback(self._lock.release)
+        self.situation = find_situation(self.replica, self.database, facts, source, guid)
+        self._leaks = LeakWatch(self.database)
         if not until(self._alone, self.wait):
             raise self._busy_error()
         self._end_left_overs()
         self.facts = monitor.database_facts(self.database)
-        self.situation = find_situation(self.replica, self.database, self.facts, source, guid)
         self.ledger = Ledger(self.replica, guid, self._lock, self.database, self.situation)
         self._exits.callback(self.ledger.close)
         checks.check_sequence(self.facts, self.ledger.control, self.situation)
@@ -122,10 +126,25 @@ class Takeover:
             self._appliers = []
             return False
         self._appliers = monitor.server_appliers(self.database)
-        if self._appliers:
-            self._lock.release()
-            self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
-        return not self._appliers
+        if not self._appliers or self._get_past_leaks():
+            return True
+        self._lock.release()
+        self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
+        return False
+
+    def _get_past_leaks(self) -> bool:
+        """Leaked appliers do no harm to a look. A run that writes ends them, in case one is only slow."""
+        may_leak = self.situation.publishing or objects.has_external_routines(self.database)
+        if not (may_leak and self._leaks.are_leaked(self._appliers, self._lock.raw())):
+            return False
+        return not self.write or self._end_attachments(self._appliers)
+
+    def _end_attachments(self, ids: list[int]) -> bool:
+        """False if one stays, as it does when this user may not end another's."""
+        for id in ids:
+            if refusal(partial(monitor.end_attachment, self.database, id)):
+                return False
+        return until(lambda: not monitor.attached(self.database, ids), max(self.wait, 10))
 
     def _busy_error(self) -> BusyError:
         hint = "It may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
@@ -150,9 +169,7 @@ class Takeover:
     def _end_left_overs(self) -> None:
         """A killed run's attachment lives on in the server, with its locks and perhaps a commit under way."""
         dead = monitor.left_overs(self.database, self.guid)
-        for id in dead:
-            monitor.end_attachment(self.database, id)
-        if dead and not until(lambda: not monitor.attached(self.database, dead), max(self.wait, 10)):
+        if dead and not self._end_attachments(dead):
             hint = f"As SYSDBA, run: DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {dead[0]}"
             raise BusyError(f"Attachment {dead[0]}, left by an interrupted fbreplay, does not go away.", hint)
 
@@ -199,7 +216,7 @@ class Takeover:
         self.keys = Keys(self.catalog)
         indexes = UniqueIndexes(self.catalog)
         self.lookup = RowLookup(self.catalog, indexes, self.channel, self.channel.read_blob)
-        self.channel.guard = Guard(self.catalog, indexes, may_collide=not self.facts.can_bugcheck)
+        self.channel.guard = Guard(self.catalog, indexes)
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""

@@ -142,10 +142,22 @@ class RowWriter:
         holders = self._lookup.holders(target)
         if not holders:
             return self._insert_new(row, target)
-        if holders[0].key is target.table.identity and not isinstance(row, GuardedInsert):
-            done = self.send(as_update(row, target))  # as the engine does with a row that it has already
-            return replace(done, operation=row) if isinstance(done, Fault) else done
+        if holders[0].key.primary and not isinstance(row, GuardedInsert):
+            return self._overwrite_own_row(row, target, holders[0])
         return self._collide(row, target, holders[0])
+
+    def _overwrite_own_row(self, row: Row, target: Target, holder: Holder) -> Fault | Decision | None:
+        """As the engine does with a row that it has already. Only a primary key shows that it is the same row."""
+        asked_for = isinstance(row, OverwritingInsert)  # the conflict's own decision has the replica's row
+        replaced = None if asked_for else self._lookup.row(target, holder.condition)
+        done = self.send(as_update(row, target))
+        if isinstance(done, Fault):
+            return replace(done, operation=row)
+        if asked_for:
+            return None
+        reason = f"The insert replaced the {row.table} row with {show_row(holder.values)}, which the replica had."
+        details = {"table": row.table, "key": holder.values, "replica": replaced}
+        return Decision("overwrite", reason, row.transaction, *split(row.at), details)
 
     def _insert_new(self, row: Row, target: Target) -> Fault | None:
         hidden = self._lookup.unsearchable(target)

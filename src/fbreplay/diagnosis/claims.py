@@ -1,11 +1,13 @@
 """What may be said of a remedy. It is lossless only if nothing is in doubt, and rehearsed only as it is printed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from fbreplay.applier.lookahead import transactions_from
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.results import ApplyResult, Failure
+from fbreplay.decisions import Decision
 from fbreplay.diagnosis.report import NOT_REHEARSED
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, same_place
@@ -29,7 +31,8 @@ class Claims:
 
     def untried(self, mended: set[str]) -> Claim:
         """For a replay that is meant to lose nothing. Its SQL brings the columns of the tables `mended` into step."""
-        return Claim([doubt for table, doubt in self._misread_tables.items() if table not in mended])
+        misread = [doubt for table, doubt in self._misread_tables.items() if table not in mended]
+        return Claim([*misread, *self._own_primary_keys()])
 
     def judge(self, options: ApplyOptions, failure: Failure | None, mended: set[str]) -> Claim:
         """The same after a rehearsal, in which it must get past `failure`."""
@@ -43,7 +46,24 @@ class Claims:
         stops = (f for f in result.failures if f.cause == "sql_failed" or (failure and same_place(f, failure)))
         if stop := next(stops, None):
             doubts.append(f"Its rehearsal does not get past the failure. {stop.explanation}")
+        doubts += dict.fromkeys(filter(None, map(self._doubt_about, result.decisions)))
         return Claim(doubts, result.ok, _story(result))
+
+    def _doubt_about(self, decision: Decision) -> str | None:
+        if decision.action != "overwrite":
+            return decision.details.get("doubt")
+        replaces = f"It replaces rows of {decision.details['table']} that have the primary key of an insert."
+        if others := self._takeover.situation.other_feeds:
+            return f"{replaces} They may have come from {', '.join(others)}."
+        return None if self._comparison else f"{replaces} With --primary DSN, diagnose checks that it has that key too."
+
+    def _own_primary_keys(self) -> Iterator[str]:
+        """An insert replaces the row that has its primary key. Two of the primary's rows may then become one."""
+        if self._comparison is None:
+            return
+        for name in sorted(self._backlog[0]):
+            if key := self._comparison.own_primary_key(name):
+                yield f"Only the replica has the primary key {key.name}, so an insert can replace another {name} row."
 
     @cached_property
     def _misread_tables(self) -> dict[str, str]:
@@ -54,7 +74,7 @@ class Claims:
         left_out = set() if self._comparison else self._ddl_in_quarantine()
         if not (self._comparison or left_out):
             return {}
-        written, altered = self._backlog()
+        written, altered = self._backlog
         doubts = {}
         for name in sorted(written):
             if self._comparison:
@@ -71,6 +91,7 @@ class Claims:
         table = self._takeover.catalog.table(name)
         return not subjects.isdisjoint([name, *(table.domains.values() if table else ())])
 
+    @cached_property
     def _backlog(self) -> tuple[set[str], set[str]]:
         """The tables that it writes to, and the objects that its DDL is about."""
         written, altered, journal = set[str](), set[str](), self._takeover.journal

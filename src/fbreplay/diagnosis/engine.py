@@ -4,7 +4,7 @@ import re
 import shlex
 from contextlib import ExitStack, closing
 
-from fbreplay.applier.lag import Lag
+from fbreplay.applier.lag import lag_behind
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.replay import ON_COPY
 from fbreplay.applier.results import Failure
@@ -20,7 +20,6 @@ from fbreplay.diagnosis.trial import Trial, group
 from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.monitor import database_facts, is_users_transaction
-from fbreplay.engine.primary import Primary
 from fbreplay.errors import RefusedError
 from fbreplay.planner.transactions import Fate
 from fbreplay.replica import Replica
@@ -98,15 +97,14 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
                 return files
         if takeover.has_backlog:
             takeover.prepare_rehearsal()
-        comparison = None
-        if options.primary:
-            primary = exits.enter_context(closing(Primary(options.primary, takeover.guid, takeover.facts.path)))
-            comparison = Comparison(primary, takeover.catalog, Lag(takeover, primary))
-        trial = Trial(takeover, options, progress)
+        lag = exits.enter_context(lag_behind(takeover, options.primary)) if options.primary else None
+        comparison = Comparison(takeover.catalog, lag) if lag else None
+        trial = Trial(takeover, options, progress, lag)
+        adviser = exits.enter_context(closing(Adviser(trial, options, comparison, found)))
         if files.control.fenced:
-            _advise_on_hold(trial, Adviser(trial, options, comparison, found), found)
+            _advise_on_hold(trial, adviser, found)
             return files
-        adviser, failure = Adviser(trial, options, comparison, found), None
+        failure = None
         if trial.damage is None or trial.damage.sequence > trial.next_segment:
             failure = _blame_lost_start(files, trial, found) or trial.find_stop(files, found)
         if failure and failure.cause == "missing_start" and _fate(trial, failure.transaction) is Fate.ROLLED_BACK:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -60,6 +59,10 @@ class Adviser:
         self._options, self._failures = options, trial.rehearsal.failures
         self._claims = Claims(trial, comparison)
         self._published = comparison.published if comparison else None
+        self._backlog = Lookahead(self._takeover, trial.start)
+
+    def close(self) -> None:
+        self._backlog.close()
 
     def advise(self, failure: Failure | None) -> None:
         """The first remedy also carries the lossless ones for what lies ahead, so that one command does it all."""
@@ -213,13 +216,12 @@ class Adviser:
         table = failure.operation and failure.operation.table
         if not table:
             return
-        with closing(Lookahead(self._takeover, self._trial.start)) as backlog:
-            first = self._own_row(failure, backlog, notes)
-            others = [self._own_row(other, backlog, []) for other in self._alike(failure)[1:]] if first else []
+        first = self._own_row(failure, notes)
         if first:
+            others = [self._own_row(other, []) for other in self._alike(failure)[1:]]
             yield from self._deletion(table, list(dict.fromkeys([first, *filter(None, others)])), notes)
 
-    def _own_row(self, failure: Failure, backlog: Lookahead, notes: list[str]) -> OwnRow | None:
+    def _own_row(self, failure: Failure, notes: list[str]) -> OwnRow | None:
         table = failure.operation and failure.operation.table
         try:
             found = row_in_the_way(self._takeover, failure)
@@ -229,7 +231,7 @@ class Adviser:
             if failure.constraint and self._own_key(table, failure.constraint):
                 return None
             skipped = self._comparison is None and origins.earlier_skip(self._takeover, failure)
-            if not (skipped or self._is_the_primarys(table, found, backlog)):
+            if not (skipped or self._is_the_primarys(table, found)):
                 return found
         except ConnectionLostError:
             raise
@@ -241,13 +243,16 @@ class Adviser:
         )
         return None
 
-    def _is_the_primarys(self, table: str, row: OwnRow, backlog: Lookahead) -> bool:
+    def _is_the_primarys(self, table: str, row: OwnRow) -> bool:
         """The primary is ahead: it also lacks a row that the backlog deletes, or gives another key."""
         if self._comparison and self._comparison.has_row(table, row.condition):
             return True
-        keys = self._takeover.keys
+        keys, backlog = self._takeover.keys, self._up_to_the_primary(table) or self._backlog
         changes = (backlog.next_change(table, key, 0) for key in keys.unique(table, row.image))
         return any(change and keys.identity(table, change.old) == keys.identity(table, row.image) for change in changes)
+
+    def _up_to_the_primary(self, table: str) -> Lookahead | None:
+        return self._backlog.up_to_the_primary(self._comparison.lag, table) if self._comparison else None
 
     def _deletion(self, table: str, rows: list[OwnRow], notes: list[str]) -> Iterator[_Fix]:
         """Lossless only when no primary is known to have had the rows at the replica's position."""
@@ -262,7 +267,7 @@ class Adviser:
             doubts.append(
                 "If the primary has that row too, deleting it loses it. Diagnose with --primary DSN to check."
             )
-        elif not self._comparison.lag.all_arrived:
+        elif not self._up_to_the_primary(table):
             doubts.append(f"The primary may have had such a row until lately: {self._comparison.lag.explanation}.")
         which = "in the way" if doubts else "that only the replica has"
         summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
@@ -362,8 +367,7 @@ class Adviser:
             found = self._comparison.own_rows(table) if self._comparison else []
             if len(found) > _MOST_OWN_ROWS:
                 return []
-            with closing(Lookahead(self._takeover, self._trial.start)) as backlog:
-                return [row for row in found if not self._is_the_primarys(table.name, row, backlog)]
+            return [row for row in found if not self._is_the_primarys(table.name, row)]
         except ConnectionLostError:
             raise
         except (EngineError, DecodeError):  # this user may not read the table

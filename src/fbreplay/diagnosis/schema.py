@@ -11,10 +11,9 @@ from fbreplay.diagnosis.own_rows import MOST_ROWS, OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.definitions import Definitions
-from fbreplay.engine.primary import Primary
 from fbreplay.engine.signatures import signature
 from fbreplay.records.formats import Field, Format
-from fbreplay.records.tables import Table
+from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
 
 
@@ -65,10 +64,10 @@ def _ambiguity(theirs: Table, length: int) -> list[str]:
 
 
 class Comparison:
-    def __init__(self, primary: Primary, replica: Catalog, lag: Lag) -> None:
-        self._primary, self._replica, self.lag = primary.catalog, replica, lag
+    def __init__(self, replica: Catalog, lag: Lag) -> None:
+        self._primary, self._replica, self.lag = lag.primary.catalog, replica, lag
         self._definitions = Definitions(self._primary, replica)
-        self.published = primary.published
+        self.published = lag.primary.published
 
     def mend(self, failure: Failure) -> Mend | None:
         """A mend with no statements only explains."""
@@ -120,16 +119,24 @@ class Comparison:
             return None
         summary = f"Drop {name}, which only the replica has, then replay"
         alter = f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}"
-        for key in ours.unique_keys:
-            columns = set(ours.column_names(key.fields))
-            if name in (key.constraint, key.index) and not any(
-                set(theirs.column_names(other.fields)) <= columns for other in theirs.unique_keys
-            ):
-                return Mend(summary, [alter if key.constraint else f"DROP INDEX {sql.quote(name, dialect)}"])
+        for key in ours.unique_keys_beyond(theirs):
+            if name in (key.constraint, key.index):
+                return Mend(summary, [self._drop(ours, key)])
         for foreign in ours.foreign_keys:
             if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
                 return Mend(summary, [alter])
         return None
+
+    def _drop(self, table: Table, key: UniqueKey) -> str:
+        name = sql.quote(key.name, self._replica.dialect)
+        if key.constraint:
+            return f"ALTER TABLE {sql.quote(table.name, self._replica.dialect)} DROP CONSTRAINT {name}"
+        return f"DROP INDEX {name}"
+
+    def own_primary_key(self, table: str) -> UniqueKey | None:
+        """The replica's primary key, if the primary's table can have two rows with one value in it."""
+        theirs, ours = self._primary.table(table), self._replica.table(table)
+        return next((key for key in ours.unique_keys_beyond(theirs) if key.primary), None) if theirs and ours else None
 
     def has_row(self, table: str, condition: str) -> bool:
         name = sql.quote(table, self._primary.dialect)
@@ -187,19 +194,13 @@ class Comparison:
             yield from self._own_indexes(theirs, ours)
 
     def _own_indexes(self, theirs: Table, ours: Table) -> Iterator[Divergence]:
-        known = [set(theirs.column_names(key.fields)) for key in theirs.unique_keys]
-        for key in ours.unique_keys:
-            if not any(columns <= set(ours.column_names(key.fields)) for columns in known):
-                name, dialect = key.constraint or key.index, self._replica.dialect
-                drop = (
-                    f"ALTER TABLE {sql.quote(ours.name, dialect)} DROP CONSTRAINT" if key.constraint else "DROP INDEX"
-                )
-                text = (
-                    f"Only the replica has the unique key {name} on {ours.name}. An insert with a value that it "
-                    "already holds overwrites that other row, and rows may have been lost so."
-                )
-                mend = Mend(f"Drop {name}, which brings back no lost row", [f"{drop} {sql.quote(name, dialect)}"])
-                yield Divergence("duplicate_key", text, mend)
+        for key in ours.unique_keys_beyond(theirs):
+            text = (
+                f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
+                "already holds overwrites that other row, and rows may have been lost so."
+            )
+            mend = Mend(f"Drop {key.name}, which brings back no lost row", [self._drop(ours, key)])
+            yield Divergence("duplicate_key", text, mend)
 
     def _rescaled(self, theirs: Table, ours: Table) -> Iterator[Divergence]:
         """A transaction that was open across an ALTER TYPE sends old images, which are read with the new scale."""

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from fbreplay.applier.faults import Explainer, Fault, likely_culprit
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.lookahead import Lookahead, transactions_from
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.probe import Probed, probe
@@ -24,7 +25,8 @@ from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 
 
 class Trial:
-    def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None) -> None:
+    def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None, lag: Lag | None) -> None:
+        self._lag = lag
         self.takeover, self._options, self._progress = takeover, options, progress
         self.start = takeover.ledger.checkpoint
         self.next_segment = self.start.next_segment
@@ -50,7 +52,7 @@ class Trial:
         result = ApplyResult(dry_run=True)
         if options.archive:  # an earlier rehearsal has put its spares in place of the files
             self.takeover.rescan()
-        Replay(self.takeover, replace(options, dry_run=True), result, self._progress).run()
+        Replay(self.takeover, replace(options, dry_run=True), result, self._progress, self._lag).run()
         return result
 
     def transaction(self, number: int) -> Transaction | None:

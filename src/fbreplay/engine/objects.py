@@ -82,6 +82,12 @@ def is_publishing(database: Database) -> bool:
     return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))
 
 
+def has_external_routines(database: Database) -> bool:
+    tables = ("RDB$FUNCTIONS", "RDB$PROCEDURES", "RDB$TRIGGERS")
+    query = " UNION ALL ".join(f"SELECT 1 FROM {table} WHERE RDB$ENGINE_NAME <> 'SYSTEM'" for table in tables)
+    return bool(database.query(query))
+
+
 def setting(database: Database, name: str) -> str | None:
     """From the server's firebird.conf. Only an administrator sees it."""
     value = database.value("SELECT RDB$CONFIG_VALUE FROM RDB$CONFIG WHERE RDB$CONFIG_NAME = ?", [name])

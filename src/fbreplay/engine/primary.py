@@ -8,7 +8,7 @@ from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.engine.images import CopiedRow, copy_row
 from fbreplay.engine.login import Login
-from fbreplay.engine.monitor import DatabaseFacts, commit_number, database_facts, replication_sequence
+from fbreplay.engine.monitor import DatabaseFacts, database_facts, replication_sequence
 from fbreplay.engine.objects import published_tables
 from fbreplay.errors import RefusedError
 from fbreplay.journal.segment import format_guid
@@ -51,9 +51,6 @@ class Primary:
         """The transaction that last wrote the row that meets the condition; None if there is no such row."""
         query = f"SELECT FIRST 1 RDB$RECORD_VERSION FROM {quote(table, self.catalog.dialect)} WHERE {condition}"
         return next((int(version) for (version,) in self.snapshot.query(query)), None)
-
-    def commit_number(self, transaction: int) -> int:
-        return commit_number(self.database, transaction)
 
     @cached_property
     def published(self) -> set[str]:

@@ -72,6 +72,18 @@ class Table:
     def column_names(self, ids: tuple[int, ...]) -> list[str]:
         return [self.formats[0].by_id[id].name for id in ids]
 
+    def unique_keys_beyond(self, other: "Table") -> list[UniqueKey]:
+        """Those of its keys that the rows of the other table, its namesake in another database, can break."""
+        known = [(key.plain, set(other.column_names(key.fields))) for key in other.unique_keys]
+
+        def is_implied(key: UniqueKey) -> bool:
+            columns = set(self.column_names(key.fields))
+            if key.plain:
+                return any(plain and theirs <= columns for plain, theirs in known)
+            return (False, columns) in known  # an expression can give one key to rows that differ in all it reads
+
+        return [key for key in self.unique_keys if not is_implied(key)]
+
 
 def _best(keys: Iterable[UniqueKey]) -> UniqueKey | None:
     """Of several that are as short, the engine takes the first, by index id."""

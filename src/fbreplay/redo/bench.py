@@ -6,13 +6,12 @@ from contextlib import ExitStack, closing
 
 from fbreplay.applier.conflicts import resolve_names
 from fbreplay.applier.faults import Explainer
-from fbreplay.applier.lag import Lag
+from fbreplay.applier.lag import lag_behind
 from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.policies import parse_policies
 from fbreplay.applier.sender import Lessons, StartAgainError
 from fbreplay.applier.shelf import Shelf
-from fbreplay.engine.primary import Primary
 from fbreplay.journal.position import position
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.records.tables import spellings
@@ -29,20 +28,16 @@ class Bench:
         takeover, login, enter = held.takeover, options.primary, exits.enter_context
         self._takeover, self._options, self.held = takeover, options, held
         self._policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
-        primary = enter(closing(Primary(login, takeover.guid, takeover.facts.path))) if login else None
+        lag = enter(lag_behind(takeover, login)) if login else None
         self._lookahead = enter(closing(Lookahead(takeover, takeover.ledger.checkpoint)))
-        left_out = (entry.transaction for entry in held.entries if entry.transaction)
-        lag = Lag(takeover, primary, left_out) if primary else None
-        self._fetcher = None
-        if primary and lag and options.fetch_parents:
-            self._fetcher = EarlyFetcher(takeover, primary, self._lookahead, lag)
+        self._fetcher = EarlyFetcher(takeover, self._lookahead, lag) if lag and options.fetch_parents else None
         self._lessons: defaultdict[int, Lessons] = defaultdict(Lessons)
         tables = spellings(options.exclude_tables)
         self._left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
-        history = enter(closing(History(takeover, options.archive, chosen)))
+        history = enter(closing(History(takeover, options.archive, chosen, lag)))
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}
         matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == "match"}
-        self.sources = Sources(held, history, primary, lag, retries, matched)
+        self.sources = Sources(held, history, lag, retries, matched)
 
     def attempt(self, entry: QuarantineEntry, shelf: Shelf, gone_in: Collection[int]) -> Outcome:
         takeover = self._takeover

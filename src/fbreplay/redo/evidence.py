@@ -13,7 +13,6 @@ from itertools import pairwise
 from fbreplay.applier.lag import Lag
 from fbreplay.applier.takeover import Takeover
 from fbreplay.engine.failures import ConnectionLostError, EngineError
-from fbreplay.engine.primary import Primary
 from fbreplay.redo.held import Held, HeldChange
 from fbreplay.redo.history import History, Step
 from fbreplay.state.quarantine import QuarantineEntry
@@ -37,8 +36,8 @@ class Sources:
 
     held: Held
     history: History
-    primary: Primary | None
     lag: Lag | None
+    """With it, the primary is at hand."""
     retries: set[int]
     """The replica transactions of earlier retries."""
     matched: set[str]
@@ -102,19 +101,21 @@ class Evidence:
                 return Since.REMOVED
         last, to_come = chain[-1], self._sources.history.to_come(target.table.name, name)
         if to_come:
-            return _compare(last, there=to_come[0].before is not None, same=to_come[0].before == last.after)
+            return _compare_with_next(last, to_come[0])
         result = target.table.format_of(last.image)
         if result:
             target = replace(target, format=result, image=last.image, blob_hashes=lambda: last.blob_hashes)
         answers = self._ask_primary(finder(target))
         if answers is None:
             return None
-        seen, lag = read_seen(answers[0]), self._sources.lag
-        assert lag
+        seen = read_seen(answers[0])
         if seen and seen.version == last.transaction:
             return _compare(last, there=True, same=last.whole or seen.equal)
-        if to_come is None or not (lag.has_arrived(seen.version) if seen else lag.all_arrived):
+        to_come = self._sources.history.up_to_the_primary(target.table.name, name)
+        if to_come is None:
             return None
+        if to_come:
+            return _compare_with_next(last, to_come[0])
         return _compare(last, there=bool(seen), same=bool(seen and seen.equal))
 
     def copies_wanted(self, target: Target, name: str, done: int) -> int | None:
@@ -122,16 +123,17 @@ class Evidence:
 
         `done` is what the entry's changes add up to so far, the one at hand included.
         """
-        to_come, lag = self._sources.history.to_come(target.table.name, name), self._sources.lag
-        comparable = target.format is target.table.formats[0] and not self._takeover.situation.other_feeds
-        if to_come is None or not (comparable and lag and lag.all_arrived):
+        if target.format is not target.table.formats[0] or self._takeover.situation.other_feeds:
+            return None
+        to_come = self._sources.history.up_to_the_primary(target.table.name, name)
+        if to_come is None:
             return None
         held = sum(change.copies for change in self._pending(name)) - done
         return self._count_on_primary(target, target.alike) - sum(step.copies for step in to_come) - held
 
     def copies_with_blobs(self, target: Target, name: str) -> int | None:
         """How many rows have this image's blobs too on the primary, if no change after the entry removes one."""
-        to_come = self._sources.history.to_come(target.table.name, name)
+        to_come = self._sources.history.up_to_the_primary(target.table.name, name)
         others = [change for change in self._pending(name) if change.entry != self._entry.id]
         own = [change for change in self._pending(name) if change.entry == self._entry.id]
         if to_come != [] or others or own[0].steps > 1:
@@ -149,7 +151,7 @@ class Evidence:
         stand_ins = self._takeover.lookup.count(target, recent)
         if not stand_ins and self._applied_since(target, name) == []:
             return True
-        if self._sources.primary is None or target.table.name in self._sources.matched:
+        if self._sources.lag is None or target.table.name in self._sources.matched:
             return False  # a stand-in may have been deleted in place of an older row
         own = self._count_on_primary(target, f"{target.equal} AND RDB$RECORD_VERSION = {self._entry.transaction:d}")
         return stand_ins + written < own
@@ -160,10 +162,10 @@ class Evidence:
         lag = self._sources.lag
         if lag is None:
             return f"Give --primary DSN, or {archive}." if journal else "Give --primary DSN."
-        if lag.all_arrived:
+        if lag.late_segments is not None:
             advice = "`fbreplay verify --fix` gives the row the primary's values"
         else:
-            advice = f"The primary is ahead: {lag.explanation}. Try again when the rest has arrived"
+            advice = f"The primary is ahead: {lag.explanation}"
         return f"{advice}; or give {archive}." if journal else f"{advice}, or use `fbreplay verify --fix`."
 
     def _count_on_primary(self, target: Target, condition: str) -> int:
@@ -172,16 +174,21 @@ class Evidence:
         return int(answers[0] or 0)
 
     def _ask_primary(self, expression: str) -> tuple[str | None, ...] | None:
-        if self._sources.primary is None:
+        if self._sources.lag is None:
             return None
         try:
-            return self._sources.primary.snapshot.query(f"SELECT {expression} FROM RDB$DATABASE")[0]
+            return self._sources.lag.primary.snapshot.query(f"SELECT {expression} FROM RDB$DATABASE")[0]
         except ConnectionLostError:
             raise
         except EngineError as error:
             error.message = f"The primary cannot be asked about entry {self._entry.id}: {error.message}"
             error.hint = "The user needs SELECT on the entry's tables there, and they must have the replica's columns."
             raise
+
+
+def _compare_with_next(last: HeldChange, step: Step) -> Since:
+    """The old image of the row's next change is the primary's row at the replica's position."""
+    return _compare(last, there=step.before is not None, same=step.before == last.after)
 
 
 def _compare(last: HeldChange, *, there: bool, same: bool) -> Since:

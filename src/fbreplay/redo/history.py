@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from fbreplay.applier.lag import Lag
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import END, Checkpoint, position, segment_of, split
@@ -38,7 +39,7 @@ class _Stretch:
     """A stretch of a journal, indexed by row on first use, in a temporary database."""
 
     def __init__(self, takeover: Takeover, journal: Journal, start: Checkpoint, stop: int, tables: set[str]) -> None:
-        self._takeover, self._journal, self._tables = takeover, journal, tables
+        self._takeover, self.journal, self._tables = takeover, journal, tables
         self._start, self._stop = start, stop
         self._index: sqlite3.Connection | None = None
         self._sound = True
@@ -78,9 +79,9 @@ class _Stretch:
 
     def _steps(self) -> Iterator[tuple[object, ...]]:
         keys = self._takeover.keys
-        for window in Scanner(self._journal, self._start).windows(Limits(), self._stop):
+        for window in Scanner(self.journal, self._start).windows(Limits(), self._stop):
             for transaction in (ended for ended in window.ended if ended.fate is Fate.COMMITTED):
-                for row in changes(transaction, self._journal, forgiving=True):
+                for row in changes(transaction, self.journal, forgiving=True):
                     if isinstance(row, Statement):
                         for table in (table for table in self._tables if obscures(row, table)):
                             self._obscured.setdefault(table, []).append((transaction.end, transaction.number))
@@ -94,7 +95,9 @@ class _Stretch:
 class History:
     """The server deletes the segments that it has applied, so the past often needs the primary's archive."""
 
-    def __init__(self, takeover: Takeover, archive: Path | None, entries: list[QuarantineEntry]) -> None:
+    def __init__(
+        self, takeover: Takeover, archive: Path | None, entries: list[QuarantineEntry], lag: Lag | None
+    ) -> None:
         here, tables = takeover.ledger.checkpoint, {table for entry in entries for table in entry.tables}
         spares = SourceDirectory.scan(archive).by_sequence(takeover.guid) if archive else {}
         oldest = min((entry.segment for entry in entries), default=0)
@@ -102,14 +105,20 @@ class History:
         first = Checkpoint(position(min(self._journal.segments, default=0), 0))
         self._past = _Stretch(takeover, self._journal, first, here.at, tables)
         self._backlog = _Stretch(takeover, takeover.journal, here, END, tables)
+        self._takeover, self._lag, self._here, self._tables = takeover, lag, here, tables
+        self._longer: _Stretch | None = None
 
     def close(self) -> None:
         self._journal.close()
+        if self._longer:
+            self._longer.journal.close()
         self.forget()
 
     def forget(self) -> None:
         self._past.forget()
         self._backlog.forget()
+        if self._longer:
+            self._longer.forget()
 
     def after(self, entry: QuarantineEntry, table: str, name: str) -> list[Step] | None:
         """The changes to this row by the entry's transaction and after it, up to the replica's position.
@@ -125,3 +134,13 @@ class History:
     def to_come(self, table: str, name: str) -> list[Step] | None:
         """The changes to this row in the backlog. None if its DDL hides them."""
         return self._backlog.steps(table, name)
+
+    def up_to_the_primary(self, table: str, name: str) -> list[Step] | None:
+        """The same, with every change that the primary's snapshot shows. None also if some have not arrived."""
+        late = self._lag.late_segments if self._lag else None
+        if late is None:
+            return None
+        if late and self._longer is None:
+            journal = Journal([*self._takeover.journal.segments.values(), *late])
+            self._longer = _Stretch(self._takeover, journal, self._here, END, self._tables)
+        return (self._longer or self._backlog).steps(table, name)

@@ -13,7 +13,7 @@ the rows singly, and has `lookup.RowLookup` look at each one that raises it.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -21,9 +21,8 @@ from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.failures import ALARM
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.planner.keys import fold
-from fbreplay.planner.netting import GuardedInsert
-from fbreplay.records.formats import INTEGER_TYPES, DecodeError, Format
-from fbreplay.records.tables import Table
+from fbreplay.records.formats import INTEGER_TYPES, DecodeError, Field, Format
+from fbreplay.records.values import Value
 from fbreplay.sql import cells
 from fbreplay.takeover.indexes import KeySearch, UniqueIndex, UniqueIndexes
 
@@ -34,7 +33,6 @@ _ALWAYS = f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {_RAISE} END"
 
 class _Need(Enum):
     FOUND = "The key leads to the image's own row or to none."
-    FOUND_IF_KEYED = "The same, for an insert: a key that is NULL throughout meets no row."
     FREE = "No row has the key."
 
 
@@ -45,6 +43,7 @@ class _Check:
     index: UniqueIndex
     format: Format
     need: _Need
+    read_key: Callable[[bytes], Hashable]
 
 
 @dataclass(slots=True)
@@ -54,83 +53,124 @@ class _Run:
     operations: list[Operation] = field(default_factory=list)
     images: defaultdict[_Check, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     unread: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
-    """By table, its rows whose keys are not in `keys` yet."""
+    """By table, its updates and deletes whose keys are not in `keys` yet."""
     keys: defaultdict[UniqueIndex, set[Hashable]] = field(default_factory=lambda: defaultdict(set))
     """What its rows take or give up. None stands for a value that only the engine can compare."""
+    freed: dict[tuple[UniqueIndex, Hashable], Sequence[Value]] = field(default_factory=dict)
+    """The keys by which it has deleted a row, with their exact values. An insert of just those needs no check."""
 
 
 class Guard:
-    def __init__(self, catalog: Catalog, indexes: UniqueIndexes, *, may_collide: bool) -> None:
-        """With `may_collide`, an insert may meet its own row, which the engine then updates."""
-        self._catalog, self._indexes, self._may_collide = catalog, indexes, may_collide
-        self._known: dict[tuple[str, int, bool, bool], tuple[list[_Check], list[_Check]]] = {}
+    def __init__(self, catalog: Catalog, indexes: UniqueIndexes) -> None:
+        self._catalog, self._indexes = catalog, indexes
+        self._known: dict[tuple[str, int, bool], list[_Check]] = {}
 
     def runs(self, operations: Iterable[Operation]) -> Iterator[tuple[list[str], list[Operation]]]:
         """The operations in order, cut into runs, each with the statements that must go ahead of it."""
         run = _Run()
         for row in operations:
             if isinstance(row, Row):
-                image = row.old or row.new
-                kind = row.table, len(image), bool(row.old), type(row) is GuardedInsert
-                checks, exclusive = self._known.get(kind) or self._known.setdefault(kind, self._checks(row, image))
-                if exclusive and self._follows_from(run, row, exclusive):
+                checks = self._checks(row.table, row.old or row.new, insert=not row.old)
+                if row.old:
+                    run.unread[row.table].append(row)
+                elif (needed := self._take_keys(run, row, checks)) is not None:
+                    checks = needed
+                else:
                     yield _statements(run), run.operations
                     run = _Run()
+                    self._take_keys(run, row, checks)
                 for check in checks:
-                    run.images[check].append(image)
-                run.unread[row.table].append(row)
+                    run.images[check].append(row.old or row.new)
             run.operations.append(row)
         yield _statements(run), run.operations
 
-    def _checks(self, row: Row, image: bytes) -> tuple[list[_Check], list[_Check]]:
-        """All that such a row needs, and those of them that an earlier row can change the result of."""
-        table = self._catalog.table(row.table)
-        format = table.format_of(image) if table and not table.system else None
-        if not (table and format):
-            return [], []  # the engine refuses the row before it looks for anything
-        if row.old:
-            index = self._indexes.for_lookup(table)
-            return [_Check(index, format, _Need.FOUND)] if index else [], []
-        checks = [_Check(index, format, self._need(table, index, row)) for index in self._indexes.of(table)]
-        return checks, [check for check in checks if check.need is _Need.FREE]
+    def _checks(self, name: str, image: bytes, *, insert: bool) -> list[_Check]:
+        kind = name, len(image), insert
+        if kind not in self._known:
+            table = self._catalog.table(name)
+            format = table.format_of(image) if table and not table.system else None
+            if not (table and format):
+                checks = []  # the engine refuses the row before it looks for anything
+            elif insert:
+                checks = [
+                    _Check(index, format, _Need.FREE, _key_reader(index, format)) for index in self._indexes.of(table)
+                ]
+            else:
+                index = self._indexes.for_lookup(table)
+                checks = [_Check(index, format, _Need.FOUND, _key_reader(index, format))] if index else []
+            self._known[kind] = checks
+        return self._known[kind]
 
-    def _need(self, table: Table, index: UniqueIndex, insert: Row) -> _Need:
-        own_key = index.key is table.identity and index.key is table.lookup_key
-        if own_key and self._may_collide and type(insert) is not GuardedInsert:
-            return _Need.FOUND_IF_KEYED
-        return _Need.FREE
+    def _take_keys(self, run: _Run, insert: Row, checks: list[_Check]) -> list[_Check] | None:
+        """Note an insert's keys in the run, and return the checks that it needs.
 
-    def _follows_from(self, run: _Run, insert: Row, checks: list[_Check]) -> bool:
-        """May an earlier row of the run take or give up a key of this insert?"""
-        table = self._catalog.table(insert.table)
-        assert table
+        None if an earlier row of the run may take or give up one of the keys, so that it cannot be checked ahead.
+        """
         for earlier in run.unread.pop(insert.table, ()):
-            for index in self._indexes.of(table):
-                images = filter(None, (earlier.old, earlier.new))
-                run.keys[index].update(_key(index, table.format_of(image), image) for image in images)
+            self._note_keys(run, earlier)
+        needed = checks
         for check in checks:
-            held, key = run.keys[check.index], _key(check.index, check.format, insert.new)
+            held, key = run.keys[check.index], check.read_key(insert.new)
             if held and key != () and (key is None or key in held or None in held):
-                return True
-        return False
+                if (
+                    key is None
+                    or None in held
+                    or run.freed.pop((check.index, key), None) != _exact_key(check, insert.new)
+                ):
+                    return None
+                needed = [other for other in needed if other is not check]
+            held.add(key)
+        return needed
+
+    def _note_keys(self, run: _Run, change: Row) -> None:
+        for image in filter(None, (change.old, change.new)):
+            for check in self._checks(change.table, image, insert=True):
+                key = check.read_key(image)
+                run.keys[check.index].add(key)
+                run.freed.pop((check.index, key), None)
+        for check in () if change.new else self._checks(change.table, change.old, insert=False):
+            if key := check.read_key(change.old):
+                run.freed[check.index, key] = _exact_key(check, change.old)
 
 
-def _key(index: UniqueIndex, format: Format | None, image: bytes) -> Hashable:
-    """Equal for keys that the index takes for equal. Empty for one that meets no other; None if that is not known."""
+def _exact_key(check: _Check, image: bytes) -> Sequence[Value]:
+    return check.format.extractor(check.index.key.fields)(image)
+
+
+def _key_reader(index: UniqueIndex, format: Format) -> Callable[[bytes], Hashable]:
+    """Its result is equal for keys that the index takes for equal.
+
+    It is empty for a key that meets no other, and None where only the engine can tell.
+    """
     key = index.key
-    if format is None or not key.plain:
-        return None
-    try:
-        values = format.extractor(key.fields)(image)
-    except DecodeError:
-        return None
-    if all(value is None for value in values):
-        return ()
-    for value, id in zip(values, key.fields, strict=True):
-        collated = isinstance(value, str) and format.by_id[id].sub_type >> 8
-        if collated and not (str(value).isascii() and str(value).isprintable()):
+    if not key.plain:
+        return lambda _: None
+    extract = format.extractor(key.fields)
+    fields = [format.by_id.get(id) for id in key.fields]
+
+    def read_whole_number(image: bytes) -> Hashable:
+        (value,) = extract(image)
+        return () if value is None else (value,)
+
+    def read(image: bytes) -> Hashable:
+        try:
+            values = extract(image)
+        except DecodeError:
             return None
-    return tuple(map(fold, values, key.collations))
+        if all(value is None for value in values):
+            return ()
+        for value, column in zip(values, fields, strict=True):
+            collated = isinstance(value, str) and column and column.sub_type >> 8
+            if collated and not (str(value).isascii() and str(value).isprintable()):
+                return None
+        return tuple(map(fold, values, key.collations))
+
+    return read_whole_number if _is_whole_number(fields) else read
+
+
+def _is_whole_number(key: Sequence[Field | None]) -> bool:
+    first, *others = key
+    return bool(first and not others and first.type in INTEGER_TYPES and first.length <= 8 and not first.scale)
 
 
 def _statements(run: _Run) -> list[str]:
@@ -163,8 +203,7 @@ def _test(check: _Check, search: KeySearch) -> str:
         return f"IF ({search.identifies}) THEN IF (EXISTS(SELECT 1 FROM {table} WHERE {search.holds})) THEN {_RAISE}"
     look = f"{search.count_live(table, search.compares)} INTO N;"
     twice = f"BEGIN {look} WHEN ANY DO {look} END"  # the first look collects the garbage, if it can
-    otherwise = f"ELSE {_RAISE}" if check.need is _Need.FOUND else ""
-    return f"IF ({search.identifies}) THEN {twice} {otherwise}"
+    return f"IF ({search.identifies}) THEN {twice} ELSE {_RAISE}"
 
 
 def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
@@ -201,9 +240,7 @@ def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
 def _exit_if_range_is_empty(check: _Check, column: list[str]) -> str:
     """New rows mostly have numbers that lie past all others, and one look at their range settles them all."""
     index = check.index
-    first, *others = index.fields
-    whole_number = first.type in INTEGER_TYPES and first.length <= 8 and not first.scale
-    if others or not (index.key.plain and whole_number and all(column)) or check.need is _Need.FOUND:
+    if check.need is _Need.FOUND or not (index.key.plain and _is_whole_number(index.fields) and all(column)):
         return ""
     numbers = list(map(int, column))
     return f"BEGIN IF (NOT EXISTS({index.rows_in_range(min(numbers), max(numbers))})) THEN EXIT; WHEN ANY DO N = 0; END"

@@ -38,12 +38,10 @@ def format_mismatch(primary: Catalog, replica: Catalog, name: str) -> str | None
 
 
 def key_notes(theirs: Table, ours: Table) -> Iterator[str]:
-    known = [set(key.fields) for key in theirs.unique_keys]
-    for key in ours.unique_keys:
-        if not any(fields <= set(key.fields) for fields in known):
-            yield (
-                f"Only the replica has the unique key {key.constraint or key.index} on {ours.name}. An insert with a "
-                "value that it already holds overwrites that other row; `fbreplay diagnose --primary` has the remedy."
-            )
+    for key in ours.unique_keys_beyond(theirs):
+        yield (
+            f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it already "
+            "holds overwrites that other row; `fbreplay diagnose --primary` has the remedy."
+        )
     if theirs.identity and not ours.identity:
         yield f"The replica's {ours.name} has no unique key, so its first update or delete will stop the replica."
