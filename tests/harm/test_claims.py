@@ -2,7 +2,7 @@
 
 import pytest
 
-from harm.steps import gate, gated, with_primary
+from harm.steps import NO_WAIT, gate, gated, with_primary
 from shop import stick
 
 PRICES = "CREATE TABLE T (ID INTEGER PRIMARY KEY, PRICE NUMERIC(12, 2))"
@@ -91,6 +91,16 @@ def test_ddl_that_is_left_out_is_in_the_forecast_and_in_later_claims(lab5, colum
         assert "wrong values" in remedy["doubts"][0]
 
 
+def test_a_missing_table_whose_rows_may_have_an_older_layout_is_a_doubt(lab5):
+    lab = lab5.create()
+    lab.unpublished(PRICES)
+    lab.commit("INSERT INTO T VALUES (1, 1.25)")
+    lab.unpublished("ALTER TABLE T ALTER PRICE TYPE NUMERIC(16, 4)")
+    stick(lab)
+
+    assert "which layout" in first_remedy(lab, *with_primary(lab))["doubts"][0]
+
+
 def test_a_row_that_cannot_be_read_is_not_forecast_to_do_no_harm(lab5):
     lab = gated(lab5, PRICES)
     lab.unpublished("ALTER TABLE T ADD NAME VARCHAR(20)")
@@ -126,6 +136,6 @@ def test_a_row_that_the_primary_deletes_later_is_not_called_the_replicas_own(lab
     if arrived:
         lab.ship()
 
-    remedies = lab.json("diagnose", *with_primary(lab), expect=1)["remedies"]
+    remedies = lab.json("diagnose", *with_primary(lab), *NO_WAIT, expect=1)["remedies"]
 
     assert not any(remedy["lossless"] for remedy in remedies)

@@ -52,10 +52,11 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
 
 
 def _check_space(original: Path, backlog: int) -> None:
-    needed, free = original.stat().st_size + 2 * backlog, shutil.disk_usage(original.parent).free
-    if free < needed + needed // 10:
+    needed = (original.stat().st_size + 2 * backlog) * 11 // 10
+    free = shutil.disk_usage(original.parent).free
+    if free < needed:
         raise NoCopyError(
-            f"A scratch copy needs {needed + needed // 10:,} bytes in {original.parent}, which has {free:,} free.",
+            f"A scratch copy needs about {needed:,} bytes in {original.parent}, which has {free:,} free.",
             "Make room there.",
         )
 

@@ -11,10 +11,13 @@ from fbreplay.diagnosis.own_rows import MOST_ROWS, OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.definitions import Definitions
+from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.signatures import signature
-from fbreplay.records.formats import Field, Format
+from fbreplay.journal.operations import Row
+from fbreplay.records.formats import DecodeError, Field, Format
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
+from fbreplay.takeover.lookup import Target
 
 
 @dataclass(slots=True)
@@ -69,8 +72,8 @@ class Comparison:
         self._definitions = Definitions(self._primary, replica)
         self.published = lag.primary.published
 
-    def mend(self, failure: Failure) -> Mend | None:
-        """A mend with no statements only explains."""
+    def mend(self, failure: Failure, row: Row | None) -> Mend | None:
+        """`row` is the change that fails. A mend with no statements only explains."""
         operation = failure.operation
         if operation and operation.sequence and failure.cause == "missing_sequence":
             return self._sequence(operation.sequence)
@@ -81,6 +84,8 @@ class Comparison:
         if not (theirs and format):
             return None
         ours, doubts = self._replica.table(theirs.name), _ambiguity(theirs, format.length)
+        if doubts and row and self._has_layout(row, theirs, format):
+            doubts = []
         if failure.cause == "missing_table":
             note = (
                 f"The DDL has {theirs.name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
@@ -94,6 +99,19 @@ class Comparison:
             summary, notes = f"Give {theirs.name} the primary's columns", format_differences(format, ours.formats[0])
             return Mend(summary, statements, notes, table=theirs.name, doubts=doubts)
         return None
+
+    def _has_layout(self, row: Row, theirs: Table, format: Format) -> bool:
+        """Does the primary still have just what this change wrote, read in this format? Later rows then have it too."""
+        if len(row.new) != format.length:
+            return False
+        target = Target(theirs, format, row.new, self._primary.dialect)
+        try:
+            found = f"{target.by_key} AND {target.alike} AND RDB$RECORD_VERSION = {row.transaction:d}"
+            return self.has_row(theirs.name, found)
+        except ConnectionLostError:
+            raise
+        except (EngineError, DecodeError):  # this user may not read the table, or the image has another layout
+            return False
 
     def _sequence(self, name: str) -> Mend | None:
         statements, column = self._definitions.sequence(name), objects.identity_column(self._primary.database, name)
