@@ -40,6 +40,7 @@ def test_an_open_transaction_is_listed_in_the_control_file(lab):
     lab.create(*SCHEMA, buffer_size=100)
     writer = lab.primary()
     number = run(writer, *(f"INSERT INTO PARENT (ID) VALUES ({id})" for id in range(20)))
+    wait_for(lab.cut, "the primary to write blocks that no commit has flushed")
     lab.wait_caught_up()
     assert lab.control().open == {number: 1}
     writer.commit()

@@ -90,6 +90,18 @@ def test_a_parent_comes_as_it_was_before_the_backlog_gives_it_another_rows_value
     lab.assert_resumed()
 
 
+def test_a_parent_whose_key_the_backlog_changes_comes_with_its_blob(lab5):
+    lab = orphaned(lab5)
+    lab.commit("INSERT INTO C VALUES (1, 1)")
+    lab.cut()
+    lab.commit("UPDATE P SET ID = 2")
+    stick(lab)
+
+    lab.fbreplay(*fetching(lab), "--until", 1, "--yes")
+
+    lab.assert_resumed()
+
+
 @pytest.mark.parametrize("key", ["(EMAIL) WHERE STATUS <> 'closed'", "COMPUTED BY (UPPER(EMAIL))"])
 def test_a_fetched_parent_overwrites_no_row(lab5, key):
     lab = lab5.create(

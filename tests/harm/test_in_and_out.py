@@ -84,6 +84,20 @@ def test_an_error_of_fbreplays_own_hands_the_replica_back(lab):
     assert numbers(lab) == [1]
 
 
+def test_an_error_does_not_let_the_server_apply_what_was_to_be_skipped(lab5):
+    command = two_batches(lab5)
+    command += ("--skip", lab5.commit("DELETE FROM TALLY"))
+    lab5.ship()
+    fault = at("before fbreplay.applier.batch.Batch.add", ("raise_error",), 2)
+
+    error = Run(lab5, command, (fault,), ()).wait_fired().finish(3)["error"]
+
+    assert ("The server stays out" in error["hint"], lab5.control().version != 1) == (True, True)
+    lab5.run_remedy(lab5.json("diagnose", expect=1)["remedies"][0])
+    lab5.assert_resumed(equal=False)
+    assert numbers(lab5) == [1]
+
+
 def test_an_interrupted_run_says_whether_the_server_stays_out(lab5):
     command = two_batches(lab5)
     for point, fenced in ((BEFORE_APPLY, False), (AFTER_COMMIT, True)):

@@ -238,7 +238,7 @@ class Databases:
 
     def _reader(self, on: str) -> Connection:
         """`on` is "primary", "replica", or the name of a set-up's further database."""
-        return self._open(self.root / f"{on}.fdb")
+        return self._open(getattr(self, f"{on}_path"))
 
     def _alone(self, *statements: str) -> int:
         with self.primary(no_db_triggers=True) as primary:

@@ -3,6 +3,8 @@
 import fcntl
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +41,14 @@ def is_locked(control: Path) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+@contextmanager
+def locked(control: Path) -> Iterator[None]:
+    """Keep the apply loop from its next segment."""
+    with control.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def write_database_sequence(control: Path, sequence: int) -> None:

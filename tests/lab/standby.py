@@ -1,9 +1,10 @@
 """A replica that is ready to be promoted: it has a journal of its own, and publication is on."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from lab import sql
+from lab import files, sql
 from lab.config import Section, journal_settings
 from lab.lab import Lab
 from lab.server import Server
@@ -36,11 +37,15 @@ class Standby(Lab):
         unlisted.rename(copy)
 
     def _write_to_replica(self, statements: Sequence[str]) -> None:
-        """Publication is off meanwhile, since a write to the replica's own journal moves its sequence."""
-        with self._reader("replica") as replica:
-            sql.commit_each(replica, "ALTER DATABASE DISABLE PUBLICATION")
-        try:
-            super()._write_to_replica(statements)
-        finally:
+        """Publication is off meanwhile, since a write to the replica's own journal moves its sequence.
+
+        The apply loop must wait, or what it applies would not be passed on.
+        """
+        with files.locked(self.control_path) if self._shipped else nullcontext():
             with self._reader("replica") as replica:
-                sql.commit_each(replica, "ALTER DATABASE ENABLE PUBLICATION")
+                sql.commit_each(replica, "ALTER DATABASE DISABLE PUBLICATION")
+            try:
+                super()._write_to_replica(statements)
+            finally:
+                with self._reader("replica") as replica:
+                    sql.commit_each(replica, "ALTER DATABASE ENABLE PUBLICATION")

@@ -96,7 +96,7 @@ def test_a_keyless_row_is_not_doubled(lab):
     assert [failure["operation"]["row"] for failure in refused["failures"]] == [{"N": 2}] * 2
 
     lab.commit(tally(2))  # on its way, so the primary's count says nothing yet
-    assert causes(lab.json(*RETRY, 1, *with_primary(lab), "--yes", expect=4)) == ["undecided"]
+    assert causes(lab.json(*RETRY, 1, *with_primary(lab), "--wait", 2, "--yes", expect=4)) == ["undecided"]
     lab.wait_caught_up()
     lab.fbreplay(*RETRY, 1, *with_primary(lab), "--yes")
     lab.assert_resumed()
@@ -113,7 +113,7 @@ def test_an_equal_row_on_its_way_neither_doubles_a_keyless_row_nor_loses_it(lab5
     lab.on_replica(tally(1))
     run(older, tally(1), "DELETE FROM TALLY WHERE N = 2")
     older.commit()
-    result = lab.json(*RETRY, "--all", *with_primary(lab), "--yes", expect=None)
+    result = lab.json(*RETRY, "--all", *with_primary(lab), "--wait", 2, "--yes", expect=None)
     assert (numbers(lab), causes(result)) == ([1, 2, 2], ["undecided"])
 
 

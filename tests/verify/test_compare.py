@@ -144,7 +144,7 @@ def test_an_array_is_compared_and_copied(lab5):
         primary.commit()
     lab5.wait_caught_up()
 
-    found = verify(lab5, "--fix", "--yes")
+    found = verify(lab5, "--fix", "--yes", expect=0)
 
     assert (keys(found), keys(found, "undecided")) == ([("T", "missing", 2)], [])
     assert lab5.contents() == lab5.contents("primary")
@@ -152,7 +152,6 @@ def test_an_array_is_compared_and_copied(lab5):
         primary.cursor().execute("UPDATE T SET A = ? WHERE ID = 2", [[1, 3]])
         primary.commit()
     assert keys(verify(lab5)) == [("T", "changed", 2)]
-    assert "cannot be copied" in found["fix"]["left"][0]["explanation"]
 
 
 def test_bad_usage(lab5):

@@ -2,17 +2,18 @@
 
 import pickle
 import sqlite3
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from fbreplay.applier.channel import foreign_blob
 from fbreplay.applier.lag import Lag
 from fbreplay.applier.takeover import Takeover
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import UPDATE, Row
 from fbreplay.journal.position import END, Checkpoint, offset_of, position, segment_of, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.planner.keys import Token
+from fbreplay.planner.netting import FirstHalf
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.transactions import Blocks, Fate, Transaction
 from fbreplay.planner.windows import Limits, Scanner
@@ -110,7 +111,7 @@ class Lookahead:
         keys = self._takeover.keys
         self._unreadable.discard(table)
         for transaction in self._transactions():
-            for row in self._rows(transaction, table) if transaction.fate is Fate.COMMITTED else ():
+            for row in _rejoined(self._rows(transaction, table)) if transaction.fate is Fate.COMMITTED else ():
                 if row.old and keys.identity(table, row.old) is None:
                     self._unreadable.add(table)
                 for key in keys.unique(table, row.old):
@@ -140,6 +141,18 @@ class Lookahead:
         planner = Planner(self._journal, self._takeover.keys)
         found = planner.net_changes(planner.plan(transaction))
         return (row for row in found if isinstance(row, Row) and row.table == table)
+
+
+def _rejoined(rows: Iterable[Row]) -> Iterator[Row]:
+    """An update that is sent as a delete and an insert, as one change again. Only the insert has the row's blobs."""
+    deletes: dict[int, Row] = {}
+    for row in rows:
+        if isinstance(row, FirstHalf):
+            deletes[row.at] = row
+        elif delete := deletes.pop(row.at, None):
+            yield Row(UPDATE, row.transaction, row.at, row.table, delete.old, row.new, row.blobs)
+        else:
+            yield row
 
 
 def transactions_from(journal: Blocks, start: Checkpoint) -> Generator[Transaction, None, bool]:

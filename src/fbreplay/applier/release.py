@@ -9,6 +9,7 @@ from fbreplay.applier.results import ApplyResult
 from fbreplay.applier.takeover import Takeover
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.journal.position import position
 from fbreplay.replica import Replica
 from fbreplay.temporary import temporary_files
 
@@ -29,7 +30,8 @@ def taking_over(replica: Replica, options: ApplyOptions) -> Iterator[Takeover]:
             yield takeover
     except BaseException as error:
         if entered and takeover.write and takeover.ledger.control.fenced:
-            released = _may_release(takeover, error) and _release(takeover, options)
+            may_release = _may_release(takeover, error) and not _server_would_undo(takeover, options)
+            released = may_release and _release(takeover, options)
             _tell(error, _HANDED_BACK if released else _KEPT_OUT)
         raise
 
@@ -42,10 +44,21 @@ def _may_release(takeover: Takeover, error: BaseException) -> bool:
     return ledger.moved or not (ledger.found_fenced and isinstance(error, RefusedError | InputError))
 
 
+def _server_would_undo(takeover: Takeover, options: ApplyOptions) -> bool:
+    """Would the server apply something that this run was told to leave out, and has not got past?"""
+    if options.on_conflict or options.exclude_tables or options.exclude_sequences:
+        return True
+    if any(position(*place) >= takeover.ledger.checkpoint.at for place in options.skip_operations):
+        return True
+    with suppress(FbreplayError):
+        return not {entry.transaction for entry in takeover.ledger.quarantine.entries()}.issuperset(options.skip)
+    return True
+
+
 def _release(failed: Takeover, options: ApplyOptions) -> bool:
     """Take over afresh, and so recover as after a crash. Then hand back where the last commit left the replica."""
     result = ApplyResult(handed_back=False)
-    plain = ApplyOptions(exclude_tables=options.exclude_tables, wait=options.wait)
+    plain = ApplyOptions(wait=options.wait)
     with suppress(Exception), Takeover(failed.replica, write=True, wait=options.wait) as takeover:
         Replay(takeover, plain, result, None).release(failed.ledger.arguments)
         return not takeover.ledger.control.fenced

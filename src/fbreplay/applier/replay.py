@@ -34,6 +34,10 @@ from fbreplay.planner.windows import EntangledError, Limits, Scanner
 ON_COPY = (
     "The replica passes on all that it is sent, so this was tried on a scratch copy, where no user's lock can be seen."
 )
+NO_CONFIG = (
+    "The server's replication.conf is not at hand. If this replica has a journal of its own, even a rehearsal is "
+    "passed on, and can change its sequence and its control file. Give --config to have that checked."
+)
 _MOST_FALLBACKS = 4
 _MOST_ODD_ERRORS = 50
 
@@ -81,6 +85,8 @@ class Replay:
         result.notes += scope.notes
         if takeover.on_copy:
             result.notes.append(ON_COPY)
+        if takeover.may_replicate_onward:
+            result.notes.append(NO_CONFIG)
         if not options.dry_run:
             self._ledger.protect_sequence()
         with ExitStack() as exits:

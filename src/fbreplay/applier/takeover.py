@@ -87,6 +87,11 @@ class Takeover:
             if sequence != self.facts.sequence and not self.ledger.control.fenced:
                 self.ledger.follow_sequence(sequence)
 
+    @property
+    def may_replicate_onward(self) -> bool:
+        """With no replication.conf at hand, whether its publication leads anywhere is not known."""
+        return not self.situation.known and objects.is_publishing(self.live)
+
     def _take(self) -> None:
         require_locking()
         directory = self.replica.need_source_dir()

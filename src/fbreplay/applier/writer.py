@@ -176,8 +176,10 @@ class RowWriter:
         """Another row has one of the insert's unique values. Some engines fail at that, and some overwrite the row."""
         text = f"Another row of {row.table} on the replica has {show_row(holder.values)} in {holder.key.name}"
         fault = Fault(row, None, "duplicate_key", f"{text}.", constraint=holder.key.name)
-        if isinstance(row, GuardedInsert) or self._takeover.facts.can_bugcheck:
+        if isinstance(row, GuardedInsert):
             return fault
+        if self._takeover.facts.can_bugcheck:
+            return replace(fault, explanation=f"{text}; this engine may overwrite it, or bugcheck.", server_passes=True)
         overwrites = replace(fault, explanation=f"{text}; the engine would overwrite it.", server_passes=True)
         if self._lookup.has_stale_entry(target):
             return Fault(row, stale_key_error()) if isinstance(row, OverwritingInsert) else overwrites

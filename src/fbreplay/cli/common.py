@@ -38,7 +38,13 @@ Yes = Annotated[bool, option("--yes", "-y", help="Do not ask before writing.")]
 DryRun = Annotated[bool, option("--dry-run", help="Let the engine try it, and undo it all.")]
 Wait = Annotated[
     float,
-    option("--wait", metavar="SECONDS", min=0, show_default=True, help="How long to wait for the server or a lock."),
+    option(
+        "--wait",
+        metavar="SECONDS",
+        min=0,
+        show_default=True,
+        help="How long to wait for the server, a lock, or the segment that --primary is writing.",
+    ),
 ]
 Rewound = Annotated[
     bool | None,

@@ -111,7 +111,7 @@ def _next(result: "ApplyResult") -> list[str]:
             "transaction until the next sweep, and any conflict warnings in replication.log."
         )
     elif not result.handed_back:
-        lines.append("The control file stays fenced, so the server waits until the replay has been run again.")
+        lines.append("The control file stays fenced, so the server applies nothing until a replay gets further.")
     elif result.outcome == "applied" and not result.retried:
         lines.append("The server goes on by itself at its next try; it needs no restart.")
     return lines

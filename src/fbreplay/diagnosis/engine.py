@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 from fbreplay.applier.lag import lag_behind
 from fbreplay.applier.options import ApplyOptions, Progress
-from fbreplay.applier.replay import ON_COPY
+from fbreplay.applier.replay import NO_CONFIG, ON_COPY
 from fbreplay.applier.results import Failure
 from fbreplay.applier.scope import SEQUENCE_HAS_MOVED
 from fbreplay.applier.takeover import Takeover, open_replica
@@ -25,8 +25,8 @@ from fbreplay.planner.transactions import Fate
 from fbreplay.replica import Replica
 
 _OLD_ENGINE = (
-    "This engine can end in bugcheck 183 when a replicated insert meets a unique value. fbreplay sends no such insert, "
-    "but the server does: upgrade to 4.0.5 or 5.0.1, or later."
+    "This engine can end in bugcheck 183 when a replicated insert meets a unique value. fbreplay checks each insert "
+    "first, but the server does not: upgrade to 4.0.5 or 5.0.1, or later."
 )
 
 
@@ -115,6 +115,8 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         found.notes += corrected
         if takeover.on_copy:
             found.notes.append(ON_COPY)
+        if takeover.may_replicate_onward:
+            found.unchecked.append(NO_CONFIG)
         if takeover.sequence_has_moved:
             found.notes.append(SEQUENCE_HAS_MOVED)
         if takeover.facts.can_bugcheck:

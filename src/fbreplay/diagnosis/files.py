@@ -20,7 +20,8 @@ from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 
 _LOSSY = {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence", "--on-error", "--on-conflict"}
-_UNPROVED = "It runs SQL from a file, and what that does to the rows has not been compared with the primary."
+_NEEDS_PROOF = {"--run-sql", "--fetch-parents"}
+_UNPROVED = "It writes rows that are not in the journal, and those have not been compared with the primary's."
 _LOGGED_CAUSES = {
     r"Database is not in the replica mode": "not_a_replica",
     r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
@@ -159,7 +160,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     if archive and "--archive" not in words and words[:1] == ["apply"]:
         words = [*words, "--archive", str(archive.absolute())]
     leaves_nothing_out = _LOSSY.isdisjoint(words)
-    doubts = [_UNPROVED] if leaves_nothing_out and "--run-sql" in words else []
+    doubts = [_UNPROVED] if leaves_nothing_out and not _NEEDS_PROOF.isdisjoint(words) else []
     command = ["fbreplay", *words, *replica.arguments()]
     found.remedies = [Remedy("Finish the run", leaves_nothing_out and not doubts, command, doubts=doubts)]
 

@@ -120,6 +120,8 @@ class Adviser:
         shown = others if len(others) <= 3 else [*others[:2], f"mend {len(others) - 2} more kinds"]
         summary = "; ".join([fix.summary, *(other[0].lower() + other[1:] for other in shown)])
         command = ["fbreplay", *options.arguments(), *replica.arguments()]
+        if options.fetch_parents and options.wait > ApplyOptions().wait:  # it needs as long as its rehearsal had
+            command += ["--wait", f"{options.wait:g}"]
         if not fix.lossless:
             return Remedy(summary, False, command)
         mended = {mend.table for mend in mends if mend.table}
@@ -399,7 +401,8 @@ class Adviser:
             number, noun = len(options["skip_operations"]), "statement" if operation and operation.sql else "row change"
             what = f"this {noun}" if number == 1 else f"the {count(number, noun)} that fail this way"
             yield _Fix(f"Leave out only {what}{kept}", False, options)
-        if failure.server_passes and failure.cause == "duplicate_key" and operation and operation.table:
+        can_overwrite = failure.server_passes and not self._takeover.facts.can_bugcheck
+        if can_overwrite and failure.cause == "duplicate_key" and operation and operation.table:
             summary = f"Let inserts into {operation.table} overwrite the rows in their way, as the server would"
             yield _Fix(summary, False, {"on_conflict": [f"{operation.table}=overwrite"]})
         numbers = list(dict.fromkeys(other.transaction for other in self._alike(failure)))

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -53,7 +54,7 @@ def open_private(path: str | Path, flags: int) -> int:
 
 def check_access(state_dir: Path) -> None:
     """Name the cure for files that another account has left in the state directory."""
-    if os.name != "posix" or _is_root():
+    if sys.platform == "win32" or _is_root():
         return
     for path in chain([state_dir], state_dir.rglob("*")):
         if os.path.exists(path) and not os.access(path, os.R_OK):  # noqa: PTH110
@@ -65,7 +66,7 @@ def check_access(state_dir: Path) -> None:
 
 
 def _is_root() -> bool:
-    return os.name == "posix" and os.geteuid() == 0
+    return sys.platform != "win32" and os.geteuid() == 0
 
 
 def sync_directory(path: Path) -> None:
