@@ -54,3 +54,23 @@ def commit_with(lab, statement, *parameters):
         number = primary.main_transaction.info.id
         primary.commit()
     return number
+
+
+def first_remedy(lab, *options):
+    return lab.json("diagnose", *options, expect=1)["remedies"][0]
+
+
+def mend_losslessly(lab):
+    """Get stuck, and run the first remedy, which must be lossless. Then the replica must equal the primary."""
+    stick(lab)
+    remedy = first_remedy(lab, *with_primary(lab))
+    assert (remedy["lossless"], remedy["doubts"]) == (True, [])
+    lab.run_remedy(remedy)
+    lab.assert_resumed()
+
+
+def doubts(lab):
+    """Those about the first remedy, as one text."""
+    remedy = first_remedy(lab, *with_primary(lab), *NO_WAIT)
+    assert not remedy["lossless"]
+    return " ".join(remedy["doubts"])

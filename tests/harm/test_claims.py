@@ -2,7 +2,7 @@
 
 import pytest
 
-from harm.steps import NO_WAIT, gate, gated, with_primary
+from harm.steps import NO_WAIT, doubts, first_remedy, gate, gated, mend_losslessly, with_primary
 from shop import stick
 
 PRICES = "CREATE TABLE T (ID INTEGER PRIMARY KEY, PRICE NUMERIC(12, 2))"
@@ -16,10 +16,6 @@ TWINS = {
     "CREATE VIEW V AS SELECT ID FROM T WHERE ID > {}": (1, 2),
     "CREATE PROCEDURE P (A INTEGER) AS BEGIN A = {}; END": (1, 2),
 }
-
-
-def first_remedy(lab, *options):
-    return lab.json("diagnose", *options, expect=1)["remedies"][0]
 
 
 def results(forecast):
@@ -139,3 +135,57 @@ def test_a_row_that_the_primary_deletes_later_is_not_called_the_replicas_own(lab
     remedies = lab.json("diagnose", *with_primary(lab), *NO_WAIT, expect=1)["remedies"]
 
     assert not any(remedy["lossless"] for remedy in remedies)
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "doubt"),
+    [
+        (["ALTER TABLE T ADD X INTEGER"], "ALTER TABLE T ADD X INTEGER UNIQUE", "not defined as"),
+        (["CREATE SEQUENCE S"], "CREATE SEQUENCE S START WITH 1000", "not defined as"),
+        (
+            ["CREATE TABLE U (A INTEGER, B DATE)", "ALTER TABLE U DROP B"],
+            "CREATE TABLE U (A INTEGER)",
+            "not defined as",
+        ),
+        (["CREATE TABLE U (A INTEGER)", "INSERT INTO U VALUES (1)"], "CREATE TABLE U (A INTEGER)", "has rows already"),
+    ],
+    ids=["inline key", "start", "dropped last column", "rows"],
+)
+def test_an_existing_object_that_only_looks_the_same_is_a_doubt(lab5, own, theirs, doubt):
+    lab5.create(PRICES, replica_only=own).commit(theirs)
+    stick(lab5)
+
+    assert doubt in doubts(lab5)
+
+
+def test_a_trigger_of_a_table_that_the_backlog_makes_anew_is_not_left_out(lab5):
+    trigger, both = "CREATE TRIGGER G FOR T BEFORE INSERT AS BEGIN END", "CREATE EXCEPTION E 'x'"
+    lab = lab5.create(PRICES, trigger, replica_only=[both])
+    for statement in (both, "DROP TABLE T", PRICES, trigger):
+        lab.commit(statement)
+
+    mend_losslessly(lab)
+
+    assert lab.rows("SELECT 1 FROM RDB$TRIGGERS WHERE RDB$TRIGGER_NAME = 'G'")
+
+
+def test_a_key_that_a_busy_primary_has_dropped_since_is_not_called_the_replicas_own(lab5):
+    lab = lab5.create(
+        "CREATE TABLE P (ID INTEGER PRIMARY KEY, DOC BLOB)", "CREATE TABLE C (P INTEGER CONSTRAINT FK REFERENCES P)"
+    )
+    lab.unpublished("INSERT INTO P VALUES (1, 'x')")
+    lab.commit("INSERT INTO C VALUES (1)")
+    stick(lab)
+    lab.commit("ALTER TABLE C DROP CONSTRAINT FK")
+
+    assert "present definitions" in doubts(lab)
+
+
+def test_the_forecast_allows_for_a_value_that_stays_taken_in_an_expression_index(lab5):
+    index = "CREATE UNIQUE INDEX UX ON T COMPUTED BY (ABS(PRICE))"
+    lab = gated(lab5, PRICES, index, "INSERT INTO T VALUES (1, 5)")
+    number = gate(lab, "DELETE FROM T")
+    lab.commit("INSERT INTO T VALUES (2, -5)")
+    stick(lab)
+
+    assert results(lab.json("skip", number, "--dry-run")["forecast"]) == {("may_collide", "T")}

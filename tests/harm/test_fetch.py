@@ -118,3 +118,14 @@ def test_a_fetched_parent_overwrites_no_row(lab5, key):
 
     assert "would overwrite" in result["failures"][0]["explanation"]
     assert lab.rows("SELECT ID FROM P") == [(1,)]
+
+
+def test_a_parent_is_not_fetched_across_columns_that_have_swapped_their_names(lab5):
+    lab = orphaned(lab5)
+    lab.commit("ALTER TABLE P ADD A INTEGER, ADD B INTEGER")
+    lab.commit("INSERT INTO C VALUES (1, 1)")
+    for change in ("A TO X", "B TO A", "X TO B"):
+        lab.commit(f"ALTER TABLE P ALTER {change}")
+    stick(lab)
+
+    assert "not the same on the primary" in lab.json(*fetching(lab), "--yes", expect=1)["failures"][0]["explanation"]

@@ -154,6 +154,29 @@ def test_a_key_that_is_deleted_and_inserted_by_turns_overwrites_nothing(lab5):
     assert ([failure["transaction"] for failure in result["failures"]], lab.rows("SELECT N FROM T")) == ([last], [(2,)])
 
 
+def test_a_key_that_only_the_replica_has_does_not_make_two_rows_one_in_passing(lab5):
+    own_key = "CREATE UNIQUE INDEX UX ON T (V)"
+    lab = gated(lab5, "CREATE TABLE T (V INTEGER, N INTEGER)", "INSERT INTO T VALUES (1, 1)", replica_only=[own_key])
+    gate(lab)
+    lab.commit("INSERT INTO T VALUES (1, 2)", "DELETE FROM T WHERE N = 1")
+    stick(lab)
+
+    assert causes(lab.json(*fetching(lab), "--yes", expect=1)) == ["duplicate_key"]
+
+
+def test_a_row_that_a_partial_index_leaves_out_is_not_taken_for_another(lab5):
+    indexes = ["CREATE UNIQUE INDEX UX ON T (K) WHERE N > 5", "CREATE UNIQUE INDEX OWN ON T (V)"]
+    lab = gated(lab5, "CREATE TABLE T (K INTEGER, V INTEGER, N INTEGER)", indexes[0], replica_only=indexes[1:])
+    lab.unpublished("INSERT INTO T VALUES (1, 0, 1)")
+    lab.commit("INSERT INTO T VALUES (2, 0, 2)")
+    gate(lab)
+    lab.commit("DELETE FROM T WHERE K = 1")
+    stick(lab)
+
+    assert causes(lab.json(*fetching(lab), "--yes", expect=1)) == ["no_key"]
+    assert lab.rows("SELECT K FROM T") == [(2,)]
+
+
 def test_an_insert_overwrites_another_row_on_request(lab5):
     table = "CREATE TABLE T (ID INTEGER PRIMARY KEY, U INTEGER CONSTRAINT ONE_U UNIQUE)"
     lab = gated(lab5, table, "INSERT INTO T VALUES (1, 5)")

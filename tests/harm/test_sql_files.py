@@ -110,3 +110,11 @@ def test_under_no_character_set_bytes_stay_as_they_are(file):
     ((statement,),) = read_script(file(b"SET NAMES NONE;\nINSERT INTO T VALUES ('\xc6\xf3\xea'); -- the end")).steps
 
     assert (statement.charset, statement.data) == (0, b"INSERT INTO T VALUES ('\xc6\xf3\xea')")
+
+
+@pytest.mark.parametrize(
+    "setting", ["SET SQL DIALECT 3", "SET NAMES UTF8", "SET AUTODDL OFF", "SET CLIENTLIB 'fb.dll'"]
+)
+def test_a_setting_with_no_terminator_does_not_swallow_the_next_statement(file, setting):
+    with pytest.raises(InputError, match=r"line 1: .* runs on"):
+        read_script(file(f"{setting}\nDELETE FROM T;\nINSERT INTO T VALUES (1);\n"))

@@ -3,6 +3,7 @@
 import itertools
 import random
 
+from soak import values
 from soak.schema import TAG, Column, Schema, Table
 from soak.timeline import Timeline
 
@@ -60,7 +61,7 @@ class Changes:
 
     def move_key(self, table: Table) -> list[str]:
         """Give a row another key. Then, sometimes, give its former key to another row, or to a new one."""
-        keys = [column for column in table.columns if column.in_key]
+        keys = [column for column in table.columns if column.in_key and column.type is not values.ARRAY]
         if not keys or self._rng.random() < 0.4:
             return [self.update(table, keys)]
         column = self._rng.choice(keys)

@@ -66,13 +66,17 @@ class Oracle:
     def replayed(self, before: Snapshot, after: Snapshot, *, finished: bool) -> list[str]:
         """Promise 2: each row is as the primary had it at the position reached, or no more wrong than it had to be.
 
-        A run that did not finish may have fetched a parent in a version that the rest of its backlog leads to.
+        A run that did not finish may have fetched a parent in a version that the rest of its backlog leads to. If
+        that backlog deletes the parent, the content of its blobs is nowhere to be had.
         """
         offences = self._replay_offences(before, after, set())
         if not finished:
             later = self._timeline.commits[after.position :]
             coming = _families(commit.added for commit in later)
-            offences = [one for one in offences if one.found < one.least or _family(one.row) not in coming]
+            going = {row._replace(blobs=()) for commit in later for row in commit.removed}
+            offences = [
+                one for one in offences if one.found < one.least or not (_family(one.row) in coming or one.row in going)
+            ]
         return self._report(offences, before, after)
 
     def retried(self, before: Snapshot, after: Snapshot) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
-from fbreplay.applier.on_copy import scratch_replica
+from fbreplay.applier.on_copy import check_stays_in_copy, scratch_replica
 from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.applier.release import taking_over
 from fbreplay.applier.replay import Replay
@@ -93,11 +93,10 @@ class _Run:
 
 class _RunOnCopy(_Run):
     def attempt(self) -> None:
-        with (
-            Takeover(self._replica, write=False, wait=self._options.wait) as takeover,
-            scratch_replica(takeover) as copy,
-        ):
-            result = apply(copy, replace(self._options, dry_run=False, on_copy=False), self._progress)
+        with Takeover(self._replica, write=False, wait=self._options.wait) as takeover:
+            check_stays_in_copy(takeover, self._options)
+            with scratch_replica(takeover) as copy:
+                result = apply(copy, replace(self._options, dry_run=False, on_copy=False), self._progress)
         self.result = replace(
             result,
             outcome="would_apply" if result.outcome == "applied" else result.outcome,

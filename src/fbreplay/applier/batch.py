@@ -13,6 +13,7 @@ from fbreplay.applier.fetch import Fetcher
 from fbreplay.applier.ledger import Staged
 from fbreplay.applier.options import ApplyOptions
 from fbreplay.applier.policies import parse_policies
+from fbreplay.applier.reshaped import misread_rows
 from fbreplay.applier.sender import Lessons, Sender, StartAgainError
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.verdicts import Verdicts
@@ -25,6 +26,7 @@ from fbreplay.planner.transactions import Transaction, changes
 from fbreplay.planner.waitlist import Waiting
 from fbreplay.planner.windows import Window
 from fbreplay.records import charsets
+from fbreplay.sql import ddl
 
 
 class Batch:
@@ -95,6 +97,14 @@ class Batch:
                 )
             )
             return None
+        for row, _ in misread_rows(self._takeover, transaction, self._takeover.ledger.checkpoint.at):
+            if not self._planner.exclusions.covers(row):
+                text = (
+                    f"{row.table} was altered after this row was journalled, and kept its length, so the engine would "
+                    "give the row wrong values. Leave the transaction out, and use `verify --fix`."
+                )
+                self._fail(Fault(row, None, "format_mismatch", text, server_passes=True))
+                return None
         planned = self._planner.plan(transaction)
         if planned.netting:
             self._netted.add(transaction.number)
@@ -107,7 +117,8 @@ class Batch:
         rows = []
         for change in run:
             if isinstance(change, Statement):
-                self.statements.append(change)
+                if all(self._may_pass_ddl(change, name) for name in self._shared_objects(change)):
+                    self.statements.append(change)
             elif not self.statements:
                 rows.append(change)
             elif (table := self._takeover.catalog.table(change.table)) and table.system:
@@ -118,7 +129,15 @@ class Batch:
                 rows.append(change)
         return rows
 
-    def _may_pass_ddl(self, change: Row | SequenceValue, name: str) -> bool:
+    def _shared_objects(self, statement: Statement) -> list[str]:
+        """Two DDL transactions about one object give another result in one commit: other field ids, or defaults."""
+        earlier = [other for other in self.statements if other.transaction != statement.transaction]
+        if not earlier:
+            return []
+        names = ddl.subjects([statement]) | (ddl.subjects(earlier) & ddl.names_in(statement))
+        return sorted(names)
+
+    def _may_pass_ddl(self, change: Change | SequenceValue, name: str) -> bool:
         """Only a child that waits, or an entangled transaction, keeps a batch open past DDL."""
         if not self.statements:
             return True

@@ -110,6 +110,11 @@ class Fetcher:
             later, known, proved = whole.next_change(key.parent, token, child.at), whole, True
         if later:
             row, origin = _before(later, table, child), "its next change in the backlog"
+            if known is not self._lookahead and row.new != later.old:
+                details["doubt"] = (
+                    f"The journal lacks the old content of a blob in {key.parent}, so it is NULL until the server "
+                    "applies the segments that have only just arrived."
+                )
         else:
             values = zip(targets, key.fields, sql.stored_values(format, child.new, key.fields), strict=True)
             dialect = self._primary.catalog.dialect
@@ -140,9 +145,9 @@ class Fetcher:
     def _from_primary(self, child: Row, table: Table, condition: str, name: str) -> tuple[Row, int]:
         """The row, and the transaction that last wrote it."""
         format, theirs = table.formats[0], self._primary.catalog.table(table.name)
-        shapes = {field.name: field.shape for field in theirs.formats[0].fields} if theirs else {}
+        shapes = {field.name: (field.id, field.shape) for field in theirs.formats[0].fields} if theirs else {}
         for field in format.fields:
-            if shapes.get(field.name) != field.shape:
+            if shapes.get(field.name) != (field.id, field.shape):
                 raise _ObstacleError(f"{table.name}.{field.name} is not the same on the primary")
         if extra := shapes.keys() - set(format.names):
             raise _ObstacleError(

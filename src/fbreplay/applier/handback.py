@@ -22,7 +22,7 @@ class HandBack:
     def entangled(self, found: Entanglement) -> None:
         self._wait_for(
             found.held_back.number,
-            f"transaction {found.dependent.number} changes a row of {found.table} after it, and cannot go in alone",
+            f"transaction {found.dependent.number} changes {found.table} after it, and cannot go in alone",
         )
 
     def hold(self, reason: str) -> None:

@@ -11,6 +11,7 @@ from functools import cached_property
 from fbreplay.applier.takeover import Takeover, until
 from fbreplay.engine.login import Login
 from fbreplay.engine.primary import Primary
+from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment
 from fbreplay.journal.source import SourceDirectory
 
@@ -33,6 +34,10 @@ class Lag:
         A primary that is in use always has a segment that it has not sent yet.
         """
         return self._late if until(self._take_arrivals, self._takeover.wait) else None
+
+    def longer_journal(self) -> Journal:
+        """The backlog, and the late segments after it. The caller closes it."""
+        return Journal([*self._takeover.journal.segments.values(), *(self.late_segments or ())])
 
     def _take_arrivals(self) -> bool:
         wanted = range(self._last_segment + 1, self.primary.sequence + 1)

@@ -41,7 +41,9 @@ class Lookahead:
         self._index.execute("CREATE INDEX by_key ON arrival (key, segment, offset)")
         self._index.execute("CREATE TABLE change (key, segment, offset, row)")
         self._index.execute("CREATE INDEX by_old_key ON change (key, segment, offset)")
+        self._index.execute("CREATE TABLE need (key PRIMARY KEY)")
         self._with_changes: set[str] = set()
+        self._with_needs: set[str] = set()
         self._unreadable: set[str] = set()
 
     def close(self) -> None:
@@ -60,8 +62,7 @@ class Lookahead:
         if lag.late_segments is None:
             return None
         if lag.late_segments and self._longer is None:
-            journal = Journal([*self._journal.segments.values(), *lag.late_segments])
-            self._longer = Lookahead(self._takeover, self._start, journal)
+            self._longer = Lookahead(self._takeover, self._start, lag.longer_journal())
         whole = self._longer or self
         return whole if whole.is_readable(table) and not whole._damaged else None
 
@@ -69,7 +70,9 @@ class Lookahead:
         """After DDL, keys and formats may be others."""
         self._index.execute("DELETE FROM arrival")
         self._index.execute("DELETE FROM change")
+        self._index.execute("DELETE FROM need")
         self._indexed.clear()
+        self._with_needs.clear()
         self._with_changes.clear()
         self._start = self._takeover.ledger.checkpoint
         if self._longer:
@@ -83,6 +86,18 @@ class Lookahead:
         """Those that can be this child's parent. Once the key has been taken away, it comes back as another row."""
         gone = next((found.at for found in self._find(table, key, taken=False) if found.at > child), END)
         return [arrival for arrival in self.arrivals(table, key) if arrival.at < gone]
+
+    def is_needed(self, child: str, parent: Token) -> bool:
+        """Does a change to the table `child` refer to the row with this key?"""
+        if child not in self._with_needs:
+            self._index.executemany("INSERT OR IGNORE INTO need VALUES (?)", self._needs(child))
+            self._with_needs.add(child)
+        return bool(self._index.execute("SELECT 1 FROM need WHERE key = ?", [repr(parent)]).fetchone())
+
+    def _needs(self, table: str) -> Iterator[tuple[str]]:
+        for transaction in self._transactions():
+            for row in self._rows(transaction, table) if transaction.fate is not Fate.ROLLED_BACK else ():
+                yield from ((repr(key),) for key in self._takeover.keys.parents(table, row.new))
 
     def next_change(self, table: str, key: Token, after: int) -> Row | None:
         """The next committed update or delete of the row that has this key. Its old image is the row until then."""

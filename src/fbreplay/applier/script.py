@@ -27,7 +27,9 @@ _BEYOND_THE_DATABASE = re.compile(
 )
 _DDL = re.compile(r"(CREATE|RECREATE|ALTER|DROP|GRANT|REVOKE|COMMENT|DECLARE|SET GENERATOR|SET STATISTICS)\b")
 _DML = re.compile(r"(INSERT|UPDATE|DELETE|MERGE|EXECUTE BLOCK|EXECUTE PROCEDURE)\b")
-_HARMLESS = re.compile(r"SET (SQL DIALECT|NAMES|AUTODDL|AUTO|ECHO|BAIL|CLIENTLIB|COUNT|STATS|LIST|WARNINGS|WNG)\b")
+_HARMLESS = re.compile(
+    r"SET (SQL DIALECT|NAMES \S+|CLIENTLIB|(AUTODDL|AUTO|ECHO|BAIL|COUNT|STATS|LIST|WARNINGS|WNG)( ON| OFF)?)(?= |$)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +69,11 @@ def read_script(path: Path) -> Script:
         head = " ".join(words[:6])
         if exited:
             raise InputError(f"{path}, line {line}: a statement follows EXIT.", "Take it out, or move EXIT to the end.")
-        if words[:2] == ("SET", "NAMES") and " ".join(words[2:]) != charsets.charset(charset).name:
+        if words[:2] == ("SET", "NAMES") and len(words) == 3 and words[2] != charsets.charset(charset).name:
             raise InputError(f"{path}, line {line}: a file has one character set.", "Keep one SET NAMES, at its start.")
-        if _HARMLESS.match(head):
+        if setting := _HARMLESS.match(head):
+            if setting[0] != head:
+                raise InputError(f"{path}, line {line}: {setting[0]} runs on into the next statement.", "End it with ;")
             continue
         if head in ("COMMIT", "COMMIT WORK", "EXIT"):
             steps.append([])
@@ -134,7 +138,7 @@ def _names(text: str, path: Path) -> int:
     """SET NAMES counts only ahead of all that is sent, as in isql, where it must come before the connection."""
     found, by_name = charsets.UTF8, {item.name: number for number, item in charsets.CHARSETS.items() if item.codec}
     for line, _, words in _split(_with_plain_line_ends(text), path):
-        if not _HARMLESS.match(" ".join(words)):
+        if not _HARMLESS.fullmatch(" ".join(words)):
             break
         if words[:2] == ("SET", "NAMES"):
             name = " ".join(words[2:])

@@ -38,7 +38,7 @@ class Shelf:
                 unchanged_below=self.replica_transaction + (entry.kind == SET_ASIDE),
                 database=str(self._takeover.facts.guid),
                 database_sequence=self._takeover.facts.sequence,
-                formats={table.name: table.formats[0].number for table in tables if table.formats},
+                formats={table.name: table.formats[0].number for table in tables if table.formats} | entry.formats,
             )
         self.staged.append((replace(entry, id=id), blocks))
         return {"tables": entry.tables, "quarantine": id}

@@ -7,6 +7,7 @@ from functools import cached_property
 from fbreplay.applier.error_queue import SetAside
 from fbreplay.applier.faults import summarize
 from fbreplay.applier.ledger import Staged
+from fbreplay.applier.reshaped import misread_rows
 from fbreplay.applier.shelf import Shelf, as_transaction
 from fbreplay.applier.takeover import Takeover
 from fbreplay.decisions import Decision
@@ -102,6 +103,7 @@ class Verdicts:
     def _entry(self, transaction: Transaction, kind: str, at: int, size: int, tables: Iterable[str]) -> QuarantineEntry:
         segment, offset = split(at)
         logged = self._logged_error
+        misread = misread_rows(self._takeover, transaction, self._takeover.ledger.checkpoint.at)
         here = logged and any(block.at == logged[0] for block in transaction.blocks)
         return QuarantineEntry(
             id=0,
@@ -116,6 +118,7 @@ class Verdicts:
             error=logged[1] if logged and here else None,
             whole=transaction.whole,
             last_block=list(split(transaction.last_data or transaction.start)),
+            formats={row.table: format.number for row, format in misread},
         )
 
     @cached_property

@@ -105,6 +105,9 @@ class RowWriter:
     def _replace(self, row: Row, target: Target, how: str) -> Fault | Decision:
         """Delete the old row by SQL, and insert the new one."""
         by_key = self._lookup.own_row(target)
+        if other := self._lookup.stranger(target):
+            text = f"The row that has its value in {other.name} differs from the old image, and may be another row."
+            return Fault(row, None, "no_key", text)
         condition = by_key or target.alike
         found = self._lookup.count(target, condition, 2)
         if obstacle := self._obstacle(target, found, keyed=bool(by_key)):

@@ -98,7 +98,7 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         if takeover.has_backlog:
             takeover.prepare_rehearsal()
         lag = exits.enter_context(lag_behind(takeover, options.primary)) if options.primary else None
-        comparison = Comparison(takeover.catalog, lag) if lag else None
+        comparison = Comparison(takeover.catalog, lag, takeover.ledger.checkpoint) if lag else None
         trial = Trial(takeover, options, progress, lag)
         adviser = exits.enter_context(closing(Adviser(trial, options, comparison, found)))
         if files.control.fenced:

@@ -28,6 +28,7 @@ from fbreplay.records.tables import Table
 
 _ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
 _OVER_OWN_ROWS = re.compile(r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)")
+_INLINE_CONSTRAINT = re.compile(r"\b(PRIMARY|UNIQUE|REFERENCES|CHECK)\b", re.I)
 _NEED_THE_PRIMARY = {
     "missing_parent": "copies the parent",
     "missing_table": "creates the table",
@@ -156,10 +157,7 @@ class Adviser:
             yield _Fix("Replay as far as possible", True)
 
     def _own_key(self, table: str, name: str) -> Mend | None:
-        """The primary is ahead: it also lacks a key that the backlog drops."""
-        mend = self._comparison.own_key(table, name) if self._comparison else None
-        backlog = statements.in_backlog(self._takeover, self._trial.start)
-        return None if mend is None or any(name.upper() in ddl.text.upper() for ddl in backlog) else mend
+        return self._comparison.own_key(table, name) if self._comparison else None
 
     def _passes_anyway(self, failure: Failure) -> bool:
         """fbreplay's own replay gets past it, where the server's does not."""
@@ -329,7 +327,12 @@ class Adviser:
         kind, names = statements.made_by(text)
         if not kind:
             return [f"What this statement makes was not compared with the primary's: {' '.join(text.split())[:80]}"]
-        return self._comparison.object_doubts(kind, names)
+        if kind == "COLUMN" and _INLINE_CONSTRAINT.search(text):
+            kind, names = "TABLE", names[:1]
+        doubts = self._comparison.object_doubts(kind, names)
+        if kind == "TABLE" and text.lstrip().upper().startswith("CREATE"):
+            doubts += self._comparison.row_doubts(names[0])
+        return doubts
 
     def _failed_before(self, failure: Failure) -> list[tuple[int, int]]:
         """A run that got past this statement, and failed at another of its transaction, left the log as it was."""

@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 
 from fbreplay import sql
 from fbreplay.applier.lag import Lag
 from fbreplay.applier.results import Failure
+from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.own_rows import MOST_ROWS, OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import refusal
 from fbreplay.engine.definitions import Definitions
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.signatures import signature
-from fbreplay.journal.operations import Row
+from fbreplay.journal.operations import Row, Statement
+from fbreplay.journal.position import Checkpoint
 from fbreplay.records.formats import DecodeError, Field, Format
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
+from fbreplay.sql import ddl
 from fbreplay.takeover.lookup import Target
 
 
@@ -54,23 +59,44 @@ def format_differences(theirs: Format, ours: Format) -> list[str]:
     ]
 
 
-def _layout(format: Format) -> set[object]:
-    return {(field.id, field.shape, field.offset) for field in format.fields}
-
-
 def _ambiguity(theirs: Table, length: int) -> list[str]:
     """The doubt, if the primary has had two layouts of this length. A row does not say which of them it has."""
-    first, *others = (_layout(format) for format in theirs.formats if format.length == length)
+    first, *others = (format.layout for format in theirs.formats if format.length == length)
     if all(other == first for other in others):
         return []
     return [f"The primary has altered {theirs.name} and kept its length, so which layout each row has cannot be told."]
 
 
 class Comparison:
-    def __init__(self, replica: Catalog, lag: Lag) -> None:
-        self._primary, self._replica, self.lag = lag.primary.catalog, replica, lag
+    def __init__(self, replica: Catalog, lag: Lag, start: Checkpoint) -> None:
+        self._primary, self._replica, self.lag, self._start = lag.primary.catalog, replica, lag, start
         self._definitions = Definitions(self._primary, replica)
         self.published = lag.primary.published
+
+    @cached_property
+    def _ddl_to_come(self) -> list[Statement]:
+        """What the primary's present definitions show, and the replica has yet to get, as far as it has arrived."""
+        with self.lag.longer_journal() as journal:
+            return list(statements.committed(journal, self._start))
+
+    def _lag_doubts(self) -> list[str]:
+        if self.lag.late_segments is not None:
+            return []
+        return [f"It goes by the primary's present definitions, which DDL may have changed: {self.lag.explanation}."]
+
+    def _definition_doubts(self, theirs: Table, format: Format, row: Row | None) -> list[str]:
+        """Why the primary's present definition of a table may not be the one that it had at this row."""
+        doubts = [] if row and self._has_layout(row, theirs, format) else _ambiguity(theirs, format.length)
+        if any(ddl.redefines(statement, theirs.name) for statement in self._ddl_to_come):
+            doubts.append(
+                f"It takes {theirs.name} as the primary has it now, but DDL in the backlog changes that table."
+            )
+        elif self._is_altered_later(theirs) and self._definitions.has_unstored_ids_after(theirs.name, format):
+            doubts.append(f"Columns that the backlog adds to {theirs.name} may get other field ids than the primary's.")
+        return doubts + self._lag_doubts()
+
+    def _is_altered_later(self, table: Table) -> bool:
+        return table.name in ddl.subjects(self._ddl_to_come)
 
     def mend(self, failure: Failure, row: Row | None) -> Mend | None:
         """`row` is the change that fails. A mend with no statements only explains."""
@@ -83,26 +109,32 @@ class Comparison:
         )
         if not (theirs and format):
             return None
-        ours, doubts = self._replica.table(theirs.name), _ambiguity(theirs, format.length)
-        if doubts and row and self._has_layout(row, theirs, format):
-            doubts = []
+        ours, name = self._replica.table(theirs.name), theirs.name
+        doubts = self._definition_doubts(theirs, format, row)
+        whole = format is theirs.formats[0] and not self._is_altered_later(theirs)
         if failure.cause == "missing_table":
             note = (
-                f"The DDL has {theirs.name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
+                f"The DDL has {name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
                 "written while publication was off are in no journal."
             )
-            summary = f"Create {theirs.name} as the primary has it"
-            statements = self._definitions.table(theirs.name, format)
-            return Mend(summary, statements, [note], table=theirs.name, doubts=doubts)
+            if not self._definitions.identities_keep_their_names(name):
+                doubts.append(f"The sequence of {name}'s identity column gets another name, and may get wrong values.")
+            creation = self._definitions.table(name, format, whole=whole)
+            return Mend(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
         if failure.cause == "format_mismatch" and ours:
-            statements = self._definitions.alterations(theirs.name, format, ours.formats[0]) or []
-            summary, notes = f"Give {theirs.name} the primary's columns", format_differences(format, ours.formats[0])
-            return Mend(summary, statements, notes, table=theirs.name, doubts=doubts)
+            alterations = self._definitions.alterations(name, format, ours.formats[0], whole=whole) or []
+            altered = self._definitions.with_changed_default(theirs, format.by_id.keys() - ours.formats[0].by_id.keys())
+            doubts += [
+                f"The default of {name}.{column} has changed since it was added, so older rows get a wrong value."
+                for column in altered
+            ]
+            notes = format_differences(format, ours.formats[0])
+            return Mend(f"Give {name} the primary's columns", alterations, notes, table=name, doubts=doubts)
         return None
 
     def _has_layout(self, row: Row, theirs: Table, format: Format) -> bool:
         """Does the primary still have just what this change wrote, read in this format? Later rows then have it too."""
-        if len(row.new) != format.length:
+        if len(row.new) != format.length or not _ambiguity(theirs, format.length):
             return False
         target = Target(theirs, format, row.new, self._primary.dialect)
         try:
@@ -114,36 +146,36 @@ class Comparison:
             return False
 
     def _sequence(self, name: str) -> Mend | None:
-        statements, column = self._definitions.sequence(name), objects.identity_column(self._primary.database, name)
+        creation, column = self._definitions.sequence(name), objects.identity_column(self._primary.database, name)
         own = objects.identity_sequence(self._replica.database, *column) if column else None
-        if not statements or (column and not own):
+        if not creation or (column and not own):
             return None
         if not (column and own):
-            return Mend(f"Create sequence {name}", statements)
+            return Mend(f"Create sequence {name}", creation)
         note = (
             f"{name} is the primary's sequence for the identity column {'.'.join(column)}; the replica's is {own}, as "
             f"after a gbak restore. The remedy brings {own} up to date, and makes a stand-in {name} so that the server "
             f"can go on. Before a failover, restart the column above {name}'s value."
         )
-        return Mend(f"Give the values of {name} to {own}", statements, [note], {name: own})
+        return Mend(f"Give the values of {name} to {own}", creation, [note], {name: own})
 
     def table(self, name: str) -> Table | None:
         return self._primary.table(name)
 
     def own_key(self, table: str, name: str) -> Mend | None:
-        """Drops the unique or foreign key of this name, if the primary does not have it."""
+        """Drops the unique or foreign key of this name, if the primary lacks it, and the backlog does not drop it."""
         theirs, ours, dialect = self._primary.table(table), self._replica.table(table), self._replica.dialect
         if not (theirs and ours):
             return None
-        summary = f"Drop {name}, which only the replica has, then replay"
-        alter = f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}"
-        for key in ours.unique_keys_beyond(theirs):
-            if name in (key.constraint, key.index):
-                return Mend(summary, [self._drop(ours, key)])
+        drops = [
+            self._drop(ours, key) for key in ours.unique_keys_beyond(theirs) if name in (key.constraint, key.index)
+        ]
         for foreign in ours.foreign_keys:
             if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
-                return Mend(summary, [alter])
-        return None
+                drops.append(f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}")
+        if not drops or any(name in ddl.names_in(statement) for statement in self._ddl_to_come):
+            return None
+        return Mend(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
 
     def _drop(self, table: Table, key: UniqueKey) -> str:
         name = sql.quote(key.name, self._replica.dialect)
@@ -174,6 +206,16 @@ class Comparison:
         table = self._primary.table(names[0]) if kind in ("TABLE", "COLUMN") else None
         return _ambiguity(table, table.formats[0].length) if table and table.formats else []
 
+    def row_doubts(self, name: str) -> list[str]:
+        """For a table that the backlog creates. An insert replaces a row only if it has that row's primary key."""
+        ours = self._replica.table(name)
+        if ours is None or any(key.primary for key in ours.unique_keys):
+            return []
+        query = f"SELECT FIRST 1 1 FROM {sql.quote(name, self._replica.dialect)}"
+        if not (refusal(lambda: self._replica.database.value(query)) or self._replica.database.value(query)):
+            return []
+        return [f"The replica's {name} has rows already, and no primary key, so the backlog may add them again."]
+
     def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
         """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""
         theirs, ours = self._primary.table(name), self._replica.table(name)
@@ -181,7 +223,7 @@ class Comparison:
             return []
         if ddl_to_come:  # the replica's table must at least be one that the primary has had
             alike = [format for format in theirs.formats if format.length == ours.formats[0].length]
-            known = not alike or any(_layout(format) == _layout(ours.formats[0]) for format in alike)
+            known = not alike or any(format.layout == ours.formats[0].layout for format in alike)
             return [] if known else format_differences(alike[0], ours.formats[0])
         # The engine reads a row by the newest format of its length, so only such a pair can swap values.
         same_length = next((f for f in ours.formats if f.length == theirs.formats[0].length), None)

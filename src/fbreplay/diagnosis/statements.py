@@ -10,11 +10,12 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.engine import objects
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint
+from fbreplay.journal.reader import Journal
 from fbreplay.planner.transactions import Fate, changes
 from fbreplay.records import charsets
 
 _NAME = r'("(?:[^"]|"")+"|[\w$]+)'
-_TABLE = re.compile(rf"\b(?:TABLE|ON)\s+{_NAME}", re.I)
+_TABLE = re.compile(rf"\b(?:TABLE|ON|FOR)\s+{_NAME}", re.I)
 _CREATE = re.compile(
     rf"\s*CREATE\s+(?:(?:UNIQUE|ASC|DESC|ASCENDING|DESCENDING|GLOBAL|TEMPORARY)\s+)*(\w+)\s+{_NAME}", re.I
 )
@@ -43,11 +44,15 @@ def table_of(text: str) -> str | None:
 
 def in_backlog(takeover: Takeover, start: Checkpoint) -> Iterator[Ddl]:
     """The committed statements, in the order in which they take effect."""
-    for transaction in transactions_from(takeover.journal, start):
+    for statement in committed(takeover.journal, start):
+        yield Ddl(statement.at, statement.user, charsets.readable(statement.text, statement.charset))
+
+
+def committed(journal: Journal, start: Checkpoint) -> Iterator[Statement]:
+    for transaction in transactions_from(journal, start):
         if transaction.statements and transaction.fate is Fate.COMMITTED:
-            for change in changes(transaction, takeover.journal, forgiving=True):
-                if isinstance(change, Statement):
-                    yield Ddl(change.at, change.user, charsets.readable(change.text, change.charset))
+            found = changes(transaction, journal, forgiving=True)
+            yield from (change for change in found if isinstance(change, Statement))
 
 
 def made_by(text: str) -> tuple[str, list[str]]:

@@ -74,6 +74,7 @@ class Trial:
             return None
         else:
             failure = logged
+            transaction = self.transaction(logged.transaction) if logged.transaction else transaction
         unfinished = transaction is None or transaction.fate is Fate.OPEN
         state = "blocked" if failure.cause == "local_lock" else "waiting" if unfinished else "stuck"
         found.blame(state, failure, reproduced=probed.error is not None)
@@ -137,9 +138,12 @@ class Trial:
         block, stop = logged_block(files, found.logged), self._probed.operation
         if isinstance(stop, Row):
             return self._at_untried_row(stop, block, found)
+        replayed = block is not None and block.at < self.start.at  # the server sends open transactions again
+        if block and replayed:
+            transaction = self.transaction(block.transaction)
         if transaction is None or not transaction.statements:
             return None
-        if not (block and found.logged and block.at == self._probed.block.at):
+        if not (block and found.logged and (replayed or block.at == self._probed.block.at)):
             found.unchecked.append(f"The DDL at {describe(stop.at)} is next, and cannot be tried without being run.")
             return None
         for failure in self.rehearsal.failures:

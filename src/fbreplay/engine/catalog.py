@@ -132,7 +132,7 @@ class Catalog:
         ((relation, system),) = found
         columns = snapshot.query(_COLUMNS, [name])
         if system == 1:
-            fields = lay_out(_system_field(*column) for column in columns)
+            fields = lay_out(declared_field(*column) for column in columns)
             return Table(name, (Format(0, fields, self.regions, self._none_codec),), system=True)
         names = {id: (column, position or 0) for id, column, position, *_ in columns}
         sql = "SELECT RDB$FORMAT, RDB$DESCRIPTOR FROM RDB$FORMATS WHERE RDB$RELATION_ID = ? ORDER BY 1 DESC"
@@ -177,9 +177,10 @@ def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:
     return sorted(seen - computed.keys())
 
 
-def _system_field(
+def declared_field(
     id: int, name: str, position: int, _: int, blr: int, scale: int, length: int, sub_type: int, charset: int
 ) -> Field:
+    """From its row in RDB$FIELDS, for what is in no format: a system table's column, or an array's element."""
     type = _TYPES_BY_BLR[blr]
     if type in (Type.CHAR, Type.VARCHAR):
         return Field(id, name, position, type, 0, length + 2 * (type == Type.VARCHAR), charset, 0)

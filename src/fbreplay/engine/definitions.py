@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from fbreplay.engine.catalog import Catalog
-from fbreplay.records.formats import Format
+from fbreplay.engine import objects
+from fbreplay.engine.catalog import Catalog, declared_field
+from fbreplay.records.formats import Field, Format, parse_defaults
+from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
 from fbreplay.sql import quote
 
@@ -18,6 +20,21 @@ _COLUMN = """
               AND k.RDB$TRIGGER_NAME = rf.RDB$FIELD_NAME)
     FROM RDB$RELATION_FIELDS rf JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = rf.RDB$FIELD_SOURCE
     WHERE rf.RDB$RELATION_NAME = ? AND rf.RDB$FIELD_ID = ?"""
+
+_BOUNDS = """SELECT RDB$LOWER_BOUND, RDB$UPPER_BOUND FROM RDB$FIELD_DIMENSIONS WHERE RDB$FIELD_NAME = ?
+             ORDER BY RDB$DIMENSION"""
+_ELEMENT = """
+    SELECT RDB$FIELD_TYPE, RDB$FIELD_SCALE, RDB$FIELD_LENGTH, COALESCE(RDB$FIELD_SUB_TYPE, 0),
+           COALESCE(RDB$CHARACTER_SET_ID, 0)
+    FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?"""
+_IDENTITIES = """SELECT TRIM(RDB$GENERATOR_NAME) FROM RDB$RELATION_FIELDS
+                 WHERE RDB$RELATION_NAME = ? AND RDB$GENERATOR_NAME IS NOT NULL ORDER BY RDB$FIELD_ID"""
+_DESCRIPTORS = """SELECT f.RDB$FORMAT, f.RDB$DESCRIPTOR FROM RDB$FORMATS f JOIN RDB$RELATIONS r USING (RDB$RELATION_ID)
+                  WHERE r.RDB$RELATION_NAME = ?"""
+
+
+def _next_id(catalog: Catalog, table: str) -> int:
+    return int(catalog.database.value("SELECT RDB$FIELD_ID FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?", [table]))
 
 
 class Definitions:
@@ -54,7 +71,7 @@ class Definitions:
                 columns.append(f"{self._quote(name)} COMPUTED BY {computed}")
                 continue
             named = not domain.startswith("RDB$") and self._exists("RDB$FIELDS", "RDB$FIELD_NAME", domain)
-            parts = [self._quote(name), self._quote(domain) if named else type_name(field, precision), default]
+            parts = [self._quote(name), self._quote(domain) if named else self._type(field, domain, precision), default]
             if identity is not None and fresh:
                 parts.append(f"GENERATED {'BY DEFAULT' if identity else 'ALWAYS'} AS IDENTITY")
             elif not_null and (fresh or default):
@@ -63,22 +80,75 @@ class Definitions:
             columns.append(" ".join(filter(None, parts)))
         return columns, drops
 
-    def table(self, name: str, format: Format) -> list[str]:
-        """Columns, keys and foreign keys; no trigger, check, grant or plain index."""
-        columns, drops = self._columns(name, format, range(max(format.by_id) + 1), fresh=True)
+    def _type(self, field: Field, domain: str, precision: int | None) -> str:
+        bounds = self._primary.database.query(_BOUNDS, [domain])
+        if not bounds:
+            return type_name(field, precision)
+        element = declared_field(field.id, field.name, 0, 0, *self._primary.database.query(_ELEMENT, [domain])[0])
+        base, *charset = type_name(element, precision).partition(" CHARACTER SET")
+        return f"{base}[{', '.join(f'{low}:{high}' for low, high in bounds)}]{''.join(charset)}"
+
+    def _end(self, name: str, format: Format, *, whole: bool) -> int:
+        """The id after the last to be made. A dropped or computed column at the end has one, but is in no format."""
+        return _next_id(self._primary, name) if whole else max(format.by_id) + 1
+
+    def has_unstored_ids_after(self, name: str, format: Format) -> bool:
+        """Has the primary given an id after this format's to a column that it has dropped, or that is computed?"""
+        table = self._primary.table(name)
+        assert table
+        later = range(max(format.by_id) + 1, _next_id(self._primary, name))
+        return any(id not in table.formats[0].by_id for id in later)
+
+    def identities_keep_their_names(self, name: str) -> bool:
+        """The journal gives a sequence's values by name, and an identity column's name comes from a counter."""
+        theirs = [sequence for (sequence,) in self._primary.database.query(_IDENTITIES, [name])]
+        last = self._replica.database.value("SELECT GEN_ID(RDB$GENERATOR_NAME, 0) FROM RDB$DATABASE")
+        return theirs == [f"RDB${last + n + 1}" for n in range(len(theirs))]
+
+    def with_changed_default(self, table: Table, ids: Iterable[int]) -> list[str]:
+        """Those of these columns whose default is not the one that they were added with, which older rows keep."""
+        descriptors = self._primary.database.query(_DESCRIPTORS, [table.name])
+        defaults = {number: parse_defaults(bytes(descriptor)) for number, descriptor in descriptors}
+        changed = []
+        for id in sorted(ids):
+            newest, *older = (format for format in table.formats if id in format.by_id)
+            if older and defaults[older[-1].number].get(id) != defaults[newest.number].get(id):
+                changed.append(newest.by_id[id].name)
+        return changed
+
+    def table(self, name: str, format: Format, *, whole: bool) -> list[str]:
+        """Columns, keys and foreign keys; no trigger, check, grant or plain index.
+
+        `whole` says that the replica will get no DDL which the primary's table has had.
+        """
+        columns, drops = self._columns(name, format, range(self._end(name, format, whole=whole)), fresh=True)
         body = ",\n".join(f"    {column}" for column in columns)
         return [f"CREATE TABLE {self._quote(name)} (\n{body}\n)", *drops, *self._keys(name)]
+
+    def _index(self, table: Table, key: UniqueKey) -> str:
+        database = self._primary.database
+        expression, condition, on_expression = objects.index_source(database, key.index)
+        descending = database.value("SELECT RDB$INDEX_TYPE FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?", [key.index])
+        parts = ["CREATE UNIQUE DESCENDING INDEX" if descending else "CREATE UNIQUE INDEX", self._quote(key.index)]
+        parts += ["ON", self._quote(table.name)]
+        if on_expression:
+            parts.append(f"COMPUTED BY {expression}")
+        else:
+            parts.append(f"({self._names(table.column_names(key.fields[: key.segments]))})")
+        if condition != "TRUE":
+            parts.append(f"WHERE {condition}\n")  # a source can end in a comment
+        return " ".join(parts)
 
     def _keys(self, name: str) -> Iterator[str]:
         table, alter = self._primary.table(name), f"ALTER TABLE {self._quote(name)} ADD"
         assert table
-        for key in (key for key in table.unique_keys if key.plain):
-            columns = self._names(table.column_names(key.fields))
+        for key in table.unique_keys:
             if key.constraint:
                 kind = "PRIMARY KEY" if key.primary else "UNIQUE"
+                columns = self._names(table.column_names(key.fields))
                 yield f"{alter} {self._constraint(key.constraint)}{kind} ({columns})"
             else:
-                yield f"CREATE UNIQUE INDEX {self._quote(key.index)} ON {self._quote(name)} ({columns})"
+                yield self._index(table, key)
         for foreign in table.foreign_keys:
             parent = self._primary.table(foreign.parent)
             if parent and (foreign.parent == name or self._replica.table(foreign.parent)):
@@ -86,18 +156,34 @@ class Definitions:
                 target = f"REFERENCES {self._quote(parent.name)} ({self._names(theirs)})"
                 yield f"{alter} {self._constraint(foreign.constraint)}FOREIGN KEY ({self._names(own)}) {target}"
 
-    def alterations(self, name: str, theirs: Format, ours: Format) -> list[str] | None:
+    def _retype(self, name: str, field: Field) -> str:
+        """A column must stay with its domain, or it would miss the next change of that."""
+        table, own = self._primary.table(name), self._replica.table(name)
+        assert table and own
+        theirs, ours = table.domains.get(field.id, "RDB$"), own.domains.get(field.id)
+        is_current = field.id in table.formats[0].by_id and table.formats[0].by_id[field.id].shape == field.shape
+        alter = f"ALTER TABLE {self._quote(name)} ALTER {self._quote(field.name)} TYPE"
+        precision = self._primary.database.value(
+            "SELECT RDB$FIELD_PRECISION FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?", [theirs]
+        )
+        type = type_name(field, precision if is_current else None)
+        if theirs.startswith("RDB$") or not self._exists("RDB$FIELDS", "RDB$FIELD_NAME", theirs):
+            return f"{alter} {type}"
+        if theirs == ours:
+            return f"ALTER DOMAIN {self._quote(theirs)} TYPE {type}"
+        return f"{alter} {self._quote(theirs)}"
+
+    def alterations(self, name: str, theirs: Format, ours: Format, *, whole: bool) -> list[str] | None:
         """None when the field ids cannot be brought into step, or when that would drop a column here."""
-        sql = "SELECT RDB$FIELD_ID FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
-        next_id, alter = self._replica.database.value(sql, [name]), f"ALTER TABLE {self._quote(name)}"
+        next_id, alter = _next_id(self._replica, name), f"ALTER TABLE {self._quote(name)}"
         shared = [(field, theirs.by_id.get(field.id)) for field in ours.fields]
         if any(other is None or other.name != field.name for field, other in shared):
             return None
         if any(id < next_id for id in theirs.by_id.keys() - ours.by_id.keys()):
             return None
-        columns, drops = self._columns(name, theirs, range(next_id, max(theirs.by_id) + 1), fresh=False)
+        columns, drops = self._columns(name, theirs, range(next_id, self._end(name, theirs, whole=whole)), fresh=False)
         changed = [other for field, other in shared if other and field.shape != other.shape]
-        retyped = [f"{alter} ALTER {self._quote(field.name)} TYPE {type_name(field)}" for field in changed]
+        retyped = dict.fromkeys(self._retype(name, field) for field in changed)
         return [*retyped, *(f"{alter} ADD {column}" for column in columns), *drops] or None
 
     def sequence(self, name: str) -> list[str] | None:

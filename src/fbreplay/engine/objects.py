@@ -1,11 +1,18 @@
 """Questions to the system tables about triggers, routines, sequences and publication."""
 
 import re
+from collections import defaultdict
 
 from fbreplay.engine.connection import Database
 
 _ACTIVE = "COALESCE(RDB$TRIGGER_INACTIVE, 0) = 0"
-_CODE = "(5, 14, 15)"  # procedure, sequence, function
+_USES = """
+    SELECT DISTINCT d.RDB$DEPENDED_ON_NAME,
+           COALESCE(f.RDB$RELATION_NAME, i.RDB$RELATION_NAME, t.RDB$RELATION_NAME, d.RDB$DEPENDENT_NAME)
+    FROM RDB$DEPENDENCIES d
+    LEFT JOIN RDB$RELATION_FIELDS f ON f.RDB$FIELD_SOURCE = d.RDB$DEPENDENT_NAME
+    LEFT JOIN RDB$INDICES i ON i.RDB$INDEX_NAME = d.RDB$DEPENDENT_NAME
+    LEFT JOIN RDB$TRIGGERS t ON t.RDB$TRIGGER_NAME = d.RDB$DEPENDENT_NAME"""
 _CATALOGS = {
     "TABLE": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
     "VIEW": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
@@ -34,19 +41,34 @@ def _names(database: Database, sql: str, *parameters: object) -> set[str]:
 
 def names_with_code(database: Database) -> set[str]:
     """Everything whose mere use can run code: routines, views, and what has a trigger or an expression that does."""
-    return _names(
+    found = _names(
         database,
         f"""SELECT RDB$RELATION_NAME FROM RDB$TRIGGERS WHERE {_ACTIVE}
             UNION SELECT RDB$PROCEDURE_NAME FROM RDB$PROCEDURES
             UNION SELECT RDB$FUNCTION_NAME FROM RDB$FUNCTIONS
             UNION SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$VIEW_BLR IS NOT NULL
-            UNION SELECT rf.RDB$RELATION_NAME FROM RDB$RELATION_FIELDS rf
-                  JOIN RDB$DEPENDENCIES d ON d.RDB$DEPENDENT_NAME = rf.RDB$FIELD_SOURCE
-                  WHERE d.RDB$DEPENDED_ON_TYPE IN {_CODE}
-            UNION SELECT COALESCE(i.RDB$RELATION_NAME, d.RDB$DEPENDENT_NAME) FROM RDB$DEPENDENCIES d
-                  LEFT JOIN RDB$INDICES i ON i.RDB$INDEX_NAME = d.RDB$DEPENDENT_NAME
-                  WHERE d.RDB$DEPENDED_ON_TYPE IN {_CODE}""",
+            UNION SELECT RDB$GENERATOR_NAME FROM RDB$GENERATORS""",
     )
+    return _with_dependents(database, found)
+
+
+def names_that_reach_files(database: Database) -> set[str]:
+    """External tables, and all that uses one. No rollback takes back a row of such a table."""
+    found = _names(database, "SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$EXTERNAL_FILE IS NOT NULL")
+    return _with_dependents(database, found)
+
+
+def _with_dependents(database: Database, names: set[str]) -> set[str]:
+    """A table counts as depending on what its computed columns, indexes and triggers use."""
+    users = defaultdict(set)
+    for used, user in database.query(_USES):
+        users[used.rstrip()].add(user.rstrip())
+    found, fresh = set(names), list(names)
+    while fresh:
+        more = users[fresh.pop()] - found
+        found |= more
+        fresh += more
+    return found
 
 
 def tables_with_identity(database: Database) -> set[str]:

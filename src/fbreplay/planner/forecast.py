@@ -21,6 +21,8 @@ _RESULTS = {
     "overwritten": "inserts a unique value that a left-out change frees in {table}: the old row will be overwritten, "
     "or on Firebird 4 the replica may be stuck again",
     "key_collision": "sets a unique value that a left-out change frees in {table}: the replica will be stuck again",
+    "may_collide": "gives a {table} row a value in a partial or expression index, in which a left-out change frees "
+    "one: if they are the same, the old row will be overwritten, or the replica will be stuck again",
     "orphan": "removes a {table} row whose child's removal is left out: that child will be an orphan, silently",
     "misread": "writes to {table}, which left-out DDL is about: unless the replica has that change already, it will be "
     "stuck again, or the row will get wrong values, silently",
@@ -58,6 +60,8 @@ class _Losses:
         self._absent_values: set[Token] = set()
         self._kept_values: set[Token] = set()
         self._kept_parents: set[Token] = set()
+        self._kept_in_computed: set[str] = set()
+        """The indexes that keep a value, and whose keys only the engine can work out."""
 
     def leave_out(self, row: Row) -> None:
         keys, footprint = self._keys, self._keys.footprint(row)
@@ -66,6 +70,8 @@ class _Losses:
         if not (before or after):
             self._unreadable.add(row.table)
         self._kept_values |= footprint.frees - self._absent_values
+        computed = {index for index, _ in keys.opaque(row.table)}
+        self._kept_in_computed |= computed & {index for index, _ in footprint.frees - self._absent_values}
         self._absent_values -= footprint.frees
         self._absent_values |= footprint.takes - self._kept_values
         self._kept_values -= footprint.takes
@@ -94,6 +100,8 @@ class _Losses:
         if taken := footprint.takes & self._kept_values:
             yield "key_collision" if row.old else "overwritten"
             self._kept_values -= taken
+        elif any(index in self._kept_in_computed for index, _ in footprint.takes):
+            yield "may_collide"
         if footprint.frees & self._kept_parents:
             yield "orphan"
         if before and before in self._absent_rows:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from fbreplay.journal.operations import Row
-from fbreplay.records.formats import DecodeError, Format, Type
+from fbreplay.records.formats import BLOB_TYPES, DecodeError, Format, Type
 from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, Schema, Table, UniqueKey
 from fbreplay.records.times import Zoned
 from fbreplay.records.values import Value
@@ -103,6 +103,14 @@ class Keys:
         except DecodeError:
             return None
         return keys.label, tuple([value if type(value) is int else _exact(value) for value in values])
+
+    def can_be_one_row(self, table: str, one: bytes, other: bytes) -> bool:
+        """False if the images differ in a value. A blob's id does not count, since storing the row changes it."""
+        keys = self._of(table, one) if one != other and len(one) == len(other) else None
+        if keys is None:
+            return True
+        plain = keys.format.extractor([field.id for field in keys.format.fields if field.type not in BLOB_TYPES])
+        return list(map(_exact, _read(plain, one))) == list(map(_exact, _read(plain, other)))
 
     def is_keyed(self, table: str, image: bytes) -> bool:
         """Has the table an identity, and the image no NULL in it?"""

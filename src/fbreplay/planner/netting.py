@@ -170,9 +170,13 @@ def _chains(rows: Iterable[Row], revisited: Spill[int, bool], keys: Keys, in_mem
     for row in rows:
         chain = None
         before = keys.identity(row.table, row.old) if row.old else None
-        if before and (equal := depth.pop(before)):
-            chain = live.pop((before, equal))
-            assert chain
+        equal = depth.get(before) if before else None
+        last = live.get((before, equal)) if before and equal else None
+        # Two of the primary's rows can share a key that only the replica has.
+        if before and equal and last and keys.can_be_one_row(row.table, last.new, row.old):
+            chain = last
+            live.pop((before, equal))
+            depth.pop(before)
             if equal > 1:
                 depth[before] = equal - 1
             chain.held |= _keys(row.table, chain.new, keys)

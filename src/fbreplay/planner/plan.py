@@ -11,7 +11,16 @@ from fbreplay.journal.segment import ENDS
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.netting import Netting, net
 from fbreplay.planner.spill import Spill
-from fbreplay.planner.transactions import Blocks, Fate, Transaction, Undone, changes, changes_by_block, ends_all
+from fbreplay.planner.transactions import (
+    Blocks,
+    Fate,
+    Transaction,
+    Undone,
+    changes,
+    changes_by_block,
+    ends_all,
+    reshaped_tables,
+)
 from fbreplay.planner.windows import Entanglement, Window
 
 _RUN = 1_000
@@ -105,13 +114,26 @@ class Planner:
 
         The primary writes a commit block only after the commit. In between, another transaction can change the same
         rows and get its own commit written first; applying it without the first would lose its change.
+
+        DDL that reshapes a table must not go ahead of rows that were journalled before it, which it would garble.
         """
         for held in window.held_back:
+            if window.has_ddl and (found := self._reshaped_under(held, window.ended)):
+                return found
             later = [ended for ended in window.ended if self.sends(ended) and ended.last_data > held.last_data]
             if held.rows and later and held.number not in self.exclusions.transactions:
                 may_have_committed = self._writes_again(held, window.after.at) is None
                 if may_have_committed and (found := self._shared_row(held, later)):
                     return found
+        return None
+
+    def _reshaped_under(self, held: Transaction, ended: list[Transaction]) -> Entanglement | None:
+        if held.number in self.exclusions.transactions:
+            return None
+        tables = (held.written | held.erased).difference(self.exclusions.tables)
+        for transaction in filter(self.sends, ended):
+            if reshaped := reshaped_tables(transaction, self.journal, tables):
+                return Entanglement(held, transaction, min(reshaped))
         return None
 
     def _writes_again(self, held: Transaction, start: int) -> int | None:

@@ -32,7 +32,7 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Entanglement:
-    """`dependent` has ended, but uses a row that `held_back` changed before it, and that one has not ended."""
+    """`dependent` has ended, but uses a row or reshapes a table that `held_back` changed, and that has not ended."""
 
     held_back: Transaction
     dependent: Transaction

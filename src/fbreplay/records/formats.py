@@ -104,6 +104,11 @@ class Format:
         return max((field.offset + field.length for field in self.fields), default=0)
 
     @cached_property
+    def layout(self) -> frozenset[object]:
+        """Two formats with one layout read an image alike."""
+        return frozenset((field.id, field.shape, field.offset) for field in self.fields)
+
+    @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
@@ -183,6 +188,18 @@ def parse_descriptor(data: bytes, columns: Mapping[int, tuple[str, int]]) -> tup
             name, position = columns.get(id, (f"(dropped field {id})", 1 << 16 | id))
             fields.append(Field(id, name, position, type, scale, length, sub_type, offset))
     return tuple(sorted(fields, key=lambda field: field.position))
+
+
+def parse_defaults(data: bytes) -> dict[int, bytes]:
+    """By field id, from the same descriptor: the value that a row which is older than the field reads there."""
+    at = 2 + DESCRIPTOR.size * int.from_bytes(data[:2], "little") + 2
+    defaults = {}
+    while at < len(data):
+        start = at + 2 + DESCRIPTOR.size
+        length = DESCRIPTOR.unpack_from(data, at + 2)[2]
+        defaults[int.from_bytes(data[at : at + 2], "little")] = data[start : start + length]
+        at = start + length
+    return defaults
 
 
 def lay_out(fields: Iterable[Field]) -> tuple[Field, ...]:

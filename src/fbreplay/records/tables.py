@@ -60,6 +60,11 @@ class Table:
         return self._by_length.get(len(image))
 
     @cached_property
+    def hidden_formats(self) -> list[Format]:
+        """Those whose images the engine misreads, since a newer format has their length and another layout."""
+        return [format for format in self.formats if format.layout != self._by_length[format.length].layout]
+
+    @cached_property
     def identity(self) -> UniqueKey | None:
         """The best key whose value an image shows: the primary key, or else the shortest unique one on columns."""
         return _best(key for key in self.unique_keys if key.plain)

@@ -137,10 +137,9 @@ class History:
 
     def up_to_the_primary(self, table: str, name: str) -> list[Step] | None:
         """The same, with every change that the primary's snapshot shows. None also if some have not arrived."""
-        late = self._lag.late_segments if self._lag else None
-        if late is None:
+        lag = self._lag
+        if lag is None or lag.late_segments is None:
             return None
-        if late and self._longer is None:
-            journal = Journal([*self._takeover.journal.segments.values(), *late])
-            self._longer = _Stretch(self._takeover, journal, self._here, END, self._tables)
+        if lag.late_segments and self._longer is None:
+            self._longer = _Stretch(self._takeover, lag.longer_journal(), self._here, END, self._tables)
         return (self._longer or self._backlog).steps(table, name)

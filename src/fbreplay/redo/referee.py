@@ -107,7 +107,7 @@ class RetryReferee:
         """An image is told by its length alone, and an ALTER TYPE can keep the length."""
         number, newest = self._entry.formats.get(row.table, 0), target.format
         then = next((f for f in target.table.formats if f.number <= number and f.length == newest.length), newest)
-        if {(f.id, f.shape, f.offset) for f in then.fields} != {(f.id, f.shape, f.offset) for f in newest.fields}:
+        if then.layout != newest.layout:
             text = f"{row.table} has been altered since, and the engine would misread this row. Use `verify --fix`."
             return Fault(row, None, "format_mismatch", text)
         return None

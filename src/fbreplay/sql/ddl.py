@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 
 from fbreplay.journal.operations import Change, Statement
 from fbreplay.records import charsets
@@ -11,6 +11,7 @@ _WORDS = re.compile(r"""--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|([\w$]+)""", re.S)
 _BEFORE_THE_KIND = frozenset(
     ["OR", "ALTER", "UNIQUE", "ASC", "ASCENDING", "DESC", "DESCENDING", "GLOBAL", "TEMPORARY", "EXTERNAL"]
 )
+_BEYOND_A_PLAIN_COLUMN = frozenset(["PRIMARY", "UNIQUE", "REFERENCES", "ALTER", "DROP"])
 
 
 def _words(statement: Statement) -> list[str]:
@@ -35,6 +36,42 @@ def obscures(statement: Statement, table: str) -> bool:
         case ["ALTER", "DATABASE", *words]:
             return "DISABLE" in words or ("EXCLUDE" in words and (table in words or "ALL" in words))
     return emptied_table(statement) == table
+
+
+def reshapes(statement: Statement, table: str) -> bool:
+    """May it lay the table's fields out otherwise, and keep the length by which the engine tells a row's format?"""
+    match _words(statement):
+        case ["ALTER", "TABLE", name, *words] if name == table:
+            drops = (after for word, after in pairwise(words) if word == "DROP")
+            return "TYPE" in words or any(after not in ("CONSTRAINT", "DEFAULT", "NOT", "IDENTITY") for after in drops)
+        case ["ALTER", "DOMAIN", *words]:
+            return "TYPE" in words
+    return False
+
+
+def redefines(statement: Statement, table: str) -> bool:
+    """May it change the table's keys, or what its columns are or were given? Adding a plain column does not."""
+    match _words(statement):
+        case ["ALTER", "TABLE", name, "ADD", *words] if name == table:
+            return not _BEYOND_A_PLAIN_COLUMN.isdisjoint(words)
+        case ["CREATE", "UNIQUE", *words]:
+            return table in words
+    return subject(statement) == table
+
+
+def reaches_outside(statement: Statement) -> bool:
+    """Does it change the server's security database or settings, or make a file?"""
+    match _words(statement):
+        case ["GRANT" | "REVOKE", *words]:
+            return ("CREATE", "DATABASE") in pairwise(words)
+        case ["ALTER", "DATABASE" | "SCHEMA", *words]:
+            return "FILE" in words
+        case ["COMMENT", "ON", kind, *_]:
+            return kind in ("USER", "GLOBAL")
+        case ["CREATE" | "RECREATE" | "ALTER" | "DROP", *words]:
+            named = list(dropwhile(lambda word: word in ("OR", "ALTER", "CURRENT"), words))[:2]
+            return named in (["GLOBAL", "MAPPING"], ["EXTERNAL", "CONNECTIONS"]) or named[:1] in (["USER"], ["SHADOW"])
+    return False
 
 
 def names_in(statement: Statement) -> set[str]:

@@ -56,7 +56,7 @@ class QuarantineEntry:
     unchanged_below: int | None = None
     """A row that a replica transaction with a lower number wrote has not changed since, in that same database."""
     formats: dict[str, int] = field(default_factory=dict)
-    """The number of each table's newest format at the time."""
+    """The number of each table's newest format at the time that its rows were journalled."""
     applied_in: int | None = None
     """The replica transaction of its retry."""
 

@@ -4,7 +4,7 @@ It sees rows as the open replica transaction has left them, which no other conne
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -175,12 +175,8 @@ class RowLookup:
 
     def holders(self, target: Target) -> list[Holder]:
         """For each unique key in which some row has this image's value, that row. The identity comes first."""
-        found = []
-        for index in self._indexes.of(target.table):
-            search = index.search(target.format, target.image)
-            if search and self._is_true(search.identifies) and self.exists(target, search.holds):
-                found.append(Holder(index.key, target.values_in(index.key), search.holds))
-        return found
+        taken = ((key, search) for key, search in self._identifying(target) if self.exists(target, search.holds))
+        return [Holder(key, target.values_in(key), search.holds) for key, search in taken]
 
     def holding(self, target: Target, key_name: str | None) -> str | None:
         """The condition for the rows that have this image's value in the unique key that the engine has named."""
@@ -195,11 +191,23 @@ class RowLookup:
 
     def own_row(self, target: Target) -> str | None:
         """A condition that only the image's own row can meet, from any unique key. None if no key identifies it."""
+        return next((search.holds for _, search in self._identifying(target)), None)
+
+    def stranger(self, target: Target) -> UniqueKey | None:
+        """The key of `own_row`, if the engine does not look in it and its row has other values than the image.
+
+        Only the replica may have that key, and then it does not tell the primary's rows apart.
+        """
+        key, search = next(self._identifying(target), (None, None))
+        if search is None or key is target.table.lookup_key or not self.exists(target, search.holds):
+            return None
+        return None if self.exists(target, f"{search.holds} AND {target.alike}") else key
+
+    def _identifying(self, target: Target) -> Iterator[tuple[UniqueKey, KeySearch]]:
         for index in self._indexes.of(target.table):
             search = index.search(target.format, target.image)
             if search and self._is_true(search.identifies):
-                return search.holds
-        return None
+                yield index.key, search
 
     def reach(self, target: Target) -> Reach:
         index = self._indexes.for_lookup(target.table)

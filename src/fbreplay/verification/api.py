@@ -1,9 +1,10 @@
 """The entry point of `verify`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from fbreplay.applier.amend import amending
+from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.situation import find_situation
 from fbreplay.decisions import Decision
 from fbreplay.engine.connection import Database, open_to_read
@@ -98,7 +99,9 @@ def _fix(
         approve(found)
     wait = max(options.wait, _LOCK_WAIT)
     with amending(replica, options.arguments(), dry_run=options.dry_run, wait=wait) as amendment:
-        found.fix = Fixer(amendment, primary, check, status).run()
+        takeover = amendment.takeover
+        with closing(Lookahead(takeover, takeover.ledger.checkpoint)) as backlog:
+            found.fix = Fixer(amendment, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
     if options.dry_run:
         replica.log_if_possible(Decision("rehearse", f"Dry run of `verify --fix`: {found.outcome}."))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from fbreplay.applier.amend import Amendment
 from fbreplay.applier.channel import NUMBER
+from fbreplay.applier.lookahead import Lookahead
 from fbreplay.engine import images
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
@@ -43,11 +44,13 @@ class Fixer:
     So parents go first, in whatever tables and at whatever depth, and a unique value is freed before it is taken.
     """
 
-    def __init__(self, amendment: Amendment, primary: Database, check: Check, status: Status | None) -> None:
+    def __init__(
+        self, amendment: Amendment, primary: Database, check: Check, status: Status | None, backlog: Lookahead
+    ) -> None:
         self._amendment, self._takeover, self._primary, self._check = amendment, amendment.takeover, primary, check
         self._databases = primary, self._takeover.database
         self._suspects, self._store = check.suspects, check.suspects.store
-        self._mender = Mender(self._takeover)
+        self._mender = Mender(self._takeover, backlog)
         self._fix = Fix(amendment.dry_run, Findings(check.found.differences.limit))
         self._batch = Batch(amendment, self._fix, status)
         self._store.executescript(_WAITLIST)
@@ -95,7 +98,9 @@ class Fixer:
         coming = -suspect.surplus if suspect.surplus else 1
         old = copy(self._takeover.database, suspect.replica_now) if going > 0 else None
         new = copy(self._primary, suspect.primary_now) if coming > 0 else None
-        return Repair(layout, suspect, old, [suspect.replica_now.place(n) for n in range(going)], new, max(coming, 0))
+        repair = Repair(layout, suspect, old, [suspect.replica_now.place(n) for n in range(going)], new, max(coming, 0))
+        self._mender.check_backlog(repair)
+        return repair
 
     def _try(self, layout: Layout, suspect: Suspect) -> None:
         try:

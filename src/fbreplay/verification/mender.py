@@ -7,6 +7,7 @@ from functools import cache
 from fbreplay import sql
 from fbreplay.applier.channel import NUMBER, held_blob, statement
 from fbreplay.applier.faults import Fault
+from fbreplay.applier.lookahead import Lookahead
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.writer import RowWriter, attempt
 from fbreplay.engine import images, objects
@@ -49,7 +50,8 @@ def as_insert(table: str, row: CopiedRow) -> Row:
 
 
 class Mender:
-    def __init__(self, takeover: Takeover) -> None:
+    def __init__(self, takeover: Takeover, backlog: Lookahead) -> None:
+        self._backlog = backlog
         self._takeover, self._channel, self._keys = takeover, takeover.channel, takeover.keys
         self._writer = RowWriter(takeover)
         self._referrers = cache(lambda table: orphans.referrers(takeover.catalog, table))
@@ -59,6 +61,17 @@ class Mender:
         table = repair.layout.name
         old, new = (row.image if row else b"" for row in (repair.old, repair.new))
         return self._keys.unique(table, old) | self._keys.unique(table, new) | self._keys.parents(table, old)
+
+    def check_backlog(self, repair: Repair) -> None:
+        """A change made with publication off can be younger than the backlog, which must then go in first."""
+        table = repair.layout.name
+        before, after = (self._keys.unique(table, row.image if row else b"") for row in (repair.old, repair.new))
+        for key in after - before:
+            if any(arrival.committed for arrival in self._backlog.arrivals(table, key)):
+                raise ObstacleError(f"The backlog gives its value in {key[0]} to another row. Let that go in first.")
+        for child, _ in self._referrers(table):
+            if any(self._backlog.is_needed(child.name, key) for key in before - after):
+                raise ObstacleError(f"Rows of {child.name} in the backlog refer to it. Let those go in first.")
 
     def mend(self, repair: Repair) -> None:
         """All of it, or else ObstacleError and nothing."""
