@@ -84,19 +84,30 @@ def test_an_identity_that_would_get_another_tables_sequence_is_a_doubt(lab5):
     assert "identity column" in doubts(lab)
 
 
-@pytest.mark.parametrize("later", [None, "DROP DEFAULT", "SET DEFAULT 9"])
+@pytest.mark.parametrize("later", ["DROP DEFAULT", "SET DEFAULT 9"])
 def test_a_column_whose_default_has_changed_since_it_was_added_is_a_doubt(lab5, later):
     lab = lab5.create(KEYED, "INSERT INTO T VALUES (1)")
-    unpublished(lab, "ALTER TABLE T ADD QTY BIGINT DEFAULT 5 NOT NULL")
+    unpublished(lab, "ALTER TABLE T ADD QTY BIGINT DEFAULT 5 NOT NULL", f"ALTER TABLE T ALTER QTY {later}")
     lab.commit("INSERT INTO T VALUES (2, 6)")
-    if later is None:
-        lab.commit("ALTER TABLE T ADD NOTE VARCHAR(9)")
-        mend_losslessly(lab)
-        return
-    unpublished(lab, f"ALTER TABLE T ALTER QTY {later}")
     stick(lab)
 
-    assert "has changed since it was added" in doubts(lab)
+    assert "default has changed" in doubts(lab)
+
+
+def test_older_rows_get_the_defaults_of_added_columns(lab):
+    lab.create(KEYED, "CREATE DOMAIN FLAG BOOLEAN DEFAULT TRUE NOT NULL", "INSERT INTO T VALUES (1)")
+    defaults = {
+        "NUMERIC(9, 2)": "1.5",
+        "VARCHAR(9)": "'жук'",
+        "CHAR(3)": "'a'",
+        "DATE": "'2020-02-29'",
+        "BLOB SUB_TYPE TEXT": "'b'",
+    }
+    columns = (f"ADD C{n} {type} DEFAULT {value} NOT NULL" for n, (type, value) in enumerate(defaults.items()))
+    unpublished(lab, f"ALTER TABLE T {', '.join(columns)}, ADD F FLAG, ADD N INTEGER DEFAULT 3")
+    lab.commit("INSERT INTO T (ID) VALUES (2)")
+
+    mend_losslessly(lab)
 
 
 def test_a_column_stays_with_its_domain(lab5):

@@ -10,8 +10,8 @@ from fbreplay.applier.replay import NO_CONFIG, ON_COPY
 from fbreplay.applier.results import Failure
 from fbreplay.applier.scope import SEQUENCE_HAS_MOVED
 from fbreplay.applier.takeover import Takeover, open_replica
+from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
-from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.remedies import Adviser
 from fbreplay.diagnosis.report import Diagnosis, Remedy
@@ -187,11 +187,11 @@ def _conclude_with_no_failing_operation(
 
 
 def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:
-    divergences = list(comparison.divergences())
+    divergences = list(divergence.divergences(comparison))
     if divergences:
         found.conclude("diverging", divergences[0].cause, divergences[0].explanation)
-        found.notes += [divergence.explanation for divergence in divergences[1:]]
-        found.remedies = [adviser.for_divergence(divergence.mend) for divergence in divergences if divergence.mend]
+        found.notes += [each.explanation for each in divergences[1:]]
+        found.remedies = [adviser.for_divergence(each.mend) for each in divergences if each.mend]
         found.prevention = (
             "Make replicas with nbackup, never with gbak or a script; run DDL on the primary only, while no "
             "transaction is writing to the table. A replica whose field ids differ has to be made afresh."

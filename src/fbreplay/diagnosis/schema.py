@@ -1,15 +1,13 @@
 """With the primary at hand: how the replica's tables differ from it, and the SQL that brings them into step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import cached_property
 
 from fbreplay import sql
 from fbreplay.applier.lag import Lag
 from fbreplay.applier.results import Failure
 from fbreplay.diagnosis import statements
-from fbreplay.diagnosis.own_rows import MOST_ROWS, OwnRow, rows_only_on_replica
+from fbreplay.diagnosis.own_rows import OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import refusal
@@ -40,13 +38,6 @@ class Mend:
     doubts: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class Divergence:
-    cause: str
-    explanation: str
-    mend: Mend | None = None
-
-
 def format_differences(theirs: Format, ours: Format) -> list[str]:
     def spell(field: Field | None) -> str:
         return f"{field.name} {type_name(field)}" if field else "nothing"
@@ -69,8 +60,8 @@ def _ambiguity(theirs: Table, length: int) -> list[str]:
 
 class Comparison:
     def __init__(self, replica: Catalog, lag: Lag, start: Checkpoint) -> None:
-        self._primary, self._replica, self.lag, self._start = lag.primary.catalog, replica, lag, start
-        self._definitions = Definitions(self._primary, replica)
+        self.primary, self.replica, self.lag, self._start = lag.primary.catalog, replica, lag, start
+        self._definitions = Definitions(self.primary, replica)
         self.published = lag.primary.published
 
     @cached_property
@@ -103,13 +94,13 @@ class Comparison:
         operation = failure.operation
         if operation and operation.sequence and failure.cause == "missing_sequence":
             return self._sequence(operation.sequence)
-        theirs = self._primary.table(operation.table) if operation and operation.table else None
+        theirs = self.primary.table(operation.table) if operation and operation.table else None
         format = (
             next((f for f in theirs.formats if f.length == operation.length), None) if theirs and operation else None
         )
         if not (theirs and format):
             return None
-        ours, name = self._replica.table(theirs.name), theirs.name
+        ours, name = self.replica.table(theirs.name), theirs.name
         doubts = self._definition_doubts(theirs, format, row)
         whole = format is theirs.formats[0] and not self._is_altered_later(theirs)
         if failure.cause == "missing_table":
@@ -123,10 +114,11 @@ class Comparison:
             return Mend(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
         if failure.cause == "format_mismatch" and ours:
             alterations = self._definitions.alterations(name, format, ours.formats[0], whole=whole) or []
-            altered = self._definitions.with_changed_default(theirs, format.by_id.keys() - ours.formats[0].by_id.keys())
+            added = (field for field in format.fields if alterations and field.id not in ours.formats[0].by_id)
             doubts += [
-                f"The default of {name}.{column} has changed since it was added, so older rows get a wrong value."
-                for column in altered
+                f"Older rows would get another {name}.{field.name} than the primary's, whose default has changed since."
+                for field in added
+                if not self._definitions.fills_alike(theirs, field)
             ]
             notes = format_differences(format, ours.formats[0])
             return Mend(f"Give {name} the primary's columns", alterations, notes, table=name, doubts=doubts)
@@ -136,7 +128,7 @@ class Comparison:
         """Does the primary still have just what this change wrote, read in this format? Later rows then have it too."""
         if len(row.new) != format.length or not _ambiguity(theirs, format.length):
             return False
-        target = Target(theirs, format, row.new, self._primary.dialect)
+        target = Target(theirs, format, row.new, self.primary.dialect)
         try:
             found = f"{target.by_key} AND {target.alike} AND RDB$RECORD_VERSION = {row.transaction:d}"
             return self.has_row(theirs.name, found)
@@ -146,8 +138,8 @@ class Comparison:
             return False
 
     def _sequence(self, name: str) -> Mend | None:
-        creation, column = self._definitions.sequence(name), objects.identity_column(self._primary.database, name)
-        own = objects.identity_sequence(self._replica.database, *column) if column else None
+        creation, column = self._definitions.sequence(name), objects.identity_column(self.primary.database, name)
+        own = objects.identity_sequence(self.replica.database, *column) if column else None
         if not creation or (column and not own):
             return None
         if not (column and own):
@@ -160,15 +152,15 @@ class Comparison:
         return Mend(f"Give the values of {name} to {own}", creation, [note], {name: own})
 
     def table(self, name: str) -> Table | None:
-        return self._primary.table(name)
+        return self.primary.table(name)
 
     def own_key(self, table: str, name: str) -> Mend | None:
         """Drops the unique or foreign key of this name, if the primary lacks it, and the backlog does not drop it."""
-        theirs, ours, dialect = self._primary.table(table), self._replica.table(table), self._replica.dialect
+        theirs, ours, dialect = self.primary.table(table), self.replica.table(table), self.replica.dialect
         if not (theirs and ours):
             return None
         drops = [
-            self._drop(ours, key) for key in ours.unique_keys_beyond(theirs) if name in (key.constraint, key.index)
+            self.drop_key(ours, key) for key in ours.unique_keys_beyond(theirs) if name in (key.constraint, key.index)
         ]
         for foreign in ours.foreign_keys:
             if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
@@ -177,48 +169,48 @@ class Comparison:
             return None
         return Mend(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
 
-    def _drop(self, table: Table, key: UniqueKey) -> str:
-        name = sql.quote(key.name, self._replica.dialect)
+    def drop_key(self, table: Table, key: UniqueKey) -> str:
+        name = sql.quote(key.name, self.replica.dialect)
         if key.constraint:
-            return f"ALTER TABLE {sql.quote(table.name, self._replica.dialect)} DROP CONSTRAINT {name}"
+            return f"ALTER TABLE {sql.quote(table.name, self.replica.dialect)} DROP CONSTRAINT {name}"
         return f"DROP INDEX {name}"
 
     def own_primary_key(self, table: str) -> UniqueKey | None:
         """The replica's primary key, if the primary's table can have two rows with one value in it."""
-        theirs, ours = self._primary.table(table), self._replica.table(table)
+        theirs, ours = self.primary.table(table), self.replica.table(table)
         return next((key for key in ours.unique_keys_beyond(theirs) if key.primary), None) if theirs and ours else None
 
     def has_row(self, table: str, condition: str) -> bool:
-        name = sql.quote(table, self._primary.dialect)
-        return bool(self._primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))
+        name = sql.quote(table, self.primary.dialect)
+        return bool(self.primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))
 
     def own_rows(self, table: Table) -> list[OwnRow]:
-        return rows_only_on_replica(self._primary, self._replica, table)
+        return rows_only_on_replica(self.primary, self.replica, table)
 
     def object_doubts(self, kind: str, names: list[str]) -> list[str]:
         """Why the replica's object is not proved to be what the primary's DDL made."""
         label = f"{kind.lower()} {'.'.join(names)}"
-        theirs, ours = (signature(side.database, kind, *names) for side in (self._primary, self._replica))
+        theirs, ours = (signature(side.database, kind, *names) for side in (self.primary, self.replica))
         if theirs is None or ours is None:
             return [f"The {label} could not be compared, since it is not in both databases."]
         if theirs != ours:
             return [f"The replica's {label} is not defined as the primary's is now."]
-        table = self._primary.table(names[0]) if kind in ("TABLE", "COLUMN") else None
+        table = self.primary.table(names[0]) if kind in ("TABLE", "COLUMN") else None
         return _ambiguity(table, table.formats[0].length) if table and table.formats else []
 
     def row_doubts(self, name: str) -> list[str]:
         """For a table that the backlog creates. An insert replaces a row only if it has that row's primary key."""
-        ours = self._replica.table(name)
+        ours = self.replica.table(name)
         if ours is None or any(key.primary for key in ours.unique_keys):
             return []
-        query = f"SELECT FIRST 1 1 FROM {sql.quote(name, self._replica.dialect)}"
-        if not (refusal(lambda: self._replica.database.value(query)) or self._replica.database.value(query)):
+        query = f"SELECT FIRST 1 1 FROM {sql.quote(name, self.replica.dialect)}"
+        if not (refusal(lambda: self.replica.database.value(query)) or self.replica.database.value(query)):
             return []
         return [f"The replica's {name} has rows already, and no primary key, so the backlog may add them again."]
 
     def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
         """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""
-        theirs, ours = self._primary.table(name), self._replica.table(name)
+        theirs, ours = self.primary.table(name), self.replica.table(name)
         if not (theirs and ours and theirs.formats and ours.formats) or ours.system:
             return []
         if ddl_to_come:  # the replica's table must at least be one that the primary has had
@@ -232,57 +224,3 @@ class Comparison:
             newest = format_differences(theirs.formats[0], ours.formats[0])
             return [line for line in newest if "is nothing on the primary" not in line]
         return lines
-
-    def _rows(self, side: Catalog, table: Table, fields: list[Field]) -> list[tuple[object, ...]]:
-        names = ", ".join(sql.quote(field.name, side.dialect) for field in fields)
-        return side.database.query(
-            f"SELECT FIRST {MOST_ROWS} {names} FROM {sql.quote(table.name, side.dialect)} ORDER BY 1"
-        )
-
-    def divergences(self) -> Iterator[Divergence]:
-        """Differences that stop nothing, and spoil rows. Ask only when no DDL is on its way."""
-        for name in sorted(self.published):
-            theirs, ours = self._primary.table(name), self._replica.table(name)
-            if not (theirs and ours and theirs.formats and ours.formats):
-                continue
-            if lines := self.misreadings(name, ddl_to_come=False):
-                yield Divergence(
-                    "format_mismatch", f"Values of {name} land in the wrong columns, or turn NULL. {' '.join(lines)}"
-                )
-            else:
-                yield from self._rescaled(theirs, ours)
-            yield from self._own_indexes(theirs, ours)
-
-    def _own_indexes(self, theirs: Table, ours: Table) -> Iterator[Divergence]:
-        for key in ours.unique_keys_beyond(theirs):
-            text = (
-                f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
-                "already holds overwrites that other row, and rows may have been lost so."
-            )
-            mend = Mend(f"Drop {key.name}, which brings back no lost row", [self._drop(ours, key)])
-            yield Divergence("duplicate_key", text, mend)
-
-    def _rescaled(self, theirs: Table, ours: Table) -> Iterator[Divergence]:
-        """A transaction that was open across an ALTER TYPE sends old images, which are read with the new scale."""
-        newest = ours.formats[0]
-        shifts = {
-            (field.id, field.scale - old.scale)
-            for format in ours.formats[1:]
-            if format.length == newest.length
-            for field in newest.fields
-            if (old := format.by_id.get(field.id)) and old.scale != field.scale
-        }
-        for id, shift in sorted(shifts) if ours.identity else ():
-            assert ours.identity
-            fields = [newest.by_id[each] for each in (*ours.identity.fields, id)]
-            right = {row[:-1]: row[-1] for row in self._rows(self._primary, theirs, fields)}
-            for *key, value in self._rows(self._replica, ours, fields):
-                wanted = right.get(tuple(key))
-                if isinstance(wanted, Decimal | int) and wanted and value == wanted * Decimal(10) ** shift:
-                    text = (
-                        f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at "
-                        f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
-                        "the row's length. Update such rows on the primary to send them again."
-                    )
-                    yield Divergence("format_mismatch", text)
-                    break

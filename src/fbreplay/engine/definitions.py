@@ -7,7 +7,7 @@ from fbreplay.engine.catalog import Catalog, declared_field
 from fbreplay.records.formats import Field, Format, parse_defaults
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
-from fbreplay.sql import quote
+from fbreplay.sql import literal, quote, stored_values
 
 _COLUMN = """
     SELECT TRIM(TRAILING FROM rf.RDB$FIELD_NAME), TRIM(TRAILING FROM rf.RDB$FIELD_SOURCE), f.RDB$FIELD_PRECISION,
@@ -29,8 +29,12 @@ _ELEMENT = """
     FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?"""
 _IDENTITIES = """SELECT TRIM(RDB$GENERATOR_NAME) FROM RDB$RELATION_FIELDS
                  WHERE RDB$RELATION_NAME = ? AND RDB$GENERATOR_NAME IS NOT NULL ORDER BY RDB$FIELD_ID"""
-_DESCRIPTORS = """SELECT f.RDB$FORMAT, f.RDB$DESCRIPTOR FROM RDB$FORMATS f JOIN RDB$RELATIONS r USING (RDB$RELATION_ID)
-                  WHERE r.RDB$RELATION_NAME = ?"""
+_DESCRIPTOR = """SELECT f.RDB$DESCRIPTOR FROM RDB$FORMATS f JOIN RDB$RELATIONS r USING (RDB$RELATION_ID)
+                 WHERE r.RDB$RELATION_NAME = ? AND f.RDB$FORMAT = ?"""
+_FILLER = """
+    SELECT SUBSTRING(COALESCE(c.RDB$DEFAULT_SOURCE, f.RDB$DEFAULT_SOURCE) FROM CHAR_LENGTH('DEFAULT') + 1)
+    FROM RDB$RELATION_FIELDS c JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = c.RDB$FIELD_SOURCE
+    WHERE c.RDB$RELATION_NAME = ? AND c.RDB$FIELD_ID = ? AND 1 IN (c.RDB$NULL_FLAG, f.RDB$NULL_FLAG)"""
 
 
 def _next_id(catalog: Catalog, table: str) -> int:
@@ -105,16 +109,21 @@ class Definitions:
         last = self._replica.database.value("SELECT GEN_ID(RDB$GENERATOR_NAME, 0) FROM RDB$DATABASE")
         return theirs == [f"RDB${last + n + 1}" for n in range(len(theirs))]
 
-    def with_changed_default(self, table: Table, ids: Iterable[int]) -> list[str]:
-        """Those of these columns whose default is not the one that they were added with, which older rows keep."""
-        descriptors = self._primary.database.query(_DESCRIPTORS, [table.name])
-        defaults = {number: parse_defaults(bytes(descriptor)) for number, descriptor in descriptors}
-        changed = []
-        for id in sorted(ids):
-            newest, *older = (format for format in table.formats if id in format.by_id)
-            if older and defaults[older[-1].number].get(id) != defaults[newest.number].get(id):
-                changed.append(newest.by_id[id].name)
-        return changed
+    def fills_alike(self, table: Table, field: Field) -> bool:
+        """Would adding this column now give older rows the value that the primary's older rows have there?
+
+        They keep the default that a NOT NULL column was added with, whatever has become of that default since.
+        """
+        database = self._primary.database
+        first = min(format.number for format in table.formats if field.id in format.by_id)
+        stored = parse_defaults(bytes(database.value(_DESCRIPTOR, [table.name, first]))).get(field.id)
+        default = database.value(_FILLER, [table.name, field.id])
+        if not (stored and default):
+            return not (stored or default)
+        type, image = stored
+        (value,) = stored_values(Format(0, (type,), self._primary.regions), image, [0])
+        column = f"TYPE OF COLUMN {self._quote(table.name)}.{self._quote(field.name)}"
+        return bool(database.value(f"SELECT CAST({default}\n AS {column}) = {literal(value, type)} FROM RDB$DATABASE"))
 
     def table(self, name: str, format: Format, *, whole: bool) -> list[str]:
         """Columns, keys and foreign keys; no trigger, check, grant or plain index.

@@ -190,15 +190,18 @@ def parse_descriptor(data: bytes, columns: Mapping[int, tuple[str, int]]) -> tup
     return tuple(sorted(fields, key=lambda field: field.position))
 
 
-def parse_defaults(data: bytes) -> dict[int, bytes]:
-    """By field id, from the same descriptor: the value that a row which is older than the field reads there."""
+def parse_defaults(data: bytes) -> dict[int, tuple[Field, bytes]]:
+    """By field id, from the same descriptor: what a row that is older than the field reads there.
+
+    Each value comes as an image with one field.
+    """
     at = 2 + DESCRIPTOR.size * int.from_bytes(data[:2], "little") + 2
     defaults = {}
     while at < len(data):
-        start = at + 2 + DESCRIPTOR.size
-        length = DESCRIPTOR.unpack_from(data, at + 2)[2]
-        defaults[int.from_bytes(data[at : at + 2], "little")] = data[start : start + length]
+        id, start = int.from_bytes(data[at : at + 2], "little"), at + 2 + DESCRIPTOR.size
+        type, scale, length, sub_type, _, _ = DESCRIPTOR.unpack_from(data, at + 2)
         at = start + length
+        defaults[id] = Field(0, "", 0, type, scale, length, sub_type, offset=8), bytes(8) + data[start:at]
     return defaults
 
 

@@ -1,0 +1,77 @@
+"""Differences from the primary that stop nothing, and spoil rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from fbreplay import sql
+from fbreplay.diagnosis.own_rows import MOST_ROWS
+from fbreplay.diagnosis.schema import Comparison, Mend
+from fbreplay.engine.catalog import Catalog
+from fbreplay.records.formats import Field
+from fbreplay.records.tables import Table
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    cause: str
+    explanation: str
+    mend: Mend | None = None
+
+
+def divergences(comparison: Comparison) -> Iterator[Divergence]:
+    """Ask only when no DDL is on its way."""
+    for name in sorted(comparison.published):
+        theirs, ours = comparison.primary.table(name), comparison.replica.table(name)
+        if not (theirs and ours and theirs.formats and ours.formats):
+            continue
+        if lines := comparison.misreadings(name, ddl_to_come=False):
+            yield Divergence(
+                "format_mismatch", f"Values of {name} land in the wrong columns, or turn NULL. {' '.join(lines)}"
+            )
+        else:
+            yield from _rescaled(comparison, theirs, ours)
+        yield from _own_indexes(comparison, theirs, ours)
+
+
+def _own_indexes(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Divergence]:
+    for key in ours.unique_keys_beyond(theirs):
+        text = (
+            f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
+            "already holds overwrites that other row, and rows may have been lost so."
+        )
+        mend = Mend(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
+        yield Divergence("duplicate_key", text, mend)
+
+
+def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Divergence]:
+    """A transaction that was open across an ALTER TYPE sends old images, which are read with the new scale."""
+    newest = ours.formats[0]
+    shifts = {
+        (field.id, field.scale - old.scale)
+        for format in ours.formats[1:]
+        if format.length == newest.length
+        for field in newest.fields
+        if (old := format.by_id.get(field.id)) and old.scale != field.scale
+    }
+    for id, shift in sorted(shifts) if ours.identity else ():
+        assert ours.identity
+        fields = [newest.by_id[each] for each in (*ours.identity.fields, id)]
+        right = {row[:-1]: row[-1] for row in _rows(comparison.primary, theirs, fields)}
+        for *key, value in _rows(comparison.replica, ours, fields):
+            wanted = right.get(tuple(key))
+            if isinstance(wanted, Decimal | int) and wanted and value == wanted * Decimal(10) ** shift:
+                text = (
+                    f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at "
+                    f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
+                    "the row's length. Update such rows on the primary to send them again."
+                )
+                yield Divergence("format_mismatch", text)
+                break
+
+
+def _rows(side: Catalog, table: Table, fields: list[Field]) -> list[tuple[object, ...]]:
+    names = ", ".join(sql.quote(field.name, side.dialect) for field in fields)
+    return side.database.query(
+        f"SELECT FIRST {MOST_ROWS} {names} FROM {sql.quote(table.name, side.dialect)} ORDER BY 1"
+    )
