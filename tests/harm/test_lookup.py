@@ -142,14 +142,14 @@ def test_an_insert_that_replaces_the_row_with_its_primary_key_says_so(lab5, shar
 
 def test_a_key_that_is_deleted_and_inserted_by_turns_overwrites_nothing(lab5):
     lab = gated(lab5, "CREATE TABLE T (V INTEGER, N INTEGER)", replica_only=["CREATE UNIQUE INDEX UX ON T (V)"])
-    gate(lab)
+    skipped = gate(lab)  # after a failure in a batch, its rows would go singly
     for n in range(3):
         lab.commit("DELETE FROM T")
         lab.commit(f"INSERT INTO T VALUES (1, {n})")
     last = lab.commit("INSERT INTO T VALUES (1, 9)")
     stick(lab)
 
-    result = lab.json(*fetching(lab), "--yes", expect=1)
+    result = lab.json("apply", "--skip", skipped, "--yes", expect=1)
 
     assert ([failure["transaction"] for failure in result["failures"]], lab.rows("SELECT N FROM T")) == ([last], [(2,)])
 
