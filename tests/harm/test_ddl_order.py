@@ -4,12 +4,15 @@ import pytest
 
 from harm.steps import (
     causes,
+    doubts,
     fetching,
     first_remedy,
     gate,
     gated,
+    mend_losslessly,
     with_primary,
 )
+from lab import run
 from shop import flushed, item, lax_shop, order, stick
 
 SCHEMA = (
@@ -56,6 +59,64 @@ def test_such_rows_are_not_sent_once_the_replica_has_the_ddl(lab5):
     ]
     lab.fbreplay("verify", "--fix", *with_primary(lab), "--yes")
     lab.assert_resumed()
+
+
+def test_the_server_is_kept_from_such_rows_while_their_transaction_is_open(lab5):
+    lab = gated(lab5, *SCHEMA)
+    _, number = open_across_ddl(lab)
+    gate(lab)
+    stick(lab)
+
+    result = lab.json(*fetching(lab), "--yes", expect=1)
+
+    assert (result["waiting_for"], result["handed_back"]) == ([number], False)
+
+
+def test_a_row_that_the_primary_journals_only_after_the_ddl_is_a_doubt(lab5):
+    lab = gated(lab5, *SCHEMA)
+    gate(lab)
+    stick(lab)
+    writer = lab.primary()
+    run(writer, "INSERT INTO T VALUES (1, 7, 125)")
+    lab.commit(RESCALE)
+    writer.commit()
+    lab.ship()
+
+    assert "was open while T was altered" in doubts(lab)
+
+
+@pytest.mark.parametrize("applied", [False, True], ids=["in the backlog", "applied by the server"])
+@pytest.mark.parametrize("ddl", ["ALTER TABLE T ALTER NAME TYPE VARCHAR(50)", "ALTER DOMAIN OTHER TYPE VARCHAR(9)"])
+def test_ddl_that_garbles_no_row_stops_nothing(lab5, ddl, applied):
+    lab = gated(lab5, *SCHEMA, "ALTER TABLE T ADD NAME VARCHAR(9)", RESCALE, "CREATE DOMAIN OTHER VARCHAR(5)")
+    if not applied:
+        gate(lab)
+    writer = lab.primary()
+    flushed(writer, "INSERT INTO T VALUES (1, 7, 125, 'a')")
+    lab.commit(ddl)
+    lab.commit("INSERT INTO T VALUES (2, 7, 125, 'b')")
+    if applied:
+        gate(lab)
+    writer.commit()
+    stick(lab)
+
+    lab.fbreplay(*fetching(lab), "--yes")
+
+    lab.assert_resumed()
+
+
+def test_a_new_table_and_its_key_and_grant_can_share_a_commit(lab5):
+    lab = lax_shop(lab5)
+    lab.commit(item(1, 7))
+    for ddl in (
+        "CREATE TABLE X (ID INTEGER NOT NULL)",
+        "ALTER TABLE X ADD PRIMARY KEY (ID)",
+        "GRANT SELECT ON X TO PUBLIC",
+    ):
+        lab.commit(ddl)
+    lab.commit(order(7))
+
+    mend_losslessly(lab)
 
 
 @pytest.mark.parametrize(

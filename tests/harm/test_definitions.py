@@ -91,7 +91,7 @@ def test_a_column_whose_default_has_changed_since_it_was_added_is_a_doubt(lab5, 
     lab.commit("INSERT INTO T VALUES (2, 6)")
     stick(lab)
 
-    assert "default has changed" in doubts(lab)
+    assert "does not give the value" in doubts(lab)
 
 
 def test_older_rows_get_the_defaults_of_added_columns(lab):
@@ -120,3 +120,34 @@ def test_a_column_stays_with_its_domain(lab5):
     lab.commit("INSERT INTO T VALUES (2, 125)")
 
     lab.assert_resumed()
+
+
+@pytest.mark.parametrize("new_domain", [False, True], ids=["required by the column", "in a domain that is missing"])
+def test_older_rows_get_a_domains_default(lab5, new_domain):
+    domain = "CREATE DOMAIN QTY INTEGER DEFAULT 5"
+    if new_domain:
+        lab = unpublished(
+            lab5.create(KEYED, "INSERT INTO T VALUES (1)"), f"{domain} NOT NULL", "ALTER TABLE T ADD Q QTY"
+        )
+    else:
+        lab = unpublished(lab5.create(KEYED, domain, "INSERT INTO T VALUES (1)"), "ALTER TABLE T ADD Q QTY NOT NULL")
+    lab.commit("INSERT INTO T VALUES (2, 6)")
+
+    mend_losslessly(lab)
+
+
+def test_a_key_stays_case_sensitive_where_the_default_collation_is_not(lab5):
+    lab = lab5.create("ALTER CHARACTER SET UTF8 SET DEFAULT COLLATION UNICODE_CI")
+    lab.unpublished("CREATE TABLE T (CODE VARCHAR(9) PRIMARY KEY COLLATE UTF8)")
+    lab.commit("INSERT INTO T VALUES ('ab')", "INSERT INTO T VALUES ('AB')")
+
+    mend_losslessly(lab)
+
+
+def test_a_domain_that_differs_is_a_doubt(lab5):
+    lab = lab5.create("CREATE DOMAIN MONEY NUMERIC(15, 2)")
+    unpublished(lab, "ALTER DOMAIN MONEY TYPE NUMERIC(18, 4)", "CREATE TABLE T (PRICE MONEY)")
+    lab.commit("INSERT INTO T VALUES (125)")
+    stick(lab)
+
+    assert "domain MONEY" in doubts(lab)

@@ -1,6 +1,7 @@
 """A dry run changes nothing, not even what no rollback takes back."""
 
 from harm.steps import fetching, gate, gated
+from lab.sql import PASSWORD, USER
 from shop import stick
 
 
@@ -51,3 +52,16 @@ def test_sql_does_not_step_a_sequence_through_a_computed_column_and_a_view(lab5,
     lab.fbreplay("apply", "--run-sql", tmp_path / "fix.sql", "--dry-run", expect=1)
 
     assert lab.sequences() == before
+
+
+def test_a_copy_does_not_fire_a_trigger_that_connects_to_another_database(lab4, tmp_path):
+    other = f"EXTERNAL '{lab4.primary_dsn}' AS USER '{USER}' PASSWORD '{PASSWORD}'"
+    audit = f"EXECUTE STATEMENT 'INSERT INTO LOG VALUES (1)' ON {other};"
+    tables = ("CREATE TABLE T (N INTEGER)", "CREATE TABLE LOG (N INTEGER)", "INSERT INTO T VALUES (1)")
+    lab = lab4.create(*tables, f"CREATE TRIGGER AUDIT FOR T AFTER DELETE AS BEGIN {audit} END")
+    lab.assert_resumed()
+    (tmp_path / "fix.sql").write_text("DELETE FROM T;")
+
+    lab.fbreplay("apply", "--run-sql", tmp_path / "fix.sql", "--dry-run", "--on-copy", expect=4)
+
+    assert lab.rows("SELECT * FROM LOG", on="primary") == []

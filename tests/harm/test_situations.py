@@ -44,6 +44,25 @@ def test_ddl_moves_a_standbys_sequence_and_the_control_file_follows(setup_lab, n
     lab.assert_resumed()
 
 
+@on("standby")
+def test_an_old_loop_is_kept_from_segments_that_the_standbys_sequence_has_passed(setup_lab):
+    lab = setup_lab.create()
+    lab.unpublished("CREATE TABLE T (ID INTEGER PRIMARY KEY)")
+    lab.commit("INSERT INTO T VALUES (0)")
+    stick(lab)
+
+    result = lab.run_remedy(lab.json("diagnose", *with_primary(lab), expect=1)["remedies"][0], expect=None)
+
+    passed = lab.replication_sequence() - lab.control().segment
+    assert passed > 0
+    for n in range(passed):
+        lab.commit(f"INSERT INTO T VALUES ({n + 1})")
+        lab.ship()
+    if not result["handed_back"]:  # a later server program needs no help
+        lab.run_remedy({"command": ["fbreplay", "apply", *lab.where]})
+    lab.assert_resumed()
+
+
 @on("cascade-5.0")
 def test_a_cascade_with_no_room_for_a_copy_is_not_tried(setup_lab):
     lab = lax_shop(setup_lab)

@@ -59,6 +59,15 @@ class Amendment:
         takeover.channel.abandon()
         if self._replay and not self.dry_run:
             ledger.finish(takeover.channel, ledger.checkpoint, self._replay.waiting_for)
+        elif (
+            not self.dry_run
+            and ledger.control.fenced
+            and (reason := takeover.why_server_would_discard(ledger.checkpoint))
+        ):
+            self.decisions.append(Decision("hold", reason, None, *split(ledger.checkpoint.at)))
+            ledger.log.append(self.decisions[-1:])
+            ledger.arguments = ["apply"]  # only a replay can get past those segments
+            ledger.finish(takeover.channel, ledger.checkpoint, reason)
         elif ledger.control.fenced and not self.dry_run:
             at = takeover.journal.settle(ledger.checkpoint.at)
             self.decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *split(at)))

@@ -130,9 +130,9 @@ class Batch:
         return rows
 
     def _shared_objects(self, statement: Statement) -> list[str]:
-        """Two DDL transactions about one object give another result in one commit: other field ids, or defaults."""
+        """Two DDL transactions about one table's columns give other field ids or defaults in one commit."""
         earlier = [other for other in self.statements if other.transaction != statement.transaction]
-        if not earlier:
+        if not (earlier and ddl.changes_columns(statement)):
             return []
         names = ddl.subjects([statement]) | (ddl.subjects(earlier) & ddl.names_in(statement))
         return sorted(names)

@@ -64,11 +64,14 @@ class HandBack:
         if gap and gap.whole and self._takeover.ledger.control.fenced:
             self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
             result.notes.append(self._hold[-1] + " Give --archive a folder with a whole copy.")
+        discards = None if self._options.dry_run else self._takeover.why_server_would_discard(self._spell(reached))
+        if discards:
+            self.hold(discards)
         result.position = split(self._takeover.journal.settle(reached.at))
         worked = result.transactions or result.decisions or self._takeover.ledger.moved
         if failed:
             result.outcome = "failed"
-        elif untried or gap or result.waiting_for:
+        elif untried or gap or result.waiting_for or discards:
             result.outcome = "incomplete"
         elif worked:
             result.outcome = "would_apply" if self._options.dry_run else "applied"

@@ -13,9 +13,8 @@ from fbreplay.applier.takeover import Takeover
 from fbreplay.engine import objects
 from fbreplay.errors import RefusedError
 from fbreplay.journal.control import ControlState
-from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import describe, split
-from fbreplay.planner.transactions import Fate, changes
+from fbreplay.planner.transactions import committed_ddl
 from fbreplay.replica import Replica
 from fbreplay.sql import ddl
 from fbreplay.state import files
@@ -26,18 +25,17 @@ def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
     """Refuse a run that would change something which the copy shares with the live server."""
     scope = find_scope(takeover, options)
     for transaction in transactions_from(takeover.journal, scope.start):
-        sent = transaction.fate is Fate.COMMITTED and transaction.number not in scope.exclusions.transactions
-        if not (sent and transaction.statements and transaction.end < scope.stop):
+        if transaction.number in scope.exclusions.transactions or transaction.end >= scope.stop:
             continue
-        for change in changes(transaction, takeover.journal, forgiving=True):
-            if isinstance(change, Statement) and ddl.reaches_outside(change) and not scope.exclusions.covers(change):
+        for change in committed_ddl(transaction, takeover.journal):
+            if ddl.reaches_outside(change) and not scope.exclusions.covers(change):
                 raise RefusedError(
                     f"The statement at {describe(change.at)} changes the server's users, settings or files, which a "
                     "scratch copy shares with the replica.",
                     "Leave it out of the rehearsal with --skip-op {}:{}.".format(*split(change.at)),
                 )
     if scope.script:
-        external = objects.names_that_reach_files(takeover.live) | {"EXTERNAL"}
+        external = objects.names_that_reach_outside(takeover.live) | {"EXTERNAL"}
         for item in scope.script.statements():
             if external.intersection(item.words) or ddl.reaches_outside(statement(item.text)):
                 message = f"Line {item.line} of {options.run_sql} can write outside the database, even from a copy."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from fbreplay.applier.channel import SMALLEST_VALUE, statement
 from fbreplay.applier.faults import Fault
+from fbreplay.applier.reshaped import misread_rows
 from fbreplay.applier.takeover import Takeover
 from fbreplay.applier.writer import as_update
 from fbreplay.engine.connection import refusal
@@ -202,6 +203,9 @@ def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transa
             obstacles.append(Obstacle(number, "it holds something that is to be left out", silent=True))
         elif not transaction.whole:
             obstacles.append(Obstacle(number, "its start is gone, so the server will stop at it", silent=False))
+        elif misread := next(misread_rows(takeover, transaction, takeover.ledger.checkpoint.at), None):
+            reason = f"the server would give its rows wrong values, since {misread[0].table} has been altered"
+            obstacles.append(Obstacle(number, reason, silent=True))
         elif found := _try(takeover, transaction, planner.plan(known).passing_inserts):
             obstacles.append(found)
     return obstacles

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from fbreplay.applier.takeover import Takeover
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import Checkpoint
-from fbreplay.planner.transactions import Transaction, changes, reshaped_tables
+from fbreplay.planner.transactions import Transaction, changes, committed_ddl
 from fbreplay.planner.windows import Limits, Scanner
 from fbreplay.records.formats import Format
+from fbreplay.sql import ddl
 
 
 def misread_rows(takeover: Takeover, transaction: Transaction, applied: int) -> Iterator[tuple[Row, Format]]:
@@ -17,15 +18,20 @@ def misread_rows(takeover: Takeover, transaction: Transaction, applied: int) -> 
     """
     if transaction.start >= applied:
         return
-    tables = filter(None, map(takeover.catalog.table, transaction.written | transaction.erased))
-    hidden = {table.name: table.hidden_formats for table in tables if table.hidden_formats}
-    if not hidden:
+    found = filter(None, map(takeover.catalog.table, transaction.written | transaction.erased))
+    tables = {table.name: table for table in found if table.hidden_formats}
+    if not tables:
         return
-    reshaped_at = {}
+    altered_at: dict[str, list[int]] = {name: [] for name in tables}
     for window in Scanner(takeover.journal, Checkpoint(transaction.start)).windows(Limits(), applied):
         for ended in window.ended:
-            reshaped_at.update(dict.fromkeys(reshaped_tables(ended, takeover.journal, hidden), ended.end))
-    for row in changes(transaction, takeover.journal, forgiving=True) if reshaped_at else ():
-        if isinstance(row, Row) and row.at < reshaped_at.get(row.table, 0):
-            alike = [format for format in hidden[row.table] if format.length == len(row.new or row.old)]
+            subjects = ddl.subjects(committed_ddl(ended, takeover.journal))
+            for table in tables.values():
+                if not subjects.isdisjoint([table.name, *table.domains.values()]):
+                    altered_at[table.name].append(ended.end)
+    for row in changes(transaction, takeover.journal, forgiving=True) if any(altered_at.values()) else ():
+        if isinstance(row, Row) and row.table in tables:
+            table, since = tables[row.table], sum(end > row.at for end in altered_at[row.table])
+            recent = table.formats[: since + 1]  # a DDL transaction makes one format at most
+            alike = [f for f in recent if f.length == len(row.new or row.old) and f in table.hidden_formats]
             yield from ((row, format) for format in alike[:1])

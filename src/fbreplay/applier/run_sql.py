@@ -62,12 +62,12 @@ class ScriptRun:
     def why_not_rehearsed(self) -> str | None:
         """Some effects outlive a rollback: sequence steps, autonomous transactions, the counters behind DDL."""
         active = objects.names_with_code(self._takeover.database)
-        external = objects.names_that_reach_files(self._takeover.database)
+        external = objects.names_that_reach_outside(self._takeover.database)
         counted = objects.tables_with_identity(self._takeover.database)
         for item in self.statements():
             words = set(item.words)
             if words & external:
-                return f"The dry run stops at line {item.line} of {self._script.path}, which uses an external table."
+                return f"The dry run stops at line {item.line} of {self._script.path}, which may write elsewhere."
             steps = words & {"GEN_ID", "NEXT"} or (words & {"INSERT", "DEFAULT"} and words & counted)
             if item.is_ddl or item.words[0] == "EXECUTE" or steps or words & active:
                 what = "is DDL" if item.is_ddl else "can fire a trigger, call a routine or step a sequence"

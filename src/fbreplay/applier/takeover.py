@@ -87,6 +87,21 @@ class Takeover:
             if sequence != self.facts.sequence and not self.ledger.control.fenced:
                 self.ledger.follow_sequence(sequence)
 
+    def why_server_would_discard(self, position: Checkpoint) -> str | None:
+        """Before 4.0.6 and 5.0.2, the loop deletes every segment up to the sequence, whatever the control file says."""
+        if self.situation.journal_dir is None:
+            return None
+        sequence, version = monitor.replication_sequence(self.live), self.live.server_version()
+        if sequence < min([position.next_segment, *position.open.values()]):
+            return None
+        if version and ((4, 0, 6) <= version < (5,) or version >= (5, 0, 2)):
+            return None
+        return (
+            f"The replica's own journal has moved its sequence to {sequence}, and a server before 4.0.6 or 5.0.2 would "
+            f"delete the segments up to that one unapplied, so it is kept out. Run `fbreplay apply` when segment "
+            f"{sequence} has arrived, or upgrade the server."
+        )
+
     @property
     def may_replicate_onward(self) -> bool:
         """With no replication.conf at hand, whether its publication leads anywhere is not known."""

@@ -13,7 +13,8 @@ from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, same_place
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError
-from fbreplay.planner.transactions import Fate, changes
+from fbreplay.journal.operations import Statement
+from fbreplay.planner.transactions import Fate, changes, committed_ddl
 from fbreplay.sql import ddl
 from fbreplay.state.quarantine import REPLACED
 
@@ -32,7 +33,7 @@ class Claims:
     def untried(self, mended: set[str]) -> Claim:
         """For a replay that is meant to lose nothing. Its SQL brings the columns of the tables `mended` into step."""
         misread = [doubt for table, doubt in self._misread_tables.items() if table not in mended]
-        return Claim([*misread, *self._own_primary_keys()])
+        return Claim([*misread, *self._own_primary_keys(), *self._open_across_ddl])
 
     def judge(self, options: ApplyOptions, failure: Failure | None, mended: set[str]) -> Claim:
         """The same after a rehearsal, in which it must get past `failure`."""
@@ -56,6 +57,29 @@ class Claims:
         if others := self._takeover.situation.other_feeds:
             return f"{replaces} They may have come from {', '.join(others)}."
         return None if self._comparison else f"{replaces} With --primary DSN, diagnose checks that it has that key too."
+
+    @cached_property
+    def _open_across_ddl(self) -> list[str]:
+        """The primary journals a transaction's rows late, so one that is older than DDL may send the old layout."""
+        journal, catalog = self._takeover.journal, self._takeover.catalog
+        earlier: list[tuple[int, list[Statement]]] = []
+        doubts: dict[str, str] = {}
+        for transaction in transactions_from(journal, self._trial.start):
+            younger = [each for number, statements in earlier if number > transaction.number for each in statements]
+            if younger and transaction.fate is not Fate.ROLLED_BACK:
+                for table in filter(None, map(catalog.table, sorted(transaction.written | transaction.erased))):
+                    if any(ddl.reshapes(each, table) for each in younger) and self._may_be_misread(table.name):
+                        doubts[table.name] = (
+                            f"Transaction {transaction.number} was open while {table.name} was altered, so its rows "
+                            "may get wrong values, from the server too. Run `fbreplay verify` afterwards."
+                        )
+            if statements := list(filter(ddl.changes_columns, committed_ddl(transaction, journal))):
+                earlier.append((transaction.number, statements))
+        return list(doubts.values())
+
+    def _may_be_misread(self, name: str) -> bool:
+        theirs = self._comparison.table(name) if self._comparison else None
+        return theirs is None or bool(theirs.hidden_formats)
 
     def _own_primary_keys(self) -> Iterator[str]:
         """An insert replaces the row that has its primary key. Two of the primary's rows may then become one."""

@@ -189,6 +189,8 @@ class Adviser:
             yield from self._tried(
                 failure, _Fix("Copy the parents from the primary", True, {"fetch_parents": True}), notes
             )
+        elif failure.server_passes:
+            return  # the replica's definition is right, and the row is older
         elif comparison and (mend := comparison.mend(failure, origins.failing_row(self._takeover, failure))):
             notes += mend.notes
             yield from [_Fix(mend.summary, True, mend=mend)] if mend.statements else []

@@ -102,6 +102,9 @@ class Comparison:
             return None
         ours, name = self.replica.table(theirs.name), theirs.name
         doubts = self._definition_doubts(theirs, format, row)
+        added = [field for field in format.fields if not (ours and field.id in ours.formats[0].by_id)]
+        for domain in self._definitions.differing_domains(theirs, added):
+            doubts.append(f"The replica's domain {domain}, which {name} uses, is not defined as the primary's is now.")
         whole = format is theirs.formats[0] and not self._is_altered_later(theirs)
         if failure.cause == "missing_table":
             note = (
@@ -114,11 +117,10 @@ class Comparison:
             return Mend(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
         if failure.cause == "format_mismatch" and ours:
             alterations = self._definitions.alterations(name, format, ours.formats[0], whole=whole) or []
-            added = (field for field in format.fields if alterations and field.id not in ours.formats[0].by_id)
             doubts += [
-                f"Older rows would get another {name}.{field.name} than the primary's, whose default has changed since."
+                f"The default of {name}.{field.name} does not give the value that the primary's older rows have there."
                 for field in added
-                if not self._definitions.fills_alike(theirs, field)
+                if alterations and not self._definitions.fills_alike(theirs, field)
             ]
             notes = format_differences(format, ours.formats[0])
             return Mend(f"Give {name} the primary's columns", alterations, notes, table=name, doubts=doubts)

@@ -11,7 +11,7 @@ from fbreplay.engine import objects
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
-from fbreplay.planner.transactions import Fate, changes
+from fbreplay.planner.transactions import committed_ddl
 from fbreplay.records import charsets
 
 _NAME = r'("(?:[^"]|"")+"|[\w$]+)'
@@ -50,9 +50,7 @@ def in_backlog(takeover: Takeover, start: Checkpoint) -> Iterator[Ddl]:
 
 def committed(journal: Journal, start: Checkpoint) -> Iterator[Statement]:
     for transaction in transactions_from(journal, start):
-        if transaction.statements and transaction.fate is Fate.COMMITTED:
-            found = changes(transaction, journal, forgiving=True)
-            yield from (change for change in found if isinstance(change, Statement))
+        yield from committed_ddl(transaction, journal)
 
 
 def made_by(text: str) -> tuple[str, list[str]]:

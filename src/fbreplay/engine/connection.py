@@ -1,5 +1,6 @@
 """One attachment to a database."""
 
+import re
 import signal
 import threading
 import warnings
@@ -83,6 +84,12 @@ class Database:
     def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.query(sql, parameters)
         return rows[0][0] if rows else None
+
+    def server_version(self) -> tuple[int, ...] | None:
+        """That of the server program, which has the apply loop. None for an embedded engine."""
+        with translated():
+            found = re.search(r"-[A-Z](\d+)\.(\d+)\.(\d+).*/P\d+", self.connection.info.firebird_version)
+        return tuple(map(int, found.groups())) if found else None
 
     def rows_changed(self) -> int:
         """The inserts, updates and deletes that this attachment has made in users' tables, its replicator's too."""

@@ -1,9 +1,12 @@
 """DDL that gives a replica a table, column or sequence as the primary has it."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog, declared_field
+from fbreplay.engine.signatures import signature
+from fbreplay.records import charsets
 from fbreplay.records.formats import Field, Format, parse_defaults
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import type_name
@@ -11,9 +14,9 @@ from fbreplay.sql import literal, quote, stored_values
 
 _COLUMN = """
     SELECT TRIM(TRAILING FROM rf.RDB$FIELD_NAME), TRIM(TRAILING FROM rf.RDB$FIELD_SOURCE), f.RDB$FIELD_PRECISION,
-           f.RDB$COMPUTED_SOURCE, rf.RDB$DEFAULT_SOURCE, rf.RDB$IDENTITY_TYPE,
+           f.RDB$COMPUTED_SOURCE, rf.RDB$DEFAULT_SOURCE, f.RDB$DEFAULT_SOURCE, f.RDB$NULL_FLAG, rf.RDB$IDENTITY_TYPE,
            (SELECT TRIM(RDB$COLLATION_NAME) FROM RDB$COLLATIONS c WHERE c.RDB$CHARACTER_SET_ID = f.RDB$CHARACTER_SET_ID
-                   AND c.RDB$COLLATION_ID = NULLIF(COALESCE(rf.RDB$COLLATION_ID, f.RDB$COLLATION_ID), 0)),
+                   AND c.RDB$COLLATION_ID = COALESCE(rf.RDB$COLLATION_ID, f.RDB$COLLATION_ID, 0)),
            (SELECT FIRST 1 TRIM(TRAILING FROM r.RDB$CONSTRAINT_NAME)
             FROM RDB$RELATION_CONSTRAINTS r JOIN RDB$CHECK_CONSTRAINTS k USING (RDB$CONSTRAINT_NAME)
             WHERE r.RDB$RELATION_NAME = rf.RDB$RELATION_NAME AND r.RDB$CONSTRAINT_TYPE = 'NOT NULL'
@@ -35,6 +38,20 @@ _FILLER = """
     SELECT SUBSTRING(COALESCE(c.RDB$DEFAULT_SOURCE, f.RDB$DEFAULT_SOURCE) FROM CHAR_LENGTH('DEFAULT') + 1)
     FROM RDB$RELATION_FIELDS c JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = c.RDB$FIELD_SOURCE
     WHERE c.RDB$RELATION_NAME = ? AND c.RDB$FIELD_ID = ? AND 1 IN (c.RDB$NULL_FLAG, f.RDB$NULL_FLAG)"""
+
+
+class _Column(NamedTuple):
+    name: str
+    domain: str
+    precision: int | None
+    computed: str | None
+    default: str | None
+    domain_default: str | None
+    domain_not_null: int | None
+    identity: int | None
+    collation: str | None
+    not_null: str | None
+    """The name of its own NOT NULL constraint."""
 
 
 def _next_id(catalog: Catalog, table: str) -> int:
@@ -70,19 +87,39 @@ class Definitions:
                 columns.append(f"FBREPLAY_DROPPED_{id} {type_name(field) if field else 'INTEGER'}")
                 drops.append(f"ALTER TABLE {self._quote(table)} DROP FBREPLAY_DROPPED_{id}")
                 continue
-            ((name, domain, precision, computed, default, identity, collation, not_null),) = found
-            if field is None:
-                columns.append(f"{self._quote(name)} COMPUTED BY {computed}")
-                continue
-            named = not domain.startswith("RDB$") and self._exists("RDB$FIELDS", "RDB$FIELD_NAME", domain)
-            parts = [self._quote(name), self._quote(domain) if named else self._type(field, domain, precision), default]
-            if identity is not None and fresh:
-                parts.append(f"GENERATED {'BY DEFAULT' if identity else 'ALWAYS'} AS IDENTITY")
-            elif not_null and (fresh or default):
-                parts.append(f"{self._constraint(not_null)}NOT NULL")
-            parts.append(collation and f"COLLATE {self._quote(collation)}")
-            columns.append(" ".join(filter(None, parts)))
+            column = _Column(*found[0])
+            if field:
+                columns.append(self._stored(column, field, fresh=fresh))
+            else:
+                columns.append(f"{self._quote(column.name)} COMPUTED BY {column.computed}")
         return columns, drops
+
+    def _stored(self, column: _Column, field: Field, *, fresh: bool) -> str:
+        """Where the replica lacks its domain, the column itself gets the domain's default and NOT NULL."""
+        named = self._has_domain(column.domain)
+        parts = [self._quote(column.name)]
+        parts.append(self._quote(column.domain) if named else self._type(field, column.domain, column.precision))
+        if default := column.default or (None if named else column.domain_default):
+            parts.append(default)
+        may_be_required = fresh or column.default or column.domain_default  # older rows need a value
+        if column.identity is not None and fresh:
+            parts.append(f"GENERATED {'BY DEFAULT' if column.identity else 'ALWAYS'} AS IDENTITY")
+        elif column.not_null and may_be_required:
+            parts.append(f"{self._constraint(column.not_null)}NOT NULL")
+        elif column.domain_not_null and may_be_required and not named:
+            parts.append("NOT NULL")
+        if column.collation and field.charset not in (None, charsets.OCTETS):  # the replica's default may be another
+            parts.append(f"COLLATE {self._quote(column.collation)}")
+        return " ".join(parts)
+
+    def _has_domain(self, name: str) -> bool:
+        return not name.startswith("RDB$") and self._exists("RDB$FIELDS", "RDB$FIELD_NAME", name)
+
+    def differing_domains(self, table: Table, fields: Iterable[Field]) -> list[str]:
+        """Those of these columns' domains that the replica has too, with another definition."""
+        names = filter(self._has_domain, {table.domains.get(field.id, "RDB$") for field in fields})
+        theirs, ours = self._primary.database, self._replica.database
+        return sorted(name for name in names if signature(theirs, "DOMAIN", name) != signature(ours, "DOMAIN", name))
 
     def _type(self, field: Field, domain: str, precision: int | None) -> str:
         bounds = self._primary.database.query(_BOUNDS, [domain])
@@ -176,7 +213,7 @@ class Definitions:
             "SELECT RDB$FIELD_PRECISION FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?", [theirs]
         )
         type = type_name(field, precision if is_current else None)
-        if theirs.startswith("RDB$") or not self._exists("RDB$FIELDS", "RDB$FIELD_NAME", theirs):
+        if not self._has_domain(theirs):
             return f"{alter} {type}"
         if theirs == ours:
             return f"ALTER DOMAIN {self._quote(theirs)} TYPE {type}"

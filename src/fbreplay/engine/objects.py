@@ -52,9 +52,17 @@ def names_with_code(database: Database) -> set[str]:
     return _with_dependents(database, found)
 
 
-def names_that_reach_files(database: Database) -> set[str]:
-    """External tables, and all that uses one. No rollback takes back a row of such a table."""
-    found = _names(database, "SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$EXTERNAL_FILE IS NOT NULL")
+def names_that_reach_outside(database: Database) -> set[str]:
+    """External tables and routines, code that connects to another database, and all that uses one of them."""
+    outside = "RDB$ENGINE_NAME <> 'SYSTEM' OR RDB${}_SOURCE CONTAINING 'EXTERNAL'".format
+    found = _names(
+        database,
+        f"""SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$EXTERNAL_FILE IS NOT NULL
+            UNION SELECT RDB$RELATION_NAME FROM RDB$TRIGGERS WHERE {_ACTIVE} AND ({outside("TRIGGER")})
+            UNION SELECT RDB$PROCEDURE_NAME FROM RDB$PROCEDURES WHERE {outside("PROCEDURE")}
+            UNION SELECT RDB$FUNCTION_NAME FROM RDB$FUNCTIONS WHERE {outside("FUNCTION")}
+            UNION SELECT RDB$PACKAGE_NAME FROM RDB$PACKAGES WHERE RDB$PACKAGE_BODY_SOURCE CONTAINING 'EXTERNAL'""",
+    )
     return _with_dependents(database, found)
 
 

@@ -18,10 +18,11 @@ from fbreplay.planner.transactions import (
     Undone,
     changes,
     changes_by_block,
+    committed_ddl,
     ends_all,
-    reshaped_tables,
 )
 from fbreplay.planner.windows import Entanglement, Window
+from fbreplay.sql import ddl
 
 _RUN = 1_000
 _KEYS_IN_MEMORY = 20_000
@@ -62,6 +63,7 @@ class Planner:
     keep_raw: set[int] = field(default_factory=set)
     set_aside: set[int] = field(default_factory=set)
     _next_data: dict[int, int] = field(default_factory=dict)
+    _can_wait: dict[tuple[int, int], bool] = field(default_factory=dict)
 
     def sends(self, transaction: Transaction) -> bool:
         left_out = transaction.number in self.exclusions.transactions or transaction.number in self.set_aside
@@ -115,10 +117,10 @@ class Planner:
         The primary writes a commit block only after the commit. In between, another transaction can change the same
         rows and get its own commit written first; applying it without the first would lose its change.
 
-        DDL that reshapes a table must not go ahead of rows that were journalled before it, which it would garble.
+        DDL that reshapes a table waits, if it can, for the rows that were journalled before it: it may garble them.
         """
         for held in window.held_back:
-            if window.has_ddl and (found := self._reshaped_under(held, window.ended)):
+            if window.has_ddl and (found := self._reshaped_under(held, window)):
                 return found
             later = [ended for ended in window.ended if self.sends(ended) and ended.last_data > held.last_data]
             if held.rows and later and held.number not in self.exclusions.transactions:
@@ -127,14 +129,33 @@ class Planner:
                     return found
         return None
 
-    def _reshaped_under(self, held: Transaction, ended: list[Transaction]) -> Entanglement | None:
+    def _reshaped_under(self, held: Transaction, window: Window) -> Entanglement | None:
         if held.number in self.exclusions.transactions:
             return None
-        tables = (held.written | held.erased).difference(self.exclusions.tables)
-        for transaction in filter(self.sends, ended):
-            if reshaped := reshaped_tables(transaction, self.journal, tables):
-                return Entanglement(held, transaction, min(reshaped))
+        names = (held.written | held.erased).difference(self.exclusions.tables)
+        tables = list(filter(None, map(self.keys.schema.table, sorted(names))))
+        for transaction in filter(self.sends, window.ended):
+            statements = committed_ddl(transaction, self.journal)
+            reshaped = [table.name for table in tables if any(ddl.reshapes(each, table) for each in statements)]
+            pair = held.number, transaction.number
+            if reshaped and pair not in self._can_wait:
+                self._can_wait[pair] = self._ddl_can_wait(statements, transaction.end, held)
+            if reshaped and self._can_wait[pair]:
+                return Entanglement(held, transaction, reshaped[0])
         return None
+
+    def _ddl_can_wait(self, statements: list[Statement], start: int, held: Transaction) -> bool:
+        """Until `held` ends. It cannot if something that comes sooner may need it."""
+        names = set().union(*map(ddl.names_in, statements))
+        for block in self.journal.blocks(start):
+            for item in self.journal.operations(block, outline=True) if block.at > start else ():
+                if isinstance(item, Statement) or (
+                    isinstance(item, Row) and not names.isdisjoint([item.table, "DOMAIN"])
+                ):
+                    return False
+            if ends_all(block) or (block.transaction == held.number and block.flags & ENDS):
+                break
+        return True
 
     def _writes_again(self, held: Transaction, start: int) -> int | None:
         """Where the journal shows that it had not committed by `start`: more rows, or a rollback."""

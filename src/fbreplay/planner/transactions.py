@@ -1,7 +1,7 @@
 """A source transaction, rebuilt from its blocks and indexed by position rather than held in memory."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
@@ -11,7 +11,6 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Repeats, Row, SequenceValue, Statement
 from fbreplay.journal.position import END, describe
 from fbreplay.journal.segment import BEGINS, ENDS, Block
-from fbreplay.sql import ddl
 
 
 class Blocks(Protocol):
@@ -179,12 +178,10 @@ def changes(
         yield from run
 
 
-def reshaped_tables(transaction: Transaction, journal: Blocks, tables: Collection[str]) -> set[str]:
-    """Those of these tables whose layout its DDL may have changed, if it has committed."""
+def committed_ddl(transaction: Transaction, journal: Blocks) -> list[Statement]:
     if not (transaction.statements and transaction.fate is Fate.COMMITTED):
-        return set()
-    statements = [change for change in changes(transaction, journal, forgiving=True) if isinstance(change, Statement)]
-    return {table for table in tables if any(ddl.reshapes(statement, table) for statement in statements)}
+        return []
+    return [change for change in changes(transaction, journal, forgiving=True) if isinstance(change, Statement)]
 
 
 def _hand_out_blobs(operations: list[Operation], pending: dict[tuple[int, int], list[BlobPart]]) -> None:

@@ -6,6 +6,7 @@ from itertools import dropwhile, islice, pairwise
 
 from fbreplay.journal.operations import Change, Statement
 from fbreplay.records import charsets
+from fbreplay.records.tables import Table
 
 _WORDS = re.compile(r"""--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|([\w$]+)""", re.S)
 _BEFORE_THE_KIND = frozenset(
@@ -38,14 +39,24 @@ def obscures(statement: Statement, table: str) -> bool:
     return emptied_table(statement) == table
 
 
-def reshapes(statement: Statement, table: str) -> bool:
+def changes_columns(statement: Statement) -> bool:
+    """May it add, alter or drop a column of any table?"""
+    match _words(statement):
+        case ["ALTER", "TABLE", _, "ADD", "CONSTRAINT" | "PRIMARY" | "FOREIGN" | "UNIQUE" | "CHECK", *words]:
+            return not {"ADD", "ALTER", "DROP"}.isdisjoint(words)
+        case ["ALTER" | "DROP" | "RECREATE", "TABLE" | "DOMAIN", *_]:
+            return True
+    return False
+
+
+def reshapes(statement: Statement, table: Table) -> bool:
     """May it lay the table's fields out otherwise, and keep the length by which the engine tells a row's format?"""
     match _words(statement):
-        case ["ALTER", "TABLE", name, *words] if name == table:
+        case ["ALTER", "TABLE", name, *words] if name == table.name:
             drops = (after for word, after in pairwise(words) if word == "DROP")
             return "TYPE" in words or any(after not in ("CONSTRAINT", "DEFAULT", "NOT", "IDENTITY") for after in drops)
-        case ["ALTER", "DOMAIN", *words]:
-            return "TYPE" in words
+        case ["ALTER", "DOMAIN", name, *words]:
+            return "TYPE" in words and name in table.domains.values()
     return False
 
 
