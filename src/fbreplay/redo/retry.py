@@ -49,6 +49,8 @@ def retry_quarantined(replica: Replica, ids: Iterable[int] | None, options: Appl
     if amendment.held_by:
         result.handed_back = False
         result.notes.append(f"The server stays out until `{amendment.held_by}` is run again.")
+    if any(decision.action == "hold" for decision in amendment.decisions):
+        result.handed_back = False
     if result.failures or run.untried:
         result.outcome = "failed" if result.failures else "incomplete"
     elif result.decisions:
