@@ -1,5 +1,7 @@
 """Each forecast is checked against what the server's own loop then does."""
 
+import pytest
+
 from shop import item, numbers, order, orphan, stick, strict_shop
 
 # Engine 4.0.5 overwrites a row only through a key whose index has the constraint's name; otherwise it stops.
@@ -57,3 +59,34 @@ def test_a_skip_that_gets_the_replica_stuck_again(lab):
     assert (found["transaction"], found["ahead"][-1]["transactions"]) == (child, [collides])
     assert "quarantine entry 1" in found["origin"]
     assert "quarantine entry 1" in found["ahead"][-1]["origin"]
+
+
+def test_a_later_update_brings_a_unique_value_that_was_left_out(lab):
+    strict_shop(lab, order(1, 11), order(2, 22))
+    number = orphan(lab, "DELETE FROM ORDERS WHERE ID = 1", "UPDATE ORDERS SET NUM = 11 WHERE ID = 2")
+    collides = lab.commit("UPDATE ORDERS SET NOTE = 'another column' WHERE ID = 2")
+    stick(lab)
+
+    forecast = lab.json("skip", number, "--yes")["forecast"]
+
+    assert results(forecast) == {("key_collision", "ORDERS", collides)}
+    lab.wait_stuck('"NUM" = 11')
+    assert lab.json("diagnose", expect=1)["transaction"] == collides
+
+
+@pytest.mark.parametrize("left_out", ["UPDATE LOOSE SET N = 2, NOTE = 'new'", "INSERT INTO LOOSE VALUES (2, 'new')"])
+@pytest.mark.parametrize(
+    ("between", "result"), [([], "no_row"), (["ALTER TABLE LOOSE ADD EXTRA BIGINT"], "unknown")], ids=["plain", "DDL"]
+)
+def test_a_row_with_no_key_is_not_found_after_its_change_is_left_out(lab, left_out, between, result):
+    strict_shop(lab, "CREATE TABLE LOOSE (N INT, NOTE BLOB SUB_TYPE TEXT)", "INSERT INTO LOOSE VALUES (1, 'old')")
+    number = orphan(lab, left_out)
+    for statement in between:
+        lab.commit(statement)
+    later = lab.commit("DELETE FROM LOOSE WHERE N = 2")
+    stick(lab)
+
+    stopped = lab.json("apply", "--skip", number, "--match-all-columns", "--yes", expect=1)
+
+    assert results(stopped["forecast"]) == {(result, "LOOSE", later)}
+    assert [failure["transaction"] for failure in stopped["failures"]] == [later]

@@ -1,20 +1,20 @@
 """What leaving changes out will do to the rest of the backlog."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fbreplay.journal.operations import Change, Row, Statement
+from fbreplay.journal.operations import Change, Statement
 from fbreplay.journal.position import split
-from fbreplay.planner.keys import Keys, Token
-from fbreplay.records.formats import BLOB_TYPES, DecodeError
-from fbreplay.records.values import Value
+from fbreplay.planner.keys import Keys
+from fbreplay.planner.losses import Losses
 from fbreplay.sql import ddl
 
 _MOST_FOLLOWED = 50_000
 _RESULTS = {
     "heals": "updates a {table} row whose insert is left out, and so inserts it whole: that heals",
     "stuck_again": "needs a parent for {table} that is left out: the replica will be stuck again",
-    "no_row": "changes a {table} row whose insert is left out, and that has no key: no remedy will find the row",
+    "no_row": "changes a {table} row whose insert or update is left out, and that has no key: no remedy will find "
+    "the row",
     "stale_blob": "updates a {table} row whose new blob is left out: the old blob will stay, silently",
     "duplicate_row": "updates a {table} row whose change of key is left out: the row will be there twice",
     "row_stays": "deletes a {table} row whose change of key is left out: the row will stay, silently",
@@ -46,99 +46,6 @@ class Consequence:
     count: int = 0
 
 
-class _Losses:
-    """How the replica differs from the primary, by key."""
-
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-        self.tables: set[str] = set()
-        self._unreadable: set[str] = set()
-        """Tables with a left-out row whose keys are not known."""
-        self._absent_rows: set[Token | None] = set()
-        self._moved_rows: set[Token | None] = set()
-        self._stale_blobs: dict[Token | None, set[str]] = {}
-        self._absent_values: set[Token] = set()
-        self._kept_values: set[Token] = set()
-        self._kept_parents: set[Token] = set()
-        self._kept_in_computed: set[str] = set()
-        """The indexes that keep a value, and whose keys only the engine can work out."""
-
-    def leave_out(self, row: Row) -> None:
-        keys, footprint = self._keys, self._keys.footprint(row)
-        before, after = keys.identity(row.table, row.old), keys.identity(row.table, row.new)
-        self.tables.add(row.table)
-        if not (before or after):
-            self._unreadable.add(row.table)
-        self._kept_values |= footprint.frees - self._absent_values
-        computed = {index for index, _ in keys.opaque(row.table)}
-        self._kept_in_computed |= computed & {index for index, _ in footprint.frees - self._absent_values}
-        self._absent_values -= footprint.frees
-        self._absent_values |= footprint.takes - self._kept_values
-        self._kept_values -= footprint.takes
-        if not row.old or before in self._absent_rows:
-            self._absent_rows.discard(before)
-            self._absent_rows.add(after)
-            return
-        self._kept_parents |= keys.parents(row.table, row.old) - footprint.needs
-        table = keys.schema.table(row.table)
-        if row.new and table and table.identity and before != after:
-            self._moved_rows.add(after)
-        elif row.new and (changed := self._changed_blobs(row)):
-            self._stale_blobs.setdefault(after, set()).update(changed)
-
-    def meet(self, row: Row) -> Iterator[str]:
-        keys, footprint = self._keys, self._keys.footprint(row)
-        before = keys.identity(row.table, row.old)
-        table = keys.schema.table(row.table)
-        parents = {key.parent for key in table.foreign_keys} if table else set()
-        if keys.identity(row.table, row.old or row.new) is None or not self._unreadable.isdisjoint(
-            {row.table, *parents}
-        ):
-            yield "unknown"
-        if (footprint.needs - footprint.touches) & self._absent_values:
-            yield "stuck_again"
-        if taken := footprint.takes & self._kept_values:
-            yield "key_collision" if row.old else "overwritten"
-            self._kept_values -= taken
-        elif any(index in self._kept_in_computed for index, _ in footprint.takes):
-            yield "may_collide"
-        if footprint.frees & self._kept_parents:
-            yield "orphan"
-        if before and before in self._absent_rows:
-            self._absent_rows.remove(before)
-            if table and not table.lookup_key:
-                yield "no_row"
-            elif row.new:
-                yield "heals"
-        elif before and before in self._moved_rows:
-            self._moved_rows.remove(before)
-            yield "duplicate_row" if row.new else "row_stays"
-        elif row.new and self._stale_blobs.pop(before, set()) - self._changed_blobs(row):
-            yield "stale_blob"
-        if row.table in self.tables:
-            self._absent_values -= footprint.touches
-
-    def _changed_blobs(self, row: Row) -> set[str]:
-        old, new = self._blobs(row.table, row.old), self._blobs(row.table, row.new)
-        return {name for name, blob in new.items() if blob != old.get(name)}
-
-    def _blobs(self, name: str, image: bytes) -> dict[str, Value]:
-        table = self._keys.schema.table(name)
-        format = table.format_of(image) if table else None
-        fields = [field for field in format.fields if field.type in BLOB_TYPES] if format else []
-        try:
-            values = format.decode(image) if format and fields else {}
-        except DecodeError:
-            return {}
-        return {field.name: values[field.name] for field in fields}
-
-    def concerns(self, name: str) -> bool:
-        """Is this table one with losses, or a parent or child of one?"""
-        related = (self._keys.schema.table(other) for other in (name, *self.tables))
-        pairs = {(table.name, key.parent) for table in related if table for key in table.foreign_keys}
-        return name in self.tables or any((name, other) in pairs or (other, name) in pairs for other in self.tables)
-
-
 class _LostDdl:
     """The objects that left-out statements are about."""
 
@@ -167,7 +74,7 @@ class _LostDdl:
 
 def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequence]:
     """`changes` are the backlog's committed ones in order, each with whether it is left out."""
-    losses, lost_ddl, found = _Losses(keys), _LostDdl(keys), dict[tuple[str, str], Consequence]()
+    losses, lost_ddl, found = Losses(keys), _LostDdl(keys), dict[tuple[str, str], Consequence]()
     concerned: dict[tuple[str, int], bool] = {}
     followed = 0
 

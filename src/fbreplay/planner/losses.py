@@ -1,0 +1,195 @@
+"""How a replica differs from its primary once some rows are left out, and what later rows meet there.
+
+An update carries its whole row. So a later update also brings the values of an earlier one that was left out, and it
+replaces the values that the replica has, which need not be those of its old image.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fbreplay.journal.operations import Row
+from fbreplay.planner.keys import Keys, Token
+from fbreplay.records.formats import DecodeError
+from fbreplay.records.values import Value
+
+
+@dataclass(slots=True)
+class _RowKeys:
+    """The keys of one version of a row."""
+
+    values: tuple[Token, ...] = ()
+    """Its unique values."""
+    parents: tuple[Token, ...] = ()
+    old_blobs: frozenset[str] = frozenset()
+    """The columns in which the primary has another blob by now."""
+
+
+_NO_ROW = _RowKeys()
+
+
+class Losses:
+    """Give it the backlog's rows in order: to `leave_out` those that are left out, and to `meet` the others."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self.tables: set[str] = set()
+        self._unreadable: set[str] = set()
+        """Tables with a left-out row whose keys are not known."""
+        self._stale: dict[Token | None, _RowKeys] = {}
+        """Rows that the replica keeps in a version that the primary no longer has."""
+        self._missing: dict[Token | None, bool] = {}
+        """Rows of the primary that the engine will not find; True for one that is there under its old key."""
+        self._missing_copies = Counter[Token | None]()
+        """For tables with no key: how many more such rows the primary has than the replica."""
+        self._extra_values = Counter[Token]()
+        """1 for a unique value that only the replica has, and -1 for one that only the primary has."""
+        self._extra_children = Counter[Token]()
+        """How many more children a parent has on the replica than on the primary."""
+        self._used_parents: set[Token] = set()
+        """Values of left-out changes that have had a child on the replica."""
+        self._kept_in_computed: set[str] = set()
+        """The indexes that keep a value, and whose keys only the engine can work out."""
+
+    def concerns(self, name: str) -> bool:
+        """Is this table one with losses, or a parent or child of one?"""
+        if name in self.tables or not self._parent_tables(name).isdisjoint(self.tables):
+            return True
+        return any(name in self._parent_tables(other) for other in self.tables)
+
+    def leave_out(self, row: Row) -> None:
+        before = self._keys.identity(row.table, row.old)
+        after = self._keys.identity(row.table, row.new)
+        old = self._keys_of(row.table, row.old)
+        new = self._keys_of(row.table, row.new)
+        self.tables.add(row.table)
+        if not (before or after):
+            self._unreadable.add(row.table)
+
+        self._count(more=old, fewer=new)
+        self._used_parents.update(old.parents)
+        for value in set(old.values).difference(new.values):
+            if self._extra_values[value] > 0 and (value[0], ()) in self._keys.opaque(row.table):
+                self._kept_in_computed.add(value[0])
+
+        if self._has_key(row.table):
+            self._leave_out_keyed(row, before, after, old)
+        else:
+            self._missing_copies[before] -= 1
+            self._missing_copies[after] += 1
+
+    def _leave_out_keyed(self, row: Row, before: Token | None, after: Token | None, old: _RowKeys) -> None:
+        is_on_replica = False
+        if before in self._missing:
+            is_on_replica = self._missing.pop(before)
+        elif row.old:
+            is_on_replica = True
+            self._stale.setdefault(before, old)
+        if not row.new:
+            return
+        if row.old and before in self._stale and not self._keys.moves(row.table, row.old, row.new):
+            stale = self._stale[after] = self._stale.pop(before)
+            stale.old_blobs |= self._changed_blobs(row)
+            return
+        self._missing[after] = is_on_replica
+        if after == before:  # only an index on an expression, or a partial one, has lost the row
+            self._stale.pop(after, None)
+        elif after in self._stale:  # the engine will take another row for this one
+            self._stale[after].old_blobs |= set(self._blobs(row.table, row.new))
+
+    def meet(self, row: Row) -> list[str]:
+        """What happens to this row, which is sent. The results are those of `forecast.Consequence`."""
+        results = []
+        is_readable = self._keys.identity(row.table, row.old or row.new) is not None
+        if not is_readable or self._unreadable & {row.table, *self._parent_tables(row.table)}:
+            results.append("unknown")
+
+        old = self._keys_of(row.table, row.old)
+        new = self._keys_of(row.table, row.new)
+        present, finding = self._find(row, old)
+        collision = self._collision(row, old, present, new)
+        if present is not old:
+            self._count(more=old, fewer=present)
+
+        self._used_parents.update(parent for parent in new.parents if parent in self._extra_values)
+        if any(self._extra_values[parent] < 0 for parent in new.parents):
+            results.append("stuck_again")
+        if collision:
+            results.append(collision)
+        if any(self._leaves_a_child(value, old) for value in present.values if value not in new.values):
+            results.append("orphan")
+        if finding and (collision != "overwritten" or finding == "no_row"):
+            results.append(finding)
+        return results
+
+    def _find(self, row: Row, old: _RowKeys) -> tuple[_RowKeys, str | None]:
+        """The row that the engine finds for this change, with the result if it is not the primary's."""
+        before = self._keys.identity(row.table, row.old)
+        if before is None:
+            return old, None
+        if self._missing_copies[before] > 0:
+            self._missing_copies[before] -= 1
+            return _NO_ROW, "no_row"
+        is_under_old_key = self._missing.pop(before, None)
+        if stale := self._stale.pop(before, None):
+            if row.new and stale.old_blobs - self._changed_blobs(row):
+                return stale, "stale_blob"
+            return stale, None
+        if is_under_old_key is None:
+            return old, None
+        if is_under_old_key:
+            return _NO_ROW, "duplicate_row" if row.new else "row_stays"
+        return _NO_ROW, "heals" if row.new else None
+
+    def _collision(self, row: Row, old: _RowKeys, present: _RowKeys, new: _RowKeys) -> str | None:
+        """The result if another row of the replica has one of the new values. That row then counts as gone."""
+        taken = set(new.values).difference(present.values)
+        held = {value for value in taken if self._extra_values[value] + (value in old.values) > 0}
+        if not held:
+            return "may_collide" if any(index in self._kept_in_computed for index, _ in taken) else None
+        replaced = self._stale.pop(self._keys.identity(row.table, row.new), _NO_ROW)
+        self._extra_values.subtract(held.union(replaced.values))
+        self._extra_children.subtract(replaced.parents)
+        is_update = bool(row.old) and present is not _NO_ROW
+        return "key_collision" if is_update else "overwritten"
+
+    def _leaves_a_child(self, value: Token, old: _RowKeys) -> bool:
+        """Has the replica a child of this value, which a change is about to free there?"""
+        if value in old.values:
+            return self._extra_children[value] > 0
+        is_now_only_on_primary = self._extra_values[value] < 0
+        return self._extra_children[value] > 0 or (is_now_only_on_primary and value in self._used_parents)
+
+    def _count(self, *, more: _RowKeys, fewer: _RowKeys) -> None:
+        """Compared with the primary, the replica now has one row more and one row fewer than it had."""
+        self._extra_values.update(more.values)
+        self._extra_values.subtract(fewer.values)
+        self._extra_children.update(more.parents)
+        self._extra_children.subtract(fewer.parents)
+
+    def _keys_of(self, table: str, image: bytes) -> _RowKeys:
+        if not image:
+            return _RowKeys()
+        return _RowKeys(tuple(self._keys.unique(table, image)), tuple(self._keys.parents(table, image)))
+
+    def _has_key(self, name: str) -> bool:
+        table = self._keys.schema.table(name)
+        return bool(table and table.lookup_key)
+
+    def _parent_tables(self, name: str) -> set[str]:
+        table = self._keys.schema.table(name)
+        return {key.parent for key in table.foreign_keys} if table else set()
+
+    def _changed_blobs(self, row: Row) -> set[str]:
+        old = self._blobs(row.table, row.old)
+        return {name for name, blob in self._blobs(row.table, row.new).items() if blob != old.get(name)}
+
+    def _blobs(self, name: str, image: bytes) -> dict[str, Value]:
+        table = self._keys.schema.table(name)
+        format = table.format_of(image) if table else None
+        if not (format and format.blobs):
+            return {}
+        try:
+            values = format.decode(image)
+        except DecodeError:
+            return {}
+        return {field.name: values[field.name] for field in format.blobs}
