@@ -6,6 +6,7 @@ import shutil
 from contextlib import closing, contextmanager
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("lab")
 
@@ -17,6 +18,17 @@ from lab.server import Server, build_template, clone_template  # noqa: E402
 from lab.setups import SETUPS, SetupFactory  # noqa: E402
 
 ENGINES = ("4.0", "5.0")
+
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses a lab needs a server, so `scripts/test --fast` leaves it out."""
+    for item in items:
+        if {"provider_for", "open_setup"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ def call(*command, expect=0, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_demo_runs_and_so_do_the_commands_that_it_suggests(tmp_path, origin):
