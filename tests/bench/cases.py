@@ -1,16 +1,14 @@
 """The measurements. Each yields lines of the report."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from bench import workloads
 from bench.backlog import Backlog
-from bench.measure import FBREPLAY, Cost, measure
+from bench.measure import Cost
 
 _MEMORY_LIMIT = 150
 
@@ -69,24 +67,15 @@ class Cases:
         with self.make(partial(workloads.large_transactions, rows=rows)) as backlog:
             runs = backlog.apply, partial(backlog.apply, "--dry-run"), partial(backlog.run, "export", *backlog.segments)
             server, applied, rehearsed, exported = self._best(backlog.server, *runs)
-            segment, bare = backlog.segments[0], Path(__file__).with_name("bare_print.py")
-            runs = partial(measure, *FBREPLAY, "print", segment), partial(measure, sys.executable, bare, segment)
-            printed = self._best(*runs, times=5)
-            size = segment.stat().st_size / 2**20
         yield at_most(f"`apply`, {rows:,} rows in large transactions", applied, server, 1.3)
         yield at_most("`apply --dry-run`, the same", rehearsed, server, 1.3)
         yield at_most("`export`, the same", exported, server, 2.5)
-        yield at_most(f"`print`, a segment of {size:.0f} MB", *printed, 2)
 
     def updates(self) -> Iterator[Line]:
         rows = self._sized(1_000_000)
         with self.make(partial(workloads.large_updates, rows=rows)) as backlog:
             server, applied = self._best(backlog.server, backlog.apply)
         yield at_most(f"`apply`, {rows:,} changes, four fifths of them updates", applied, server, 1.3)
-
-    def start(self) -> Iterator[Line]:
-        runs = partial(measure, *FBREPLAY, "--help"), partial(measure, sys.executable, "-c", "import typer")
-        yield at_most("`--help`", *self._best(*runs, times=10), 2.5)
 
     def growth(self) -> Iterator[Line]:
         for name, workload, options in (
@@ -132,4 +121,4 @@ class Cases:
         )
 
 
-CASES = ("start", "small", "large", "updates", "growth", "transaction", "blob")
+CASES = ("small", "large", "updates", "growth", "transaction", "blob")

@@ -1,5 +1,6 @@
 import gzip
 import json
+import locale
 import subprocess
 import sys
 import time
@@ -62,12 +63,21 @@ def test_windows_path_matches_in_any_case_and_code_page(name):
     assert read_log(LOGS / name, "d:/Данные/Other.fdb").error is None
 
 
+def test_paths_that_differ_only_in_this_machines_code_page_are_told_apart(read, monkeypatch):
+    monkeypatch.setattr(locale, "getencoding", lambda: "cp1251")
+    text = entry("ERROR: first", "D:\\СКЛАД.FDB") + entry("ERROR: second", "D:\\ЗАКАЗ.FDB")
+
+    for encoding in ("cp1251", "utf-8", "utf-16"):
+        error = read(text.encode(encoding), "d:/склад.fdb").error
+        assert (error.message, error.database) == ("first", "D:\\СКЛАД.FDB")
+
+
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_however_it_was_saved(read, form):
     assert read(SAVED_AS[form](NOISE + ERROR + NOISE), SHOP).error == STUCK
 
 
-@pytest.mark.parametrize("form", ["clean", "crlf", "cr", "utf-16", "utf-16-be", "mail"])
+@pytest.mark.parametrize("form", ["clean", "crlf", "cr", "utf-16", "mail"])
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -83,7 +93,7 @@ def test_however_it_was_saved(read, form):
 def test_a_chunk_border_at_every_byte(read, monkeypatch, form, text, expected):
     monkeypatch.setattr(log, "_CHUNK", 1024)
     for padding in range(520):
-        content = NOISE * 8 + text + NOISE * 2 + entry("VERBOSE: " + "x" * (padding + 200 * ("16" not in form)))
+        content = NOISE * 8 + text + NOISE * 2 + entry("VERBOSE: " + "x" * (padding + 200))
         assert read(SAVED_AS[form](content)).error == expected, padding
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.errors import FormatError, InputError, RefusedError, unreadable
-from fbreplay.journal.text import sniff
+from fbreplay.journal.text import encoding_of
 from fbreplay.records import charsets
 
 MAX_SIZE = 16 << 20
@@ -116,22 +116,21 @@ def _with_plain_line_ends(text: str) -> str:
 
 def _decode(data: bytes, path: Path) -> tuple[str, int]:
     """The text, and the character set that its SET NAMES gives: UTF8 if it has none."""
-    encoding, mark = sniff(data[:4096])
-    says_encoding = bool(mark) or encoding != "utf-8"
-    body = data[mark:]
-    names = _names(body.decode(encoding if says_encoding else "latin-1", "replace"), path)
+    encoding = encoding_of(data)
+    says_encoding = encoding != "utf-8"
+    names = _names(data.decode(encoding if says_encoding else "latin-1", "replace"), path)
     charset = charsets.charset(names)
     codec = encoding if says_encoding else charset.codec or "ascii"
-    if not (says_encoding or codec == "utf-8" or body.isascii()) and isinstance(
-        charsets.decode_text(body, "utf-8"), str
-    ):
+    is_utf_8 = not data.isascii() and isinstance(charsets.decode_text(data, "utf-8"), str)
+    if is_utf_8 and not says_encoding and codec != "utf-8":
         problem = f"the file says SET NAMES {charset.name}, but it is saved as UTF-8"
         raise FormatError(path, 0, problem, f"Write SET NAMES UTF8, or save the file in {charset.name}.")
     try:
-        return _with_plain_line_ends(body.decode(codec, _errors(names))), names
+        return _with_plain_line_ends(data.decode(codec, _errors(names))), names
     except UnicodeDecodeError as error:
         hint = "Save the file as UTF-8, or begin it with SET NAMES and its character set, such as SET NAMES WIN1252;"
-        raise FormatError(path, mark + error.start, f"this is not {charset.name}", hint) from None
+        offset = len(data) - len(error.object) + error.start  # a codec may have cut off the byte order mark
+        raise FormatError(path, offset, f"this is not {charset.name}", hint) from None
 
 
 def _names(text: str, path: Path) -> int:

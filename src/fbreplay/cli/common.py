@@ -17,6 +17,7 @@ from fbreplay import __version__
 from fbreplay.cli.outcome import guarded
 from fbreplay.engine.login import Login, names_host
 from fbreplay.errors import InputError, unreadable
+from fbreplay.journal.text import encoding_of
 
 if TYPE_CHECKING:
     from fbreplay.replica import Replica
@@ -141,15 +142,16 @@ class Where:
 
 
 def read_password(path: Path) -> str:
-    from fbreplay.journal.text import decode_file
-
     try:
         with path.open("rb") as file:
-            lines = decode_file(file.read(4096), "replace").splitlines()
+            data = file.read(4096)
     except OSError as error:
         raise unreadable(path, error) from error
+    lines = data.decode(encoding_of(data), "replace").splitlines()
     if not (lines and lines[0]):
         raise InputError(f"The first line of {path} is empty.", "Put the password there.")
+    if "\ufffd" in lines[0]:
+        raise InputError(f"The password in {path} is not in UTF-8 or UTF-16.", "Save the file as UTF-8.")
     return lines[0]
 
 

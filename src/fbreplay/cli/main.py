@@ -6,9 +6,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from pathlib import Path
-
-from fbreplay.cli.outcome import guarded, write_lines
 
 
 class _Signalled(BaseException):
@@ -23,25 +20,6 @@ def _stop(number: int, _: object) -> None:
 
 def _signals() -> list[int]:
     return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
-
-def _run(words: list[str]) -> int:
-    # Starting the option parser takes longer than listing a segment, and this has no option.
-    if len(words) == 2 and words[0] == "print" and not words[1].startswith("-") and not sys.stdout.isatty():
-        path = Path(words[1])
-        if os.path.isfile(path):  # noqa: PTH113 - it never raises
-            return guarded(lambda: _print(path))
-    from fbreplay.cli.app import run
-
-    return run(words)
-
-
-def _print(path: Path) -> None:
-    from fbreplay.journal.segment import Segment
-    from fbreplay.listing.quick import plain_lines
-
-    for lines in plain_lines(Segment.read(path)):
-        write_lines(lines)
 
 
 def _leave_the_c_locale() -> None:
@@ -61,7 +39,9 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(_run(sys.argv[1:]))
+        from fbreplay.cli.app import run  # only now, so that Ctrl-C during the import gives no traceback
+
+        sys.exit(run(sys.argv[1:]))
     except _Signalled as stop:
         try:
             lines = ["\nInterrupted. Nothing is lost: run the same command again to finish."]

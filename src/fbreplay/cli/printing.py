@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +48,6 @@ def print_segments(
 ) -> None:
     """Show segments, with the options and lines of fb_repl_print."""
     from fbreplay.listing import events, lines
-    from fbreplay.listing.quick import plain_lines
     from fbreplay.listing.rows import RowReader
     from fbreplay.listing.selection import Selection, find_segments, transaction_at
     from fbreplay.listing.stats import Statistics
@@ -78,15 +76,12 @@ def print_segments(
         for segment in segments:
             if header:
                 write_lines((events.header_event if as_json else lines.header_lines)(segment))
-            if not (numbers or table or as_json or blobs or rows or paint):
-                write_lines(lines.title_lines(segment) if titles else [])
-                _write_all(plain_lines(segment))
-                continue
             for shown in selection.read(segment):
                 if titles and shown.journal is not matched:  # a blob that was held back can lie in an earlier segment
                     write_lines(lines.title_lines(*shown.journal.segments.values()))
                 matched = shown.journal
-                _write_all(writer.lines(shown))
+                for batch in writer.lines(shown):
+                    write_lines(batch)
         if matched is None and (numbers or table):
             warn("Nothing in these segments matches. --stats lists their tables and largest transactions.")
 
@@ -96,11 +91,6 @@ def _position(text: str) -> tuple[int, int]:
     if found is None:
         raise InputError(f"--at cannot take {text}.", "Write SEGMENT:OFFSET, such as 106:130012.")
     return int(found[1]), int(found[2])
-
-
-def _write_all(batches: Iterable[list[str]]) -> None:
-    for batch in batches:
-        write_lines(batch)
 
 
 def _paint(line: str, role: str) -> str:

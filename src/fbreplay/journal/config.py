@@ -4,6 +4,7 @@ Errors never quote a line: `sync_replica` lines hold passwords.
 """
 
 import glob
+import locale
 import os
 import re
 import uuid
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.errors import FormatError, unreadable
-from fbreplay.journal.text import decode_file
+from fbreplay.journal.text import encoding_of
 
 MAX_SIZE = 16 << 20
 """For a file and all that it includes."""
@@ -209,7 +210,11 @@ def _text(path: Path, budget: _Budget) -> str:
         raise FormatError(path, budget.size, "the configuration is over the 16 MiB limit", _HINT)
     budget.size -= len(data)
     budget.files -= 1
-    text = decode_file(data, "surrogateescape")  # a path keeps its bytes, whatever their code page
+    encoding = encoding_of(data)
+    if encoding == "utf-8":  # the server takes the bytes of a path as they are, in this machine's code page
+        text = data.decode(locale.getencoding(), "surrogateescape")
+    else:
+        text = data.decode(encoding, "replace")
     if "\0" in text:
         raise FormatError(path, text.index("\0"), "this is not a text file", _HINT)
     return text

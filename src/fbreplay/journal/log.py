@@ -1,21 +1,23 @@
 """replication.log, read from its end in flat memory."""
 
+import codecs
+import locale
 import os
 import re
-import shutil
 import sys
 import tempfile
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from fbreplay.errors import FormatError, unreadable
-from fbreplay.journal.text import decode_legacy, sniff
+from fbreplay.journal.text import encoding_of
 
 WARNING_WINDOW = 4 << 20
 """Conflict warnings are counted in this many bytes at the end of the log."""
@@ -85,11 +87,11 @@ def read_log(path: Path, database: str | None = None, *, since: float | None = N
     """
     try:
         with _open(path) as file:
-            log = _Log(file, path)
-            tail = max(log.first, log.size - WARNING_WINDOW)
-            report = LogReport(None, _conflicts(log.stretches(tail, log.size), database), tail - log.first)
-            if since is None or tail - log.first <= WARNING_WINDOW:
-                return replace(report, error=_newest_error(log.stretches(log.first, log.size), database))
+            log = _Log(file)
+            tail = max(0, log.size - WARNING_WINDOW)
+            report = LogReport(None, _conflicts(log.stretches(tail, log.size), database), tail)
+            if since is None or tail <= WARNING_WINDOW:
+                return replace(report, error=_newest_error(log.stretches(0, log.size), database))
             return _sample(log, tail, since, database, report)
     except OSError as error:
         raise unreadable(path, error) from error
@@ -106,36 +108,26 @@ def timestamp(text: str | None) -> float | None:
 
 
 class _Log:
-    def __init__(self, file: IO[bytes], path: Path) -> None:
-        file.seek(0)
-        head = file.read(4096)
-        if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
-            hint = "Give --log a replication.log as plain text."
-            raise FormatError(path, 0, "this is a binary or compressed file", hint)
-        self._file, (self._encoding, self.first) = file, sniff(head)
+    """A log in an encoding that extends ASCII."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
         self.size = file.seek(0, os.SEEK_END)
 
     def stretches(self, low: int, high: int) -> Iterator[bytes]:
-        """Runs of the whole entries between two offsets, the newest run first, in an encoding that extends ASCII."""
-        low, end, carried = self._align(low), high, b""
+        """Runs of the whole entries between two offsets, the newest run first."""
+        end, carried = high, b""
         while end > low:
-            start = max(low, self._align(end - _CHUNK))
+            start = max(low, end - _CHUNK)
             self._file.seek(start)
             text = self._file.read(end - start)
-            if self._encoding != "utf-8":
-                if start > low and _is_second_half(text, self._encoding):
-                    text, start = text[2:], start + 2
-                text = text.decode(self._encoding, "replace").encode()
             if end == high < self.size:  # half of an entry could give half of a number
                 last = _header_before(text, len(text))
                 text = text[: _line_start(text, last.start())] if last else b""
             text, end = text + carried, start
-            cut = 0 if start == self.first else _first_entry(text)
+            cut = _first_entry(text) if start else 0
             carried = text[: min(cut, _CHUNK)]
             yield text[cut:]
-
-    def _align(self, offset: int) -> int:
-        return self.first + max(0, offset - self.first) // 4 * 4
 
     def offset_of(self, moment: float) -> int:
         """An offset a little before the first entry written at or after this time."""
@@ -145,14 +137,14 @@ class _Log:
             written = timestamp(header[2].decode()) if header else None
             return written is None or written >= moment
 
-        offsets = range(self.first, self.size - _GLANCE, _GLANCE)
+        offsets = range(0, self.size - _GLANCE, _GLANCE)
         return offsets[max(0, bisect_left(offsets, True, key=reached) - 1)]
 
 
 def _sample(log: _Log, tail: int, since: float, database: str | None, report: LogReport) -> LogReport:
     recent = log.offset_of(since - 1)  # entries have whole seconds
     low, unread = log.size, 0
-    for start, length in ((tail, WARNING_WINDOW), (recent, 2 * _CHUNK), (log.first, _CHUNK)):
+    for start, length in ((tail, WARNING_WINDOW), (recent, 2 * _CHUNK), (0, _CHUNK)):
         if start < low:
             unread += max(0, low - start - length)
             end, low = min(start + length, low + _GLANCE, log.size), start
@@ -164,13 +156,25 @@ def _sample(log: _Log, tail: int, since: float, database: str | None, report: Lo
 
 @contextmanager
 def _open(path: Path) -> Iterator[IO[bytes]]:
-    with open(sys.stdin.fileno(), "rb", closefd=False) if str(path) == "-" else path.open("rb") as file:
-        if file.seekable():
+    """A pipe is copied to a temporary file, and so is a log that was saved as UTF-16 or UTF-32, in UTF-8."""
+    with ExitStack() as files:
+        source = sys.stdin.fileno() if str(path) == "-" else path
+        file = files.enter_context(open(source, "rb", closefd=source is path))
+        head = file.read(4096)
+        if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
+            hint = "Give --log a replication.log as plain text."
+            raise FormatError(path, 0, "this is a binary or compressed file", hint)
+        encoding = encoding_of(head)
+        extends_ascii = encoding.startswith("utf-8")
+        if file.seekable() and extends_ascii:
             yield file
             return
-        with tempfile.TemporaryFile() as spool:
-            shutil.copyfileobj(file, spool)
-            yield spool
+        chunks: Iterable[bytes] = chain([head], iter(lambda: file.read(_CHUNK), b""))
+        if not extends_ascii:
+            chunks = map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
+        copy = files.enter_context(tempfile.TemporaryFile())
+        copy.writelines(chunks)
+        yield copy
 
 
 def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedError | None:
@@ -208,11 +212,6 @@ def _conflicts(stretches: Iterator[bytes], database: str | None) -> dict[str, in
     entries = (entry for text in stretches for entry in _entries(text, database, lambda: b"record being"))
     matches = (_CONFLICT.match(entry.lines[0]) for entry in entries)
     return dict(Counter(match[1] for match in matches if match).most_common())
-
-
-def _is_second_half(text: bytes, encoding: str) -> bool:
-    """Whether the text begins in the middle of a UTF-16 surrogate pair."""
-    return encoding.startswith("utf-16") and "\udc00" <= text[:2].decode(encoding, "surrogatepass") <= "\udfff"
 
 
 def _first_entry(text: bytes) -> int:
@@ -253,17 +252,19 @@ def _entries(text: bytes, database: str | None, needle: Callable[[], bytes]) -> 
 
 
 def _parse(body: bytes, time: str | None, database: str | None) -> Iterator[_Entry]:
-    entry = _Entry(time)
+    entry, is_wanted = _Entry(time), True
     for raw in body.splitlines():
-        line = decode_legacy(raw, "replace")
-        line = _DECORATION.sub("", line, count=1).rstrip()
+        line = _DECORATION.sub("", raw.decode(errors="replace"), count=1).rstrip()
         if entry.level:
             entry.lines += [line] if line else []
         elif level := _LEVEL.match(line):
             entry.level, entry.lines = level[1].upper(), [level[2]]
         elif named := _DATABASE.match(line):
             entry.database = named[1]
-    if entry.level and (database is None or entry.database is None or _same_database(entry.database, database)):
+            if "\ufffd" in entry.database:  # the server writes a path in its machine's code page
+                entry.database = raw.partition(b":")[2].decode(locale.getencoding(), "replace").strip()
+            is_wanted = database is None or _same_database(entry.database, database)
+    if entry.level and is_wanted:
         yield entry
 
 
@@ -271,6 +272,6 @@ def _same_database(logged: str, wanted: str) -> bool:
     logged, wanted = (path.replace("\\", "/") for path in (logged, wanted))
     if ":" in logged:  # Windows logs the path in capitals
         logged, wanted = logged.upper(), wanted.upper()
-    if "\ufffd" in logged:  # an unknown code page: compare what is left
+    if "\ufffd" in logged:  # the log is from a machine with another code page: compare what is left
         return logged.encode("ascii", "ignore") == wanted.encode("ascii", "ignore")
     return logged == wanted

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from fbreplay.errors import FormatError, unreadable
-from fbreplay.journal.text import decode_file
 from fbreplay.records.saved import VERSION, SavedSchema
 from fbreplay.state.files import check_version
 
@@ -17,7 +16,7 @@ def load_formats(path: Path, none_codec: str) -> SavedSchema:
     try:
         if path.stat().st_size > MAX_SIZE:
             raise FormatError(path, MAX_SIZE, "the file is over the 512 MiB limit", _HINT)
-        document = json.loads(decode_file(path.read_bytes(), "replace"))
+        document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or type(document.get("version")) is not int:
             raise ValueError("it has no version")
         check_version(path, 0, document, VERSION)
