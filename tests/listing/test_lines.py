@@ -93,7 +93,7 @@ def test_blobs_updates_sql_and_hostile_text(tmp_path):
 
     assert show("-B", segment(tmp_path / "s", 1, block(605, 3, *parts))).stdout.splitlines()[4:] == [
         "[605] BLOB 131:1110727 (length 113) (offset: 67)",
-        "AB" * 113,
+        "ab" * 113,
         "[605] BLOB 131:1110727 (length 0) (offset: 191)",
         "[605] UPDATE [b]\\u001b (orgLength: 2, newLength: 3) (offset: 199)",
         "[605] EXECUTE SQL (offset: 217)",

@@ -15,6 +15,23 @@ PRODUCT = """CREATE TABLE PRODUCT (ID BIGINT PRIMARY KEY, UID BINARY(2), NAME VA
              SEEN TIMESTAMP WITH TIME ZONE, SOLD BOOLEAN, NOTE BLOB SUB_TYPE TEXT)"""
 ROW = """INSERT INTO PRODUCT VALUES (1, x'00FF', 'Чай', x'C6F3EA', 123456789012345678901234567890123456.78,
          TIMESTAMP '2026-10-25 01:30:00 +00:00' AT TIME ZONE 'Europe/Berlin', TRUE, NULL)"""
+FORMAT_TABLE = """
+
+Record format (fields: 8):
+--------------------------------------------------------------------------------
+  Id                            Name                  Type         Character set
+--------------------------------------------------------------------------------
+   0                              ID                BIGINT
+   1                             UID             BINARY(2)
+   2                            NAME          VARCHAR(200)                  UTF8
+   3                             OLD            VARCHAR(9)                  NONE
+   4                           PRICE        NUMERIC(38, 2)
+   5                            SEEN TIMESTAMP WITH TIME ZONE
+   6                            SOLD               BOOLEAN
+   7                            NOTE    BLOB SUB_TYPE TEXT                  UTF8
+--------------------------------------------------------------------------------
+
+"""
 
 
 def show(lab, *words, **options):
@@ -37,13 +54,14 @@ def test_rows_and_formats_with_a_connection_and_without(lab):
     offline = show(lab, "-RF", "-c", "win1251", "--formats", saved, env={"LC_ALL": "C"}).stdout
 
     assert online == offline
-    expected = {"ID": 1, "UID": "00FF", "NAME": "Чай", "OLD": "Жук", "PRICE": "123456789012345678901234567890123456.78"}
+    expected = {"ID": 1, "UID": "00ff", "NAME": "Чай", "OLD": "Жук", "PRICE": "123456789012345678901234567890123456.78"}
     expected |= {"SEEN": "2026-10-25T02:30:00.0000+01:00 Europe/Berlin", "SOLD": True, "NOTE": None}
     row, changed = (json.dumps(expected | more, indent=4, ensure_ascii=False) for more in ({}, {"SOLD": False}))
-    for text in (f"\nData:\n{row}\n", f"\nOld Data:\n{row}\nNew Data:\n{changed}\n", f"\nData:\n{changed}\n"):
+    for text in (f"\n\nData:\n{row}\n", f"\n\nOld Data:\n{row}\n\nNew Data:\n{changed}\n", f"\n\nData:\n{changed}\n"):
         assert text in offline
-    for text in ("Record format (fields: 8):", "BIGINT", "BINARY(2)", "VARCHAR(200)", "BOOLEAN", "BLOB SUB_TYPE TEXT"):
-        assert text in offline
+    assert offline.count(FORMAT_TABLE) == 3
+    inserted = next(event for event in events(lab, "--formats", saved) if event["kind"] == "insert")
+    assert inserted["row"]["UID"] == "00FF"
     assert "\x1b" not in offline
     assert [event["changed"] for event in events(lab, "--formats", saved) if event["kind"] == "update"] == [["SOLD"]]
     assert "not a formats file" in lab.fbreplay("formats", "-o", lab.config, expect=2).stderr

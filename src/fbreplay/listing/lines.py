@@ -16,6 +16,7 @@ from fbreplay.listing.selection import Shown
 from fbreplay.records import charsets
 from fbreplay.records.formats import Format
 from fbreplay.records.typenames import type_name
+from fbreplay.records.values import Hexadecimal, JsonValue
 
 _WORDS = {tag: kind.upper() for tag, kind in op.KINDS.items()}
 _RULE = "=" * 80
@@ -78,7 +79,8 @@ class LineWriter:
                 for at, data in blob_pieces(shown.journal, item):
                     line = f"{head} BLOB {item.high}:{item.low} (length {len(data)}) (offset: {at})"
                     out.append(paint(line, "blob") if paint else line)
-                    out += [data.hex().upper()] if self.blobs and data else []
+                    if self.blobs and data:
+                        out.append(data.hex())
                 continue
             elif isinstance(item, SequenceValue):
                 line = f"[] SET SEQUENCE {_name(item.name)} = {item.value} (offset: {offset})"
@@ -110,11 +112,14 @@ class LineWriter:
 
     def _images(self, row: Row, reading: Reading) -> list[str]:
         if row.tag != op.UPDATE:
-            return ["Data:", *self._json(reading.new or reading.old, ())]
+            return ["", "Data:", *self._json(reading.new or reading.old, ())]
         changed = reading.changed if self.paint else ()
-        return ["Old Data:", *self._json(reading.old, changed), "New Data:", *self._json(reading.new, changed)]
+        old = ["", "Old Data:", *self._json(reading.old, changed)]
+        return [*old, "", "New Data:", *self._json(reading.new, changed)]
 
     def _json(self, values: Values | None, changed: Collection[str]) -> list[str]:
+        if values:
+            values = {name: _lower_hexadecimal(value) for name, value in values.items()}
         lines = [escape(line) for line in json.dumps(values, indent=4, ensure_ascii=False).split("\n")]
         for index, name in enumerate(values or (), 1):  # a flat object has one line for each field
             if self.paint and name in changed:
@@ -122,14 +127,22 @@ class LineWriter:
         return lines
 
 
+def _lower_hexadecimal(value: JsonValue) -> JsonValue:
+    return value.lower() if isinstance(value, Hexadecimal) else value
+
+
 def _format_table(format: Format) -> list[str]:
-    rows = [("Id", "Name", "Type", "Charset")]
+    rule = "-" * 80
+    lines = ["", f"Record format (fields: {len(format.fields)}):", rule]
+    lines += [_format_line("Id", "Name", "Type", "Character set"), rule]
     for field in sorted(format.fields, key=lambda field: field.id):
-        charset = "" if field.charset is None else charsets.charset(field.charset).name
-        rows.append((str(field.id), escape(field.name), type_name(field, charset=False), charset))
-    return [f"Record format (fields: {len(format.fields)}):", *columns(rows)]
+        charset = ""
+        if field.charset is not None and field.charset != charsets.OCTETS:
+            charset = charsets.charset(field.charset).name
+        lines.append(_format_line(str(field.id), escape(field.name), type_name(field, charset=False), charset))
+    return [*lines, rule]
 
 
-def columns(rows: Collection[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+def _format_line(id: str, name: str, type: str, charset: str) -> str:
+    """The columns are 4, 32, 22 and 22 wide. A longer value pushes the rest along, and keeps a space before it."""
+    return f"{id:>4} {name:>31} {type:>21} {charset:>21}".rstrip()

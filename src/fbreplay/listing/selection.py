@@ -64,9 +64,9 @@ class Selection:
         with Journal([segment]) as journal:
             for block in journal.blocks():
                 if not self._transactions or self._wants(block):
-                    yield from self.read_block(journal, block)
+                    yield from self._read_block(journal, block)
 
-    def read_block(self, journal: Journal, block: Block) -> Iterator[Shown]:
+    def _read_block(self, journal: Journal, block: Block) -> Iterator[Shown]:
         try:
             operations = journal.operations(block, savepoints=True)
         except DamagedBlockError as damage:

@@ -9,7 +9,6 @@ from fbreplay.journal.operations import BlobPart, Row
 from fbreplay.journal.position import offset_of, segment_of
 from fbreplay.journal.segment import ENDS
 from fbreplay.listing.escapes import escape
-from fbreplay.listing.lines import columns
 from fbreplay.listing.selection import Selection, Shown
 
 _LARGEST = 10
@@ -102,5 +101,10 @@ class Statistics:
             ("Still open", "open", of_transactions),
         ):
             rows = [tuple(escape(str(item[name])) for name in names) for item in found[key]]
-            out += ["", f"{title}:", *columns([tuple(map(str.capitalize, names)), *rows])] if rows else []
+            out += ["", f"{title}:", *_columns([tuple(map(str.capitalize, names)), *rows])] if rows else []
         return out
+
+
+def _columns(rows: list[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]

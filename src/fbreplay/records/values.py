@@ -29,6 +29,10 @@ class _Blob(str):
     """A blob's id, not its content."""
 
 
+class Hexadecimal(str):
+    """Bytes, written in upper-case hexadecimal."""
+
+
 def to_json(value: Value) -> JsonValue:
     """Exact decimals become strings, bytes become hexadecimal, and dates ISO 8601."""
     if value is None or isinstance(value, int | str):
@@ -36,7 +40,7 @@ def to_json(value: Value) -> JsonValue:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(Decimal(value))
     if isinstance(value, bytes):
-        return value.hex().upper()
+        return Hexadecimal(value.hex().upper())
     if isinstance(value, dt.datetime | dt.time):
         return iso(value)
     if isinstance(value, Decimal) and value.is_finite() and -38 <= int(value.as_tuple().exponent) <= 0:
