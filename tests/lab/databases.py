@@ -1,5 +1,6 @@
 """The primary and the replica: making them, writing to them, reading them."""
 
+import lzma
 import shutil
 import signal
 import uuid
@@ -45,6 +46,19 @@ class Databases:
         self.guid = self._create_primary(self.primary_path, [heartbeat, *statements], charset)
         self.control_path = self.source / f"{{{str(self.guid).upper()}}}"
         self._create_replica(replica_only)
+        return self
+
+    def restore(self, folder: Path) -> Self:
+        """Start from a saved lab: its two compressed databases, its source directory and its state directory."""
+        self._dialect = 3
+        self._configure(None, None)
+        for database in (self.primary_path, self.replica_path):
+            database.write_bytes(lzma.decompress((folder / f"{database.name}.xz").read_bytes()))
+        shutil.copytree(folder / "source", self.source, dirs_exist_ok=True)
+        shutil.copytree(folder / "state", self.state)
+        (self.control_path,) = self.source.glob("{*}")
+        self.guid = uuid.UUID(self.control_path.name)
+        self.start()
         return self
 
     def physical_copy(self) -> Path:
