@@ -8,20 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fbreplay.applier.api import apply, skip
-    from fbreplay.applier.options import ApplyOptions
-    from fbreplay.applier.results import ApplyResult, Failure, Operation
-    from fbreplay.decisions import Decision
     from fbreplay.diagnosis.diagnose import diagnose
     from fbreplay.diagnosis.report import Diagnosis, Remedy
     from fbreplay.engine.login import Login
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
     from fbreplay.export.api import export_changes
     from fbreplay.export.options import ExportOptions, ExportResult
-    from fbreplay.redo.keeping import read_quarantine
-    from fbreplay.redo.retry import retry_quarantined
+    from fbreplay.model.decisions import Decision
+    from fbreplay.model.results import ApplyResult, Failure, Operation
+    from fbreplay.quarantine.entries import read_quarantine
+    from fbreplay.quarantine.retry import retry_quarantined
+    from fbreplay.repair.api import apply, skip
     from fbreplay.replica import Replica, find_replica, read_decisions
     from fbreplay.state.quarantine import QuarantineEntry
+    from fbreplay.steps.options import ApplyOptions
     from fbreplay.verification.api import verify
     from fbreplay.verification.report import Difference, Verification, VerifyOptions
 
@@ -60,16 +60,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "applier.api": ("apply", "skip"),
-    "applier.options": ("ApplyOptions",),
-    "applier.results": ("ApplyResult", "Failure", "Operation"),
-    "decisions": ("Decision",),
+    "repair.api": ("apply", "skip"),
+    "steps.options": ("ApplyOptions",),
+    "model.results": ("ApplyResult", "Failure", "Operation"),
+    "model.decisions": ("Decision",),
     "diagnosis.diagnose": ("diagnose",),
     "diagnosis.report": ("Diagnosis", "Remedy"),
     "engine.login": ("Login",),
     "errors": ("FbreplayError", "FormatError", "InputError", "RefusedError", "UnavailableError"),
-    "redo.keeping": ("read_quarantine",),
-    "redo.retry": ("retry_quarantined",),
+    "quarantine.entries": ("read_quarantine",),
+    "quarantine.retry": ("retry_quarantined",),
     "state.quarantine": ("QuarantineEntry",),
     "export.api": ("export_changes",),
     "export.options": ("ExportOptions", "ExportResult"),

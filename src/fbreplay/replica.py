@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fbreplay.decisions import Decision
 from fbreplay.engine.login import Login, holds_password, without_host
 from fbreplay.errors import FbreplayError, InputError, UnavailableError
 from fbreplay.journal.config import ConfiguredReplica, read_config, server_port, usual_configs, usual_log
+from fbreplay.model.decisions import Decision
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from lab import Lab, wait_for
 from lab.files import sequence_of
 
-BEFORE_APPLY = "before fbreplay.applier.api.apply"
-AFTER_BLOCKS = "after fbreplay.applier.channel.Channel.send"
-BEFORE_COMMIT = "before fbreplay.applier.channel.Channel.commit"
-AFTER_COMMIT = "after fbreplay.applier.channel.Channel.commit"
-BEFORE_UNDO = "before fbreplay.applier.channel.Channel.abandon"
-AWAITING_SEGMENTS = "after fbreplay.applier.lag.Lag._take_arrivals"
+BEFORE_APPLY = "before fbreplay.repair.api.apply"
+AFTER_BLOCKS = "after fbreplay.takeover.channel.Channel.send"
+BEFORE_COMMIT = "before fbreplay.takeover.channel.Channel.commit"
+AFTER_COMMIT = "after fbreplay.takeover.channel.Channel.commit"
+BEFORE_UNDO = "before fbreplay.takeover.channel.Channel.abandon"
+AWAITING_SEGMENTS = "after fbreplay.takeover.lag.Lag._take_arrivals"
 DURABLE_STEPS = (
     BEFORE_COMMIT,
     AFTER_COMMIT,

@@ -37,7 +37,7 @@ def test_same_run_gets_over_a_cut_connection(scene, point, nth, trap):
 def test_commit_that_arrives_after_recovery_does_nothing(scene):
     command = scene.stick()
     with Proxy(scene.lab.port) as proxy:
-        faults = at(BEFORE_COMMIT, PAUSE), at("after fbreplay.applier.ledger.Ledger.recover", PAUSE, 2)
+        faults = at(BEFORE_COMMIT, PAUSE), at("after fbreplay.takeover.ledger.Ledger.recover", PAUSE, 2)
         run = scene.start((*command, *through(proxy, scene)), *faults).wait_fired()
         link = proxy.links[-1]
         link.delay_request()
@@ -85,7 +85,7 @@ def test_server_dies_with_the_commit_unanswered_and_stays_down(scene):
         pytest.param(BEFORE_APPLY, 1, False, id="quarantine"),
         pytest.param("after fbreplay.state.quarantine.Quarantine.stage", 1, False, id="intent"),
         pytest.param(AFTER_COMMIT, 1, True, id="decision-log"),
-        pytest.param("before fbreplay.applier.ledger.Ledger.finish", 1, True, id="hand-back"),
+        pytest.param("before fbreplay.takeover.ledger.Ledger.finish", 1, True, id="hand-back"),
     ],
 )
 def test_full_state_directory(scene5, point, nth, committed):

@@ -121,7 +121,7 @@ def test_older_copy_put_over_a_fence(scene5):
 
 def test_control_file_replaced_during_a_run(scene5):
     lab, command = scene5.lab, scene5.stick()
-    run = scene5.start(command, at("before fbreplay.applier.ledger.Ledger.commit", PAUSE)).wait_fired()
+    run = scene5.start(command, at("before fbreplay.takeover.ledger.Ledger.commit", PAUSE)).wait_fired()
     shutil.copy(lab.control_path, lab.root / "copy").rename(lab.control_path)
     assert "replaced" in run.resume().finish(4)["error"]["message"]
     assert not lab.rows("SELECT 1 FROM EVENT")

@@ -11,7 +11,7 @@ from lab import wait_for
 from lab.files import sequence_of
 from lab.sql import query
 
-_BEFORE_HAND_BACK = "before fbreplay.applier.ledger.Ledger.finish"
+_BEFORE_HAND_BACK = "before fbreplay.takeover.ledger.Ledger.finish"
 _LONG = "x" * 3900
 _ROWS_APPLIED = """SELECT MON$RECORD_INSERTS FROM MON$ATTACHMENTS JOIN MON$TABLE_STATS USING (MON$STAT_ID)
                    JOIN MON$RECORD_STATS ON MON$RECORD_STATS.MON$STAT_ID = MON$RECORD_STAT_ID
@@ -123,7 +123,7 @@ def test_second_run_waits_for_the_first(scene5):
     attachments = scene5.attachments()
     for options in ((), ("--dry-run",), ("--state-dir", lab.root / "elsewhere")):
         assert "another fbreplay" in lab.json(*command, *options, "--wait", 0, expect=3)["error"]["message"]
-    second = scene5.start(command, at("after fbreplay.applier.lock.ControlLock.acquire", PAUSE, 2)).wait_fired()
+    second = scene5.start(command, at("after fbreplay.takeover.lock.ControlLock.acquire", PAUSE, 2)).wait_fired()
     assert scene5.attachments() == attachments
     second.resume()
     assert first.resume().finish()["outcome"] == "applied"

@@ -66,7 +66,7 @@ def test_no_room_for_temporary_files(lab5):
            INSERT INTO ORDERS (ID, CODE) VALUES (:N, UUID_TO_CHAR(GEN_UUID())); N = N + 1; END END"""
     )
     stick(lab)
-    no_room = at("before fbreplay.applier.takeover.Takeover.__enter__", ("fill_disk", 1 << 18))
+    no_room = at("before fbreplay.takeover.takeover.Takeover.__enter__", ("fill_disk", 1 << 18))
 
     error = Run(lab, ("diagnose",), (no_room,), ()).finish(3)["error"]
 
@@ -75,7 +75,7 @@ def test_no_room_for_temporary_files(lab5):
 
 def test_an_error_of_fbreplays_own_hands_the_replica_back(lab):
     command = two_batches(lab)
-    fault = at("before fbreplay.applier.batch.Batch.add", ("raise_error",), 2)
+    fault = at("before fbreplay.replay.batch.Batch.add", ("raise_error",), 2)
 
     error = Run(lab, command, (fault,), ()).wait_fired().finish(3)["error"]
 
@@ -88,7 +88,7 @@ def test_an_error_does_not_let_the_server_apply_what_was_to_be_skipped(lab5):
     command = two_batches(lab5)
     command += ("--skip", lab5.commit("DELETE FROM TALLY"))
     lab5.ship()
-    fault = at("before fbreplay.applier.batch.Batch.add", ("raise_error",), 2)
+    fault = at("before fbreplay.replay.batch.Batch.add", ("raise_error",), 2)
 
     error = Run(lab5, command, (fault,), ()).wait_fired().finish(3)["error"]
 

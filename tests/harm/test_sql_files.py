@@ -2,8 +2,8 @@
 
 import pytest
 
-from fbreplay.applier.script import read_script
 from fbreplay.errors import FormatError, InputError, RefusedError
+from fbreplay.steps.sql_file import read_script
 from shop import numbers, strict_shop, tally
 
 RAISE = "UPDATE TALLY\n   SET N = N + 5;\nCOMMIT;\n"

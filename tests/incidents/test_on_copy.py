@@ -67,7 +67,7 @@ def test_the_copy_takes_spares_from_the_archive_and_the_replica_does_not(lab4):
 
 
 REHEARSAL = ("apply", "--reorder-fk", "--dry-run", "--on-copy")
-COPIED = "after fbreplay.applier.scratch._copy_at_rest"
+COPIED = "after fbreplay.takeover.scratch._copy_at_rest"
 
 
 def test_the_copy_is_removed_after_a_full_disk_a_signal_or_a_kill(lab5):

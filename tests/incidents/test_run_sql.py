@@ -2,8 +2,8 @@
 
 import pytest
 
-from fbreplay.applier.script import read_script
 from fbreplay.errors import FormatError, RefusedError
+from fbreplay.steps.sql_file import read_script
 from lab import run
 from shop import evidence, numbers, order, orphan, stick, strict_shop, tally
 

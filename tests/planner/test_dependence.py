@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from planner.model import Database, Schema, backlog, histories
 
 from fbreplay.planner import dependence
-from fbreplay.planner.dependence import Absent, Dependence
+from fbreplay.planner.dependence import Dependence, LeftOut
 from fbreplay.planner.keys import Keys
 
 
@@ -19,7 +19,7 @@ def sift(rows, failed):
     for number, group in groupby(rows, key=lambda row: row.transaction):
         transaction = list(group)
         if number in failed or found.find(number, transaction):
-            found.add(Absent(number, number), transaction)
+            found.add(LeftOut(number, number), transaction)
             left_out += transaction
         else:
             kept += transaction
@@ -76,8 +76,8 @@ def test_what_depends(first, second, depends):
 def test_the_earliest_cause_is_named_and_a_later_one_is_none():
     insert, update, delete = backlog(("PARENT", None, PARENT), ("PARENT", PARENT, PARENT), ("PARENT", PARENT, None))
     found = Dependence(Keys(Schema()))
-    found.add(Absent(20, 202), [update])
-    found.add(Absent(10, 101), [insert])
+    found.add(LeftOut(20, 202), [update])
+    found.add(LeftOut(10, 101), [insert])
 
-    assert found.find(30, [delete]) == (Absent(10, 101), "PARENT")
+    assert found.find(30, [delete]) == (LeftOut(10, 101), "PARENT")
     assert found.find(10, [delete]) is None

@@ -59,7 +59,7 @@ def test_rows_that_have_not_been_shipped_are_undecided_until_they_arrive(lab5):
 
     assert (found["outcome"], keys(found), keys(found, "undecided")) == ("undecided", [], unsure)
     assert "has received up to" in found["undecided"][0]["explanation"]
-    waiting = at("after fbreplay.verification.horizon.Horizon.reach", PAUSE)
+    waiting = at("after fbreplay.verification.backlog.BacklogReader.reach", PAUSE)
     run = Run(lab5, ("verify", "--primary", lab5.primary_dsn), (waiting,), ()).wait_fired().resume()
     lab5.ship()
     found = run.finish(1)

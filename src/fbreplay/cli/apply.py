@@ -58,7 +58,7 @@ def apply(
     rewound: Rewound = None,
 ) -> int:
     """Replay the backlog, then hand the replica back to the server."""
-    from fbreplay.applier.options import ApplyOptions
+    from fbreplay.steps.options import ApplyOptions
 
     replica = where.replica()
     mapped = remedies.pairs(map_sequence, r"(.+?)=(.+)", "--map-sequence", "THEIRS=OURS, such as RDB$5=RDB$2")

@@ -17,12 +17,12 @@ def demo(
     as_json: Json = False,
 ) -> int:
     """Make a real stuck replica on the embedded engine, then diagnose, rehearse and repair it. Needs no server."""
-    from fbreplay.applier.api import apply
-    from fbreplay.applier.lock import require_locking
-    from fbreplay.applier.options import ApplyOptions
     from fbreplay.demo.folder import build, default_folder, same_rows, sites
     from fbreplay.diagnosis.diagnose import diagnose
+    from fbreplay.repair.api import apply
     from fbreplay.replica import find_replica
+    from fbreplay.state.locks import require_locking
+    from fbreplay.steps.options import ApplyOptions
 
     require_locking()
     folder, screen = (folder or default_folder()).absolute(), Screen(stderr=as_json)

@@ -4,19 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from fbreplay.cli.screen import Screen
+from fbreplay.model.words import count
 
 if TYPE_CHECKING:
-    from fbreplay.applier.results import Operation, TransactionSummary
-    from fbreplay.decisions import Decision
-    from fbreplay.planner.forecast import Consequence
-    from fbreplay.redo.keeping import BlobSample
+    from fbreplay.model.decisions import Decision
+    from fbreplay.model.results import Consequence, Operation, TransactionSummary
+    from fbreplay.quarantine.entries import BlobSample
 
 _VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
 _MOST_COLUMNS = 24
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def size(length: int) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from fbreplay.cli import describe
 from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
 from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.model.words import count
 
 if TYPE_CHECKING:
     from fbreplay.diagnosis.report import Diagnosis
@@ -64,7 +65,7 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     screen.section("Why", [found.explanation, found.origin])
     screen.section("Engine" if found.reproduced else "Log", [found.message], "dim")
     ahead = [
-        f"{describe.count(group.count, 'more failure')}: {group.cause}"
+        f"{count(group.count, 'more failure')}: {group.cause}"
         + (f" on {group.table}" if group.table else "")
         + (f", from transaction {group.transactions[0]}" if group.transactions else f". {group.first.explanation}")
         + (f". {group.origin}" if group.origin else "")
@@ -107,6 +108,6 @@ def _where(found: "Diagnosis") -> list[str]:
         place = describe.place(**found.position) if found.position["segment"] else "the start of segment 1"
         lines.append(f"the replica stands at {place}")
     if found.backlog and found.backlog["segments"]:
-        segments, length = describe.count(found.backlog["segments"], "segment"), describe.size(found.backlog["bytes"])
+        segments, length = count(found.backlog["segments"], "segment"), describe.size(found.backlog["bytes"])
         lines[-1:] = ["; ".join([*lines[-1:], f"backlog {length} in {segments}"])]
     return lines

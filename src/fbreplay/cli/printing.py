@@ -47,10 +47,10 @@ def print_segments(
     version: Version = False,
 ) -> None:
     """Show segments, with the options and lines of fb_repl_print."""
-    from fbreplay.listing import events, lines
-    from fbreplay.listing.rows import RowReader
-    from fbreplay.listing.selection import Selection, find_segments, transaction_at
-    from fbreplay.listing.stats import Statistics
+    from fbreplay.printing import events, lines
+    from fbreplay.printing.rows import RowReader
+    from fbreplay.printing.selection import Selection, find_segments, transaction_at
+    from fbreplay.printing.stats import Statistics
 
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")

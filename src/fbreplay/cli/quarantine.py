@@ -12,6 +12,7 @@ from fbreplay.cli.common import Archive, DryRun, Json, PrimaryOptions, Wait, Whe
 from fbreplay.cli.replaying import confirm, show_result
 from fbreplay.cli.screen import Screen, print_json
 from fbreplay.errors import FbreplayError, InputError
+from fbreplay.model.words import count
 
 if TYPE_CHECKING:
     from fbreplay.records.tables import Schema
@@ -61,7 +62,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show an entry: why it is here, its error, and its rows."""
-    from fbreplay.redo.keeping import operations_of
+    from fbreplay.quarantine.entries import operations_of
     from fbreplay.state.quarantine import DROPPED, Quarantine
 
     quarantine = Quarantine(where.state_directory())
@@ -101,7 +102,7 @@ def _summary(entry: "QuarantineEntry") -> str:
     owner = {"operations": f"a part of transaction {entry.transaction}", "replaced": "the replica's former rows"}
     tables = f" in {', '.join(entry.tables)}" if entry.tables else ""
     what = owner.get(entry.kind, f"transaction {entry.transaction}")
-    return f"{what}: {describe.count(entry.operations, 'change')}{tables}"
+    return f"{what}: {count(entry.operations, 'change')}{tables}"
 
 
 def _show_plan(verb: str, entries: "list[QuarantineEntry]", steps: list[str]) -> None:
@@ -142,11 +143,11 @@ def retry(
     wait: Wait = 30,
 ) -> int:
     """Apply entries now. It never overwrites a row that has changed since, nor brings back a deleted one."""
-    from fbreplay.applier.options import ApplyOptions
-    from fbreplay.redo.choice import check_options, choose
-    from fbreplay.redo.referee import UNDECIDED
-    from fbreplay.redo.retry import retry_quarantined
+    from fbreplay.quarantine.choice import check_options, choose
+    from fbreplay.quarantine.retry import retry_quarantined
+    from fbreplay.quarantine.rule import UNDECIDED
     from fbreplay.state.quarantine import Quarantine
+    from fbreplay.steps.options import ApplyOptions
 
     wanted, replica = _chosen(ids, every), where.replica()
     options = ApplyOptions(
@@ -187,7 +188,7 @@ def drop(
     as_json: Json = False,
 ) -> None:
     """Delete entries' rows for good. The replica is not touched."""
-    from fbreplay.redo import keeping
+    from fbreplay.quarantine import entries as keeping
     from fbreplay.state.quarantine import DROPPED, Quarantine
 
     wanted, state_dir = _chosen(ids, every), where.state_directory()

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 from fbreplay.cli import describe
 from fbreplay.cli.screen import Screen, print_json, progress_bar
 from fbreplay.errors import RefusedError
+from fbreplay.model.words import count
 
 if TYPE_CHECKING:
-    from fbreplay.applier.options import ApplyOptions
-    from fbreplay.applier.results import ApplyResult, Plan
+    from fbreplay.model.results import ApplyResult, Preview
     from fbreplay.replica import Replica
+    from fbreplay.steps.options import ApplyOptions
 
 _MOST_LINES = 20
 
 
 def replay(replica: "Replica", options: "ApplyOptions", *, yes: bool, as_json: bool) -> int:
-    from fbreplay.applier import api
+    from fbreplay.repair import api
 
     if not options.dry_run:
         plan = api.plan(replica, options)
@@ -46,9 +47,9 @@ def confirm(yes: bool, what: str = "This writes to the replica") -> None:
         raise RefusedError("You did not say yes, so nothing was changed.")
 
 
-def show_plan(screen: Screen, plan: "Plan") -> None:
+def show_plan(screen: Screen, plan: "Preview") -> None:
     span = f"from {describe.place(*plan.start)} to {describe.place(*plan.stop)}"
-    work = f"{describe.count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
+    work = f"{count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
     screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *_few(plan.steps)])
     left_out = [*map(describe.transaction, plan.skips), *map(describe.operation, plan.skipped_operations)]
     screen.section("Leave out", _few(left_out))
@@ -59,9 +60,9 @@ def show_plan(screen: Screen, plan: "Plan") -> None:
 
 
 def show_result(screen: Screen, result: "ApplyResult") -> None:
-    done = describe.count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
+    done = count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
     facts = [done, *[f"{len(result.skipped):,} skipped"] * bool(result.skipped)]
-    facts += [describe.count(len(result.failures), "failure")] * bool(result.failures)
+    facts += [count(len(result.failures), "failure")] * bool(result.failures)
     colour = "green" if result.ok else "red" if result.outcome == "failed" else "yellow"
     screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
     for failure in result.failures:

@@ -19,7 +19,7 @@ def skip(
     rewound: Rewound = None,
 ) -> int:
     """Replay just far enough to get past these transactions, leaving them out. The quarantine keeps them."""
-    from fbreplay.applier.options import ApplyOptions
+    from fbreplay.steps.options import ApplyOptions
 
     options = ApplyOptions(dry_run=dry_run, skip=transactions, only_past_skips=True, rewound=rewound, wait=wait)
     return replay(where.replica(), options, yes=yes, as_json=as_json)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
-from fbreplay.cli import describe
 from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm
 from fbreplay.cli.screen import Screen, print_json, safe
 from fbreplay.errors import InputError
+from fbreplay.model.words import count
 
 if TYPE_CHECKING:
     from fbreplay.verification.report import Difference, Findings, Fix, Verification
@@ -82,7 +82,7 @@ def _clearing_status() -> Iterator[None]:
 def _show_plan(screen: Screen, found: "Verification") -> None:
     _show_findings(screen, "Differs", found.differences)
     steps = [
-        _STEPS[kind].format(rows=describe.count(number, "row"), table=table)
+        _STEPS[kind].format(rows=count(number, "row"), table=table)
         for (table, kind), number in found.differences.counts.items()
         if kind in _ROWS
     ]
@@ -92,8 +92,8 @@ def _show_plan(screen: Screen, found: "Verification") -> None:
 
 
 def _show(screen: Screen, found: "Verification") -> None:
-    facts = [f"{describe.count(found.rows, 'row')} in {describe.count(found.tables, 'table')}"]
-    facts += [describe.count(len(found.differences), "difference")] * bool(found.differences)
+    facts = [f"{count(found.rows, 'row')} in {count(found.tables, 'table')}"]
+    facts += [count(len(found.differences), "difference")] * bool(found.differences)
     facts += [f"{len(found.undecided):,} undecided"] * bool(found.undecided)
     facts += [f"{found.on_their_way:,} on their way"] * bool(found.on_their_way)
     colour = "green" if found.ok else "red" if found.outcome == "different" else "yellow"

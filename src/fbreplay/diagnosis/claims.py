@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from fbreplay.applier.lookahead import transactions_from
-from fbreplay.applier.options import ApplyOptions
-from fbreplay.applier.results import ApplyResult, Failure
-from fbreplay.decisions import Decision
 from fbreplay.diagnosis.report import NOT_REHEARSED
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, same_place
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Statement
+from fbreplay.model.decisions import Decision
+from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.planner.transactions import Fate, changes, committed_ddl
+from fbreplay.planner.windows import transactions_from
 from fbreplay.sql import ddl
 from fbreplay.state.quarantine import REPLACED
+from fbreplay.steps.options import ApplyOptions
 
 
 @dataclass(frozen=True, slots=True)

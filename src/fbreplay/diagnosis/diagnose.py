@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-from fbreplay.applier.options import ApplyOptions, Progress
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.report import Diagnosis
@@ -11,6 +10,7 @@ from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import BusyError, InputError, NoCopyError, RefusedError
 from fbreplay.journal.log import WARNING_WINDOW, LogReport, read_log
 from fbreplay.replica import Replica
+from fbreplay.steps.options import ApplyOptions, Progress
 from fbreplay.temporary import temporary_files
 
 

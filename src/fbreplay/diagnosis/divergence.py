@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from fbreplay import sql
 from fbreplay.diagnosis.own_rows import MOST_ROWS
-from fbreplay.diagnosis.schema import Comparison, Mend
+from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.engine.catalog import Catalog
 from fbreplay.records.formats import Field
 from fbreplay.records.tables import Table
@@ -16,7 +16,7 @@ from fbreplay.records.tables import Table
 class Divergence:
     cause: str
     explanation: str
-    mend: Mend | None = None
+    mend: CorrectiveSql | None = None
 
 
 def divergences(comparison: Comparison) -> Iterator[Divergence]:
@@ -40,7 +40,7 @@ def _own_indexes(comparison: Comparison, theirs: Table, ours: Table) -> Iterator
             f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
             "already holds overwrites that other row, and rows may have been lost so."
         )
-        mend = Mend(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
+        mend = CorrectiveSql(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
         yield Divergence("duplicate_key", text, mend)
 
 

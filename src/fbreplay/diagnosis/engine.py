@@ -4,12 +4,6 @@ import re
 import shlex
 from contextlib import ExitStack, closing
 
-from fbreplay.applier.lag import lag_behind
-from fbreplay.applier.options import ApplyOptions, Progress
-from fbreplay.applier.replay import NO_CONFIG, ON_COPY
-from fbreplay.applier.results import Failure
-from fbreplay.applier.scope import SEQUENCE_HAS_MOVED
-from fbreplay.applier.takeover import Takeover, open_replica
 from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.files import Files
@@ -21,8 +15,14 @@ from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.monitor import database_facts, is_users_transaction
 from fbreplay.errors import RefusedError
+from fbreplay.model.results import Failure
 from fbreplay.planner.transactions import Fate
+from fbreplay.replay.replay import NO_CONFIG, ON_COPY
+from fbreplay.replay.scope import SEQUENCE_HAS_MOVED
 from fbreplay.replica import Replica
+from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.takeover.lag import lag_behind
+from fbreplay.takeover.takeover import Takeover, open_replica
 
 _OLD_ENGINE = (
     "This engine can end in bugcheck 183 when a replicated insert meets a unique value. fbreplay checks each insert "

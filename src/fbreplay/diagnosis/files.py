@@ -6,8 +6,6 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from fbreplay.applier.causes import cause_of_message
-from fbreplay.applier.results import Failure
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.errors import FbreplayError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
@@ -16,6 +14,8 @@ from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, 
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
+from fbreplay.model.causes import cause_of_message
+from fbreplay.model.results import Failure
 from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 

@@ -3,12 +3,12 @@
 import re
 
 from fbreplay import sql
-from fbreplay.applier.results import Failure
-from fbreplay.applier.takeover import Takeover
 from fbreplay.engine import objects
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import position
+from fbreplay.model.results import Failure
+from fbreplay.takeover.takeover import Takeover
 
 LACKS_ROLE = re.compile(r"^no (permission for|.*privilege)", re.M | re.I)
 _PREVENTION = {

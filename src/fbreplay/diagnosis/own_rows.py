@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 from fbreplay import sql
-from fbreplay.applier.results import Failure
-from fbreplay.applier.takeover import Takeover
 from fbreplay.diagnosis.origins import failing_row
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.images import read_images
+from fbreplay.model.results import Failure
 from fbreplay.records.formats import Format
 from fbreplay.records.tables import Table
 from fbreplay.records.values import row_to_json, show_row
 from fbreplay.takeover.lookup import Target
+from fbreplay.takeover.takeover import Takeover
 
 MOST_ROWS = 100_000
 

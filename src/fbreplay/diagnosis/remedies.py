@@ -6,25 +6,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fbreplay import sql
-from fbreplay.applier.lookahead import Lookahead
-from fbreplay.applier.options import ApplyOptions
-from fbreplay.applier.results import Failure
-from fbreplay.applier.scope import foresee
-from fbreplay.applier.verdicts import count
 from fbreplay.diagnosis import origins, statements
 from fbreplay.diagnosis.claims import Claims
 from fbreplay.diagnosis.own_rows import OwnRow, row_in_the_way
 from fbreplay.diagnosis.report import Diagnosis, Remedy
-from fbreplay.diagnosis.schema import Comparison, Mend, format_differences
+from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.diagnosis.scripts import write_script
 from fbreplay.diagnosis.trial import Trial, group_key, same_place
 from fbreplay.engine import objects
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import UnavailableError
 from fbreplay.journal.position import describe, position, split
+from fbreplay.model.results import Failure
+from fbreplay.model.words import count
 from fbreplay.planner.plan import Exclusions
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.tables import Table
+from fbreplay.records.typenames import format_differences
+from fbreplay.replay.scope import foresee
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.takeover.lookahead import Lookahead
 
 _ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
 _OVER_OWN_ROWS = re.compile(r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)")
@@ -45,7 +46,7 @@ class _Fix:
     lossless: bool
     """It is meant to be: it leaves out nothing that the replica needs."""
     options: dict[str, Any] = field(default_factory=dict)
-    mend: Mend | None = None
+    mend: CorrectiveSql | None = None
     doubts: list[str] = field(default_factory=list)
     """What was not compared, or did not compare equal. With any, the remedy is not called lossless."""
 
@@ -130,7 +131,7 @@ class Adviser:
         doubts = [*fix.all_doubts, *claim.doubts]
         return Remedy(summary, not doubts, command, [], claim.rehearsed, claim.rehearsal, doubts)
 
-    def for_divergence(self, mend: Mend) -> Remedy:
+    def for_divergence(self, mend: CorrectiveSql) -> Remedy:
         return self._remedy(_Fix(mend.summary, False, mend=mend))
 
     def _fixes(self, failure: Failure, notes: list[str] | None = None) -> Iterator[_Fix]:
@@ -156,7 +157,7 @@ class Adviser:
             notes.append("The backlog could not be tried this far. If a replay stops here too, diagnose again.")
             yield _Fix("Replay as far as possible", True)
 
-    def _own_key(self, table: str, name: str) -> Mend | None:
+    def _own_key(self, table: str, name: str) -> CorrectiveSql | None:
         return self._comparison.own_key(table, name) if self._comparison else None
 
     def _passes_anyway(self, failure: Failure) -> bool:
@@ -275,7 +276,7 @@ class Adviser:
         summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
         target = sql.quote(table, self._takeover.catalog.dialect)
         deletes = [f"DELETE FROM {target} WHERE {row.condition}" for row in rows]
-        yield _Fix(summary, True, mend=Mend(summary, deletes, rows=[row.shown for row in rows]), doubts=doubts)
+        yield _Fix(summary, True, mend=CorrectiveSql(summary, deletes, rows=[row.shown for row in rows]), doubts=doubts)
 
     def _other_feeds(self, what: str) -> list[str]:
         others = self._takeover.situation.other_feeds
@@ -367,7 +368,7 @@ class Adviser:
         what = "this statement" if len(grants) == 1 else f"the backlog's next {len(grants):,} grants and revokes"
         summary = f"Run {what} as SYSDBA, with the same grantor, then replay"
         texts = [f"{grant.text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
-        yield _Fix(summary, True, {"skip_operations": places}, Mend(summary, texts))
+        yield _Fix(summary, True, {"skip_operations": places}, CorrectiveSql(summary, texts))
 
     def _own_rows(self, table: Table) -> list[OwnRow]:
         try:

@@ -3,9 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from fbreplay.applier.results import Failure, Operation, Parent
 from fbreplay.journal.log import LoggedError
-from fbreplay.planner.forecast import Consequence
+from fbreplay.model.results import Consequence, Failure, Operation, Parent
 
 NOT_REHEARSED = "Not rehearsed."
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fbreplay import sql
-from fbreplay.applier.lag import Lag
-from fbreplay.applier.results import Failure
 from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.own_rows import OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
@@ -16,15 +14,17 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.signatures import signature
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import Checkpoint
-from fbreplay.records.formats import DecodeError, Field, Format
+from fbreplay.model.results import Failure
+from fbreplay.records.formats import DecodeError, Format
 from fbreplay.records.tables import Table, UniqueKey
-from fbreplay.records.typenames import type_name
+from fbreplay.records.typenames import format_differences
 from fbreplay.sql import ddl
+from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.lookup import Target
 
 
 @dataclass(slots=True)
-class Mend:
+class CorrectiveSql:
     """SQL that makes the replica like the primary in one respect."""
 
     summary: str
@@ -36,18 +36,6 @@ class Mend:
     table: str | None = None
     """The one whose columns it brings into step."""
     doubts: list[str] = field(default_factory=list)
-
-
-def format_differences(theirs: Format, ours: Format) -> list[str]:
-    def spell(field: Field | None) -> str:
-        return f"{field.name} {type_name(field)}" if field else "nothing"
-
-    pairs = ((id, theirs.by_id.get(id), ours.by_id.get(id)) for id in sorted(theirs.by_id.keys() | ours.by_id.keys()))
-    return [
-        f"Field id {id} is {spell(one)} on the primary, and {spell(other)} on the replica."
-        for id, one, other in pairs
-        if not (one and other and (one.name, one.shape) == (other.name, other.shape))
-    ]
 
 
 def _ambiguity(theirs: Table, length: int) -> list[str]:
@@ -89,7 +77,7 @@ class Comparison:
     def _is_altered_later(self, table: Table) -> bool:
         return table.name in ddl.subjects(self._ddl_to_come)
 
-    def mend(self, failure: Failure, row: Row | None) -> Mend | None:
+    def mend(self, failure: Failure, row: Row | None) -> CorrectiveSql | None:
         """`row` is the change that fails. A mend with no statements only explains."""
         operation = failure.operation
         if operation and operation.sequence and failure.cause == "missing_sequence":
@@ -114,7 +102,7 @@ class Comparison:
             if not self._definitions.identities_keep_their_names(name):
                 doubts.append(f"The sequence of {name}'s identity column gets another name, and may get wrong values.")
             creation = self._definitions.table(name, format, whole=whole)
-            return Mend(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
+            return CorrectiveSql(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
         if failure.cause == "format_mismatch" and ours:
             alterations = self._definitions.alterations(name, format, ours.formats[0], whole=whole) or []
             doubts += [
@@ -123,7 +111,7 @@ class Comparison:
                 if alterations and not self._definitions.fills_alike(theirs, field)
             ]
             notes = format_differences(format, ours.formats[0])
-            return Mend(f"Give {name} the primary's columns", alterations, notes, table=name, doubts=doubts)
+            return CorrectiveSql(f"Give {name} the primary's columns", alterations, notes, table=name, doubts=doubts)
         return None
 
     def _has_layout(self, row: Row, theirs: Table, format: Format) -> bool:
@@ -139,24 +127,24 @@ class Comparison:
         except (EngineError, DecodeError):  # this user may not read the table, or the image has another layout
             return False
 
-    def _sequence(self, name: str) -> Mend | None:
+    def _sequence(self, name: str) -> CorrectiveSql | None:
         creation, column = self._definitions.sequence(name), objects.identity_column(self.primary.database, name)
         own = objects.identity_sequence(self.replica.database, *column) if column else None
         if not creation or (column and not own):
             return None
         if not (column and own):
-            return Mend(f"Create sequence {name}", creation)
+            return CorrectiveSql(f"Create sequence {name}", creation)
         note = (
             f"{name} is the primary's sequence for the identity column {'.'.join(column)}; the replica's is {own}, as "
             f"after a gbak restore. The remedy brings {own} up to date, and makes a stand-in {name} so that the server "
             f"can go on. Before a failover, restart the column above {name}'s value."
         )
-        return Mend(f"Give the values of {name} to {own}", creation, [note], {name: own})
+        return CorrectiveSql(f"Give the values of {name} to {own}", creation, [note], {name: own})
 
     def table(self, name: str) -> Table | None:
         return self.primary.table(name)
 
-    def own_key(self, table: str, name: str) -> Mend | None:
+    def own_key(self, table: str, name: str) -> CorrectiveSql | None:
         """Drops the unique or foreign key of this name, if the primary lacks it, and the backlog does not drop it."""
         theirs, ours, dialect = self.primary.table(table), self.replica.table(table), self.replica.dialect
         if not (theirs and ours):
@@ -169,7 +157,7 @@ class Comparison:
                 drops.append(f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}")
         if not drops or any(name in ddl.names_in(statement) for statement in self._ddl_to_come):
             return None
-        return Mend(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
+        return CorrectiveSql(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
 
     def drop_key(self, table: Table, key: UniqueKey) -> str:
         name = sql.quote(key.name, self.replica.dialect)

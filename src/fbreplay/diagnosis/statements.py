@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
-from fbreplay.applier.lookahead import transactions_from
-from fbreplay.applier.takeover import Takeover
 from fbreplay.engine import objects
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.planner.transactions import committed_ddl
+from fbreplay.planner.windows import transactions_from
 from fbreplay.records import charsets
+from fbreplay.takeover.takeover import Takeover
 
 _NAME = r'("(?:[^"]|"")+"|[\w$]+)'
 _TABLE = re.compile(rf"\b(?:TABLE|ON|FOR)\s+{_NAME}", re.I)

@@ -4,15 +4,6 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
-from fbreplay.applier.faults import Explainer, Fault, likely_culprit
-from fbreplay.applier.lag import Lag
-from fbreplay.applier.lookahead import Lookahead, transactions_from
-from fbreplay.applier.options import ApplyOptions, Progress
-from fbreplay.applier.probe import Probed, probe
-from fbreplay.applier.replay import Replay
-from fbreplay.applier.results import ApplyResult, Failure
-from fbreplay.applier.scope import damage_gap, find_scope
-from fbreplay.applier.takeover import Takeover
 from fbreplay.diagnosis.files import Files, logged_block, logged_cause
 from fbreplay.diagnosis.report import Diagnosis, FailureGroup
 from fbreplay.engine import objects
@@ -20,8 +11,19 @@ from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, position, split
 from fbreplay.journal.segment import Block, DamagedSegmentError
+from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
+from fbreplay.planner.windows import transactions_from
+from fbreplay.replay.explain import Explainer, likely_culprit
+from fbreplay.replay.probe import Probed, probe
+from fbreplay.replay.replay import Replay
+from fbreplay.replay.scope import damage_gap, find_scope
+from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.lag import Lag
+from fbreplay.takeover.lookahead import Lookahead
+from fbreplay.takeover.takeover import Takeover
 
 
 class Trial:

@@ -12,12 +12,12 @@ from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
 from fbreplay.export.debezium import DebeziumWriter
 from fbreplay.export.feed import Feed
-from fbreplay.export.history import History
+from fbreplay.export.history import DdlHistory
 from fbreplay.export.layouts import Formats, Layouts
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportOptions, ExportResult, Warn
 from fbreplay.export.output import Output, end_torn_line, growing_file, sole_use, whole_file
-from fbreplay.export.run import Run
+from fbreplay.export.run import Exporter
 from fbreplay.export.script import ScriptWriter
 from fbreplay.export.writer import Origin
 from fbreplay.journal.reader import Journal
@@ -51,12 +51,12 @@ def export_changes(
         if options.offsets:
             exits.enter_context(sole_use(options.offsets))
         offsets = _offsets(options)
-        layouts = Layouts(opener, History(codec, warn, offsets.steps, offsets.at), options)
+        layouts = Layouts(opener, DdlHistory(codec, warn, offsets.steps, offsets.at), options)
         exits.callback(layouts.forget)
         _check_tables(layouts.formats, options, warn)
         sink, offsets = exits.enter_context(_output(output, offsets, options))
         writer = (ScriptWriter if options.format == "sql" else DebeziumWriter)(sink, layouts, options, codec)
-        run = Run(writer, offsets, warn)
+        run = Exporter(writer, offsets, warn)
         try:
             run.save()  # from here on, the output file is known to be this export's
             for folder in entries:

@@ -16,25 +16,25 @@ from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 from fbreplay.records import charsets
 
 
-class Step(NamedTuple):
+class DdlEvent(NamedTuple):
     at: int
     """The position of its transaction's commit, where it takes effect."""
     transaction: int
     effect: Effect
 
 
-class History:
-    def __init__(self, none_codec: str, warn: Warn, known: Iterable[Step] = (), until: int = 0) -> None:
+class DdlHistory:
+    def __init__(self, none_codec: str, warn: Warn, known: Iterable[DdlEvent] = (), until: int = 0) -> None:
         """`known` has the steps before `until`, from an earlier run."""
         self._none_codec, self._warn, self._until = none_codec, warn, until
-        self.tables: dict[str, list[Step]] = defaultdict(list)
+        self.tables: dict[str, list[DdlEvent]] = defaultdict(list)
         for step in known:
             self.tables[step.effect.table].append(step)
         self._read = 0
         self._starts: dict[int, int] = {}
         self._with_ddl: set[int] = set()
 
-    def before(self, at: int) -> list[Step]:
+    def before(self, at: int) -> list[DdlEvent]:
         return [step for steps in self.tables.values() for step in steps if step.at < at]
 
     def epochs(self, table: str, transaction: Transaction) -> tuple[int, int]:
@@ -68,7 +68,7 @@ class History:
                 codec = self._none_codec if change.charset == charsets.NONE else charsets.charset(change.charset).codec
                 for effect in effects(change.text.decode(codec or "ascii", "replace")):
                     if effect.kind != "domain":
-                        self.tables[effect.table].append(Step(transaction.end, transaction.number, effect))
+                        self.tables[effect.table].append(DdlEvent(transaction.end, transaction.number, effect))
                     else:
                         self._warn(
                             f"Domain {effect.table} changes its type at {describe(change.at)}. Rows that follow are "

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Generic, Protocol, TypeVar
 
-from fbreplay.export.history import History
+from fbreplay.export.history import DdlHistory
 from fbreplay.export.lineage import Layout, Lineage
 from fbreplay.export.options import ExportOptions, UnexportableError
 from fbreplay.planner.transactions import Transaction
@@ -24,7 +24,9 @@ class Formats(Protocol):
 class Layouts:
     """It connects when it first needs to. `forget` lets go, so that the next segments get fresh formats."""
 
-    def __init__(self, open: Callable[[], AbstractContextManager[Formats]], history: History, options: ExportOptions):
+    def __init__(
+        self, open: Callable[[], AbstractContextManager[Formats]], history: DdlHistory, options: ExportOptions
+    ):
         self.history, self._open, self._options = history, open, options
         self._exits = ExitStack()
         self._formats: Formats | None = None

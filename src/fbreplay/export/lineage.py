@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fbreplay.export.ddl import Effect, has_type, names_domain
-from fbreplay.export.history import Step
+from fbreplay.export.history import DdlEvent
 from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import Table
 
@@ -28,7 +28,7 @@ class Layout:
 
 
 class Lineage:
-    def __init__(self, table: Table, steps: Sequence[Step], dialect: int) -> None:
+    def __init__(self, table: Table, steps: Sequence[DdlEvent], dialect: int) -> None:
         self._table, self._dialect = table, dialect
         self._effects = [step.effect for step in steps]
         self._current = {field.name: field for field in table.formats[0].fields}

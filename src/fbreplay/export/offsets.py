@@ -8,7 +8,7 @@ from uuid import UUID
 
 from fbreplay.errors import FormatError
 from fbreplay.export.ddl import Effect
-from fbreplay.export.history import Step
+from fbreplay.export.history import DdlEvent
 from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
 from fbreplay.journal.segment import format_guid
 from fbreplay.state import files
@@ -27,7 +27,7 @@ class Offsets:
     """`at` is the end of its segment."""
     open: dict[int, int] = field(default_factory=dict)
     """The first block of each transaction that has begun and not ended."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[DdlEvent] = field(default_factory=list)
     output: tuple[str, int] | None = None
     """The file of --output, and its size at this point."""
 
@@ -45,7 +45,7 @@ class Offsets:
                 content["finished"] is True,
                 {_number(item["transaction"]): _position(item) for item in content["open"]},
                 [
-                    Step(_position(item), _number(item["transaction"]), Effect(*map(str, item["effect"])))
+                    DdlEvent(_position(item), _number(item["transaction"]), Effect(*map(str, item["effect"])))
                     for item in content["ddl"]
                 ],
                 (str(output["file"]), _number(output["size"])) if output else None,

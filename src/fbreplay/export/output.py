@@ -11,9 +11,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fbreplay.applier.lock import try_lock
 from fbreplay.errors import InputError, RefusedError, UnavailableError
 from fbreplay.state import files
+from fbreplay.state.locks import try_lock
 
 _USUAL = 1 << 16
 _MOST = 4 << 20

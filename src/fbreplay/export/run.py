@@ -26,7 +26,7 @@ from fbreplay.records.tables import spellings
 _SAVE_EVERY = 1.0
 
 
-class Run:
+class Exporter:
     def __init__(self, writer: Writer, offsets: Offsets, warn: Warn) -> None:
         self._writer, self._output, self._offsets, self._warn = writer, writer.output, offsets, warn
         options = self._options = writer.options

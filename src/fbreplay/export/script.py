@@ -5,7 +5,7 @@ from fbreplay.export import sql_blocks as blocks
 from fbreplay.export.layouts import Compiled, Layouts
 from fbreplay.export.options import ExportOptions, UnexportableError
 from fbreplay.export.output import Output
-from fbreplay.export.sql_changes import Change
+from fbreplay.export.sql_changes import RowStatements
 from fbreplay.export.sql_rows import SqlRow
 from fbreplay.export.writer import Origin, Writer
 from fbreplay.journal.operations import Row, SequenceValue, Statement
@@ -29,7 +29,7 @@ class ScriptWriter(Writer):
         self._form, self._begun = self._compiled.within(transaction), False
 
     def row(self, row: Row) -> None:
-        change = Change(row, self.origin, self.options.max_blob)
+        change = RowStatements(row, self.origin, self.options.max_blob)
         if not row.old:
             statements = change.insert(self._form(row.table, row.new))
         elif row.new:

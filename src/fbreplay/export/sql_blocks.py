@@ -17,7 +17,7 @@ def fail_if(condition: str, reason: str) -> str:
 
 def opening(dialect: int) -> str:
     return (
-        "-- Written by fbreplay export. Run it with: isql -nodbtriggers -ch UTF8 -i FILE DATABASE\n"
+        "-- Written by fbreplay export. Exporter it with: isql -nodbtriggers -ch UTF8 -i FILE DATABASE\n"
         f"SET SQL DIALECT {dialect};\nSET BAIL ON;\nSET AUTODDL OFF;\n"
     )
 

@@ -23,7 +23,7 @@ _KEY_VARIABLE = "'USER_TRANSACTION', 'FBREPLAY_ROW'"
 
 
 @dataclass(slots=True)
-class Change:
+class RowStatements:
     row: Row
     origin: Origin
     max_blob: int

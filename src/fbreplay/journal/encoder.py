@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import BlobPart, Operation, Row, SequenceValue, Statement
-from fbreplay.journal.segment import BLOCK_HEADER
+from fbreplay.journal.operations import BlobPart, Change, Operation, Row, SequenceValue, Statement
+from fbreplay.journal.segment import BEGINS, BLOCK_HEADER, ENDS
 
 BLOCK_SIZE = 1 << 20
 
@@ -79,3 +80,9 @@ def encode(
             yield flush()
     if out:
         yield flush()
+
+
+def as_transaction(number: int, changes: Iterable[Change], read_blob: ReadBlob) -> Iterator[bytes]:
+    """Blocks of a committed transaction with just these changes."""
+    start, commit = frame(number, bytes([op.START]), BEGINS), frame(number, bytes([op.COMMIT]), ENDS)
+    return chain([start], encode(number, changes, read_blob, isolate=True), [commit])

@@ -6,7 +6,7 @@ from typing import BinaryIO, Self
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.operations import BlobPart, Operation, parse
 from fbreplay.journal.position import END, FINISHED, offset_of, position, segment_of
-from fbreplay.journal.segment import BLOCK_HEADER, HEADER, Block, Segment
+from fbreplay.journal.segment import BLOCK_HEADER, HEADER, Block, DamagedSegmentError, Segment
 
 _OPEN_FILES = 8
 
@@ -84,3 +84,14 @@ class Journal:
             low, high = max(start, position(sequence, HEADER.size)), min(stop, position(sequence, segment.length))
             total += max(0, high - low)
         return total
+
+
+def damage_in(segment: Segment) -> DamagedSegmentError | None:
+    """Parse the whole segment, and return the first damage in it."""
+    try:
+        with Journal([segment]) as journal:
+            for block in journal.blocks():
+                journal.operations(block)
+    except DamagedSegmentError as damage:
+        return damage
+    return None

@@ -10,7 +10,7 @@ _MOST_KEYS = 100_000
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Absent:
+class LeftOut:
     """Something left out. Only changes of a higher rank can build on it."""
 
     rank: int
@@ -23,41 +23,41 @@ class Dependence:
 
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
-        self._rows: dict[Token, Absent] = {}
-        self._brought: dict[Token, Absent] = {}
-        self._released: dict[Token, Absent] = {}
-        self._whole_tables: dict[str, Absent] = {}
+        self._rows: dict[Token, LeftOut] = {}
+        self._brought: dict[Token, LeftOut] = {}
+        self._released: dict[Token, LeftOut] = {}
+        self._whole_tables: dict[str, LeftOut] = {}
         self._tables: set[str] = set()
         self._concerned: dict[str, bool] = {}
 
     def __bool__(self) -> bool:
         return bool(self._tables)
 
-    def add(self, absent: Absent, changes: Iterable[Change]) -> None:
+    def add(self, left_out: LeftOut, changes: Iterable[Change]) -> None:
         keys = self.keys
         for row in (change for change in changes if isinstance(change, Row)):
             if row.table not in self._tables:
                 self._tables.add(row.table)
                 self._concerned.clear()
             if len(self._rows) >= _MOST_KEYS:
-                self._whole_tables[row.table] = min(absent, self._whole_tables.get(row.table, absent))
+                self._whole_tables[row.table] = min(left_out, self._whole_tables.get(row.table, left_out))
                 continue
             footprint = keys.footprint(row)
-            _note(self._rows, footprint.touches - keys.opaque(row.table), absent)
-            _note(self._rows, self._leads(row.table, footprint.frees), absent)
-            _note(self._brought, footprint.takes, absent)
-            _note(self._released, keys.parents(row.table, row.old) - footprint.needs, absent)
+            _note(self._rows, footprint.touches - keys.opaque(row.table), left_out)
+            _note(self._rows, self._leads(row.table, footprint.frees), left_out)
+            _note(self._brought, footprint.takes, left_out)
+            _note(self._released, keys.parents(row.table, row.old) - footprint.needs, left_out)
 
-    def find(self, rank: int, changes: Iterable[Change]) -> tuple[Absent, str] | None:
+    def find(self, rank: int, changes: Iterable[Change]) -> tuple[LeftOut, str] | None:
         """What these changes depend on first, and in which of their tables."""
         for row in changes if self else ():
             if isinstance(row, Row) and self._concerns(row.table):
-                earlier = [absent for absent in self._met_by(row) if absent and absent.rank < rank]
+                earlier = [left_out for left_out in self._met_by(row) if left_out and left_out.rank < rank]
                 if earlier:
                     return min(earlier), row.table
         return None
 
-    def _met_by(self, row: Row) -> Iterable[Absent | None]:
+    def _met_by(self, row: Row) -> Iterable[LeftOut | None]:
         keys, footprint = self.keys, self.keys.footprint(row)
         # A new row with no key needs nothing of an equal one.
         own = keys.unique(row.table, row.old) | footprint.takes | {keys.identity(row.table, row.old)}
@@ -65,11 +65,11 @@ class Dependence:
         yield from (self._rows.get(token) for token in own if token)
         yield from map(self._brought.get, footprint.needs)
         yield from map(self._released.get, footprint.frees)
-        for table, absent in self._whole_tables.items():
+        for table, left_out in self._whole_tables.items():
             if table in (row.table, *self._parents(row.table)) or (
                 footprint.frees and row.table in self._parents(table)
             ):
-                yield absent
+                yield left_out
 
     def _leads(self, table: str, tokens: frozenset[Token]) -> set[Token]:
         """The token of an index with a condition has the condition's columns too, in which two rows that meet may
@@ -88,7 +88,7 @@ class Dependence:
         return self._concerned[name]
 
 
-def _note(found: dict[Token, Absent], tokens: Iterable[Token], absent: Absent) -> None:
+def _note(found: dict[Token, LeftOut], tokens: Iterable[Token], left_out: LeftOut) -> None:
     for token in tokens:
-        if token not in found or absent < found[token]:
-            found[token] = absent
+        if token not in found or left_out < found[token]:
+            found[token] = left_out

@@ -1,10 +1,10 @@
 """What leaving changes out will do to the rest of the backlog."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from fbreplay.journal.operations import Change, Statement
 from fbreplay.journal.position import split
+from fbreplay.model.results import Consequence
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.losses import Losses
 from fbreplay.sql import ddl
@@ -31,19 +31,6 @@ _RESULTS = {
     "arrive later can fail, or get wrong values silently",
     "unknown": "changes {table}, where a row that is involved fits no format of the replica: what happens is not known",
 }
-
-
-@dataclass(slots=True)
-class Consequence:
-    """Later changes that fare alike. The position is the first one's."""
-
-    result: str
-    table: str
-    transaction: int
-    segment: int
-    offset: int
-    explanation: str
-    count: int = 0
 
 
 class _LostDdl:

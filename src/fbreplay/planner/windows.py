@@ -1,11 +1,11 @@
 """Cuts the journal into windows: runs of whole transactions after which a replica may commit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 from fbreplay.journal.operations import SequenceValue
 from fbreplay.journal.position import END, Checkpoint, position, segment_of
-from fbreplay.journal.segment import ENDS, Block
+from fbreplay.journal.segment import ENDS, Block, DamagedSegmentError
 from fbreplay.planner.transactions import Blocks, Fate, Transaction, ends_all
 
 _LONGEST_KEPT = 1 << 16
@@ -125,3 +125,18 @@ class Scanner:
         window.held_back = list(self.open.values())
         begun = (transaction for transaction in window.held_back if not transaction.blocks or transaction.start < at)
         window.after = Checkpoint(at, {transaction.number: transaction.first_segment for transaction in begun})
+
+
+def transactions_from(journal: Blocks, start: Checkpoint) -> Generator[Transaction, None, bool]:
+    """The transactions that end, in that order, then the open ones. Returns whether damage cut the list short."""
+    scanner, damaged = None, False
+    try:
+        scanner = Scanner(journal, start)
+        for window in scanner.windows(Limits()):
+            yield from window.ended
+            scanner.unreported = []
+    except DamagedSegmentError:
+        damaged = True
+        yield from scanner.unreported if scanner else ()
+    yield from scanner.open.values() if scanner else ()
+    return damaged

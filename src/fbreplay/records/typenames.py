@@ -1,7 +1,7 @@
-"""A field's type, as DDL spells it."""
+"""Fields' types as DDL spells them, and the differences between two formats."""
 
 from fbreplay.records import charsets
-from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Type
+from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Format, Type
 
 _NAMES = {
     Type.DOUBLE: "DOUBLE PRECISION",
@@ -28,3 +28,17 @@ def type_name(field: Field, precision: int | None = None, *, charset: bool = Tru
     if field.type == Type.DOUBLE and field.scale:
         return f"NUMERIC(15, {-field.scale})"
     return next((_NAMES.get(known, known.name) for known in Type if known == field.type), f"type {field.type}")
+
+
+def format_differences(theirs: Format, ours: Format) -> list[str]:
+    """A sentence for each field id at which the primary's format differs from the replica's."""
+
+    def spell(field: Field | None) -> str:
+        return f"{field.name} {type_name(field)}" if field else "nothing"
+
+    pairs = ((id, theirs.by_id.get(id), ours.by_id.get(id)) for id in sorted(theirs.by_id.keys() | ours.by_id.keys()))
+    return [
+        f"Field id {id} is {spell(one)} on the primary, and {spell(other)} on the replica."
+        for id, one, other in pairs
+        if not (one and other and (one.name, one.shape) == (other.name, other.shape))
+    ]

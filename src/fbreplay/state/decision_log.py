@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fbreplay.decisions import Decision
 from fbreplay.errors import unreadable
+from fbreplay.model.decisions import Decision
 from fbreplay.state import files
 
 VERSION = 1

@@ -12,10 +12,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fbreplay.decisions import now
 from fbreplay.errors import FormatError, InputError, unreadable
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment, pack_header
+from fbreplay.model.decisions import now
 from fbreplay.planner.transactions import Fate, Transaction, rebuild
 from fbreplay.state import files
 

@@ -1,1 +1,1 @@
-"""Finding rows on a replica that has been taken over, so that no change reaches a row other than its own."""
+"""Owning a replica and writing to it safely: the lock, the commit protocol, the transaction and the row lookup."""

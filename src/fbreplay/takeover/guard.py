@@ -47,7 +47,7 @@ class _Check:
 
 
 @dataclass(slots=True)
-class _Run:
+class _RowGroup:
     """Operations that can all be checked before the first of them is sent."""
 
     operations: list[Operation] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Guard:
 
     def runs(self, operations: Iterable[Operation]) -> Iterator[tuple[list[str], list[Operation]]]:
         """The operations in order, cut into runs, each with the statements that must go ahead of it."""
-        run = _Run()
+        run = _RowGroup()
         for row in operations:
             if isinstance(row, Row):
                 checks = self._checks(row.table, row.old or row.new, insert=not row.old)
@@ -77,7 +77,7 @@ class Guard:
                     checks = needed
                 else:
                     yield _statements(run), run.operations
-                    run = _Run()
+                    run = _RowGroup()
                     self._take_keys(run, row, checks)
                 for check in checks:
                     run.images[check].append(row.old or row.new)
@@ -101,7 +101,7 @@ class Guard:
             self._known[kind] = checks
         return self._known[kind]
 
-    def _take_keys(self, run: _Run, insert: Row, checks: list[_Check]) -> list[_Check] | None:
+    def _take_keys(self, run: _RowGroup, insert: Row, checks: list[_Check]) -> list[_Check] | None:
         """Note an insert's keys in the run, and return the checks that it needs.
 
         None if an earlier row of the run may take or give up one of the keys, so that it cannot be checked ahead.
@@ -122,7 +122,7 @@ class Guard:
             held.add(key)
         return needed
 
-    def _note_keys(self, run: _Run, change: Row) -> None:
+    def _note_keys(self, run: _RowGroup, change: Row) -> None:
         for image in filter(None, (change.old, change.new)):
             for check in self._checks(change.table, image, insert=True):
                 key = check.read_key(image)
@@ -173,7 +173,7 @@ def _is_whole_number(key: Sequence[Field | None]) -> bool:
     return bool(first and not others and first.type in INTEGER_TYPES and first.length <= 8 and not first.scale)
 
 
-def _statements(run: _Run) -> list[str]:
+def _statements(run: _RowGroup) -> list[str]:
     try:
         return [text for check, images in run.images.items() for text in _check(check, images)]
     except DecodeError:

@@ -3,10 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from fbreplay.applier.amend import amending
-from fbreplay.applier.lookahead import Lookahead
-from fbreplay.applier.situation import find_situation
-from fbreplay.decisions import Decision
 from fbreplay.engine.connection import Database, open_to_read
 from fbreplay.engine.failures import LOGIN, EngineError
 from fbreplay.engine.login import Login, holds_password
@@ -14,11 +10,15 @@ from fbreplay.engine.monitor import database_facts
 from fbreplay.engine.primary import check_primary
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.decisions import Decision
+from fbreplay.replay.amend import amending
 from fbreplay.replica import Replica
+from fbreplay.takeover.lookahead import Lookahead
+from fbreplay.takeover.situation import find_situation
 from fbreplay.temporary import temporary_files
+from fbreplay.verification.backlog import BacklogReader
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix import Fixer, refuse_formats
-from fbreplay.verification.horizon import Horizon
 from fbreplay.verification.report import Verification, VerifyOptions
 from fbreplay.verification.suspects import Suspects
 
@@ -47,8 +47,8 @@ def verify(
             writer = source.choose_guid(replica.source_guid) if source else replica.source_guid
             guid = check_primary(primary, writer, facts.path).guid
             situation = find_situation(replica, database, facts, source, guid)
-            horizon = Horizon(replica, facts, primary, guid, situation)
-            check = Check(primary, database, horizon, suspects, options)
+            backlog_reader = BacklogReader(replica, facts, primary, guid, situation)
+            check = Check(primary, database, backlog_reader, suspects, options)
             found = check.run(status)
         if situation.other_feeds:
             found.notes.append(
@@ -59,7 +59,7 @@ def verify(
             found.notes.append(
                 "The replica is behind by the rows on their way; `fbreplay diagnose` says if it is stuck."
             )
-        fenced = horizon.is_fenced()
+        fenced = backlog_reader.is_fenced()
         if fenced and not options.fix:
             found.notes.append("An fbreplay run keeps the server out; `fbreplay diagnose` says how to finish it.")
         if options.fix and (found.differences or check.sequences.behind or fenced):

@@ -8,13 +8,13 @@ from fbreplay.engine import failures
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.verification import judge, orphans, tables
-from fbreplay.verification.horizon import Horizon
+from fbreplay.verification.backlog import BacklogReader
 from fbreplay.verification.layout import Layout, lay_out
 from fbreplay.verification.listing import images_of, list_rows
 from fbreplay.verification.pending import Pending, fingerprint
 from fbreplay.verification.report import Difference, Findings, Verification, VerifyOptions
 from fbreplay.verification.sequences import Sequences
-from fbreplay.verification.suspects import State, Suspect, Suspects
+from fbreplay.verification.suspects import RowState, Suspect, Suspects
 
 Status = Callable[[str], None]
 """Told, in words, what is going on."""
@@ -24,9 +24,14 @@ _STILL_MOVING = "It kept changing, or waits in the backlog behind a change whose
 
 class Check:
     def __init__(
-        self, primary: Database, replica: Database, horizon: Horizon, suspects: Suspects, options: VerifyOptions
+        self,
+        primary: Database,
+        replica: Database,
+        backlog_reader: BacklogReader,
+        suspects: Suspects,
+        options: VerifyOptions,
     ) -> None:
-        self._primary, self._replica, self._horizon, self._options = primary, replica, horizon, options
+        self._primary, self._replica, self._backlog_reader, self._options = primary, replica, backlog_reader, options
         self.suspects = suspects
         self.found = Verification(Findings(options.limit), Findings(options.limit))
         self.layouts: dict[str, Layout] = {}
@@ -44,7 +49,7 @@ class Check:
             self._begin(name, *catalogs)
         self.sequences = Sequences(*self._catalogs(), names, all=not self._options.tables)
         reached = self._rounds()
-        self._list(_STILL_MOVING if reached else self._horizon.obstacle)
+        self._list(_STILL_MOVING if reached else self._backlog_reader.obstacle)
         self.found.differences.sort()
         self.found.undecided.sort()
         return self.found
@@ -78,7 +83,7 @@ class Check:
             self.found.tables += 1
 
     def _unsettled(self) -> dict[str, Layout]:
-        return {name: layout for name, layout in self.layouts.items() if self.suspects.count(layout, State.OPEN)}
+        return {name: layout for name, layout in self.layouts.items() if self.suspects.count(layout, RowState.OPEN)}
 
     def _rounds(self) -> bool:
         """Returns whether the last round knew all that was on its way."""
@@ -86,11 +91,11 @@ class Check:
         while (layouts := self._unsettled()) or self._formats or self.sequences.open:
             if pause and time.monotonic() + pause > deadline:
                 break
-            moment = self._horizon.now()
+            moment = self._backlog_reader.now()
             self._status(f"Waiting up to {max(deadline - time.monotonic(), 0):.0f} s for what may be on its way")
             time.sleep(pause)
-            while not (pending := self._horizon.reach(moment, layouts)):
-                if self._horizon.blind or time.monotonic() > deadline:
+            while not (pending := self._backlog_reader.reach(moment, layouts)):
+                if self._backlog_reader.blind or time.monotonic() > deadline:
                     break
                 time.sleep(_POLL)
             with closing(pending) if pending else nullcontext():
@@ -101,8 +106,8 @@ class Check:
     def _round(self, layouts: dict[str, Layout], pending: Pending | None) -> None:
         for layout in layouts.values():
             with self._reading(layout.name):
-                self.suspects.look_again(layout, State.OPEN, self._primary, self._replica)
-                for page in self.suspects.pages(layout, State.OPEN):
+                self.suspects.look_again(layout, RowState.OPEN, self._primary, self._replica)
+                for page in self.suspects.pages(layout, RowState.OPEN):
                     self._judge(layout, page, pending)
         catalogs = self._catalogs()
         self.sequences.judge(*catalogs, pending, self.found)
@@ -116,7 +121,7 @@ class Check:
     def _judge(self, layout: Layout, page: list[Suspect], pending: Pending | None) -> None:
         states = {suspect.id: judge.by_rows(suspect, read_only=self._read_only) for suspect in page}
         if pending and layout.name not in pending.unreadable:
-            rest, touched = [each for each in page if states[each.id] is State.OPEN], layout.name in pending.tables
+            rest, touched = [each for each in page if states[each.id] is RowState.OPEN], layout.name in pending.tables
             theirs, ours = images_of(layout, rest if touched else [], self._primary, self._replica)
             for suspect in rest:
                 right = theirs.get(suspect.id)
@@ -127,7 +132,7 @@ class Check:
                     states[suspect.id] = judge.by_backlog(suspect, None, None)
         for suspect in page:
             self.suspects.settle(suspect, states[suspect.id])
-            self.found.on_their_way += states[suspect.id] is State.ON_ITS_WAY
+            self.found.on_their_way += states[suspect.id] is RowState.ON_ITS_WAY
 
     def _list(self, why_undecided: str) -> None:
         found, (primary, replica) = self.found, self._catalogs()
@@ -135,8 +140,8 @@ class Check:
             self._status(f"Looking for orphans in {name}")
             with self._reading(name):
                 for state, findings, why in (
-                    (State.DIFFERENT, found.differences, None),
-                    (State.OPEN, found.undecided, why_undecided),
+                    (RowState.DIFFERENT, found.differences, None),
+                    (RowState.OPEN, found.undecided, why_undecided),
                 ):
                     for page in self.suspects.pages(layout, state):
                         list_rows(findings, layout, page, (self._primary, self._replica), why)

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable
 
-from fbreplay.applier.amend import Amendment
-from fbreplay.applier.channel import NUMBER
-from fbreplay.applier.lookahead import Lookahead
 from fbreplay.engine import images
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
+from fbreplay.replay.amend import Amendment
+from fbreplay.takeover.channel import NUMBER
+from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.verification import orphans, tables
-from fbreplay.verification.batch import Batch
 from fbreplay.verification.check import Check, Status
+from fbreplay.verification.fix_commits import FixCommits
 from fbreplay.verification.layout import Layout
 from fbreplay.verification.listing import list_rows
-from fbreplay.verification.mender import Mender, ObstacleError, Repair
 from fbreplay.verification.report import Difference, Findings, Fix
+from fbreplay.verification.row_fixer import ObstacleError, RowFix, RowFixer
 from fbreplay.verification.sequences import value_of
-from fbreplay.verification.suspects import MOST_COPIES, Sight, State, Suspect
+from fbreplay.verification.suspects import MOST_COPIES, Observation, RowState, Suspect
 
 _KNOT_ROWS = 500
 _CHANGED = "It has changed since it was compared. Run verify again."
@@ -50,13 +50,13 @@ class Fixer:
         self._amendment, self._takeover, self._primary, self._check = amendment, amendment.takeover, primary, check
         self._databases = primary, self._takeover.database
         self._suspects, self._store = check.suspects, check.suspects.store
-        self._mender = Mender(self._takeover, backlog)
+        self._row_fixer = RowFixer(self._takeover, backlog)
         self._fix = Fix(amendment.dry_run, Findings(check.found.differences.limit))
-        self._batch = Batch(amendment, self._fix, status)
+        self._commits = FixCommits(amendment, self._fix, status)
         self._store.executescript(_WAITLIST)
 
     def run(self) -> Fix:
-        layouts = [each for each in self._check.layouts.values() if self._suspects.count(each, State.DIFFERENT)]
+        layouts = [each for each in self._check.layouts.values() if self._suspects.count(each, RowState.DIFFERENT)]
         theirs, ours = Catalog(self._primary), self._takeover.catalog
         refuse_formats(
             layout.name
@@ -67,24 +67,24 @@ class Fixer:
         )
         self._amendment.begin()
         for layout in layouts:
-            self._suspects.look_again(layout, State.DIFFERENT, *self._databases)
-            for page in self._suspects.pages(layout, State.DIFFERENT):
+            self._suspects.look_again(layout, RowState.DIFFERENT, *self._databases)
+            for page in self._suspects.pages(layout, RowState.DIFFERENT):
                 for suspect in page:
                     self._try(layout, suspect)
                     self._drain()
         self._untie()
         self._raise_sequences(theirs)
         self._count_orphans()
-        self._batch.commit()
+        self._commits.commit()
         self._fix.left.sort()
         return self._fix
 
-    def _read(self, layout: Layout, suspect: Suspect) -> Repair:
+    def _read(self, layout: Layout, suspect: Suspect) -> RowFix:
         """Both rows must be those that were judged. Then the primary's is not ahead of the replica's position."""
 
-        def copy(database: Database, sight: Sight) -> images.CopiedRow:
+        def copy(database: Database, observation: Observation) -> images.CopiedRow:
             with database.transaction() as snapshot:
-                condition = layout.unchanged(sight.place(), sight.digest)
+                condition = layout.unchanged(observation.place(), observation.digest)
                 row = images.copy_row(snapshot, layout.name, layout.format, condition, layout.dialect)
             if row is None:
                 raise ObstacleError(_CHANGED)
@@ -98,32 +98,34 @@ class Fixer:
         coming = -suspect.surplus if suspect.surplus else 1
         old = copy(self._takeover.database, suspect.replica_now) if going > 0 else None
         new = copy(self._primary, suspect.primary_now) if coming > 0 else None
-        repair = Repair(layout, suspect, old, [suspect.replica_now.place(n) for n in range(going)], new, max(coming, 0))
-        self._mender.check_backlog(repair)
-        return repair
+        row_fix = RowFix(
+            layout, suspect, old, [suspect.replica_now.place(n) for n in range(going)], new, max(coming, 0)
+        )
+        self._row_fixer.check_backlog(row_fix)
+        return row_fix
 
     def _try(self, layout: Layout, suspect: Suspect) -> None:
         try:
-            repair = self._read(layout, suspect)
-            self._mender.mend(repair)
+            row_fix = self._read(layout, suspect)
+            self._row_fixer.fix_row(row_fix)
         except ObstacleError as obstacle:
             number = suspect.number
             self._store.execute("INSERT OR REPLACE INTO held VALUES (?, ?, ?, 0)", [number, layout.name, str(obstacle)])
             awaited = ((repr(token), number) for token in obstacle.awaits)
             self._store.executemany("INSERT OR IGNORE INTO awaited VALUES (?, ?)", awaited)
         else:
-            self._went_in([repair])
+            self._went_in([row_fix])
 
-    def _went_in(self, repairs: list[Repair]) -> None:
-        for repair in repairs:
-            self._store.execute("DELETE FROM held WHERE number = ?", [repair.suspect.number])
-            tokens = [[repr(token)] for token in self._mender.involved(repair)]
+    def _went_in(self, row_fixes: list[RowFix]) -> None:
+        for row_fix in row_fixes:
+            self._store.execute("DELETE FROM held WHERE number = ?", [row_fix.suspect.number])
+            tokens = [[repr(token)] for token in self._row_fixer.involved(row_fix)]
             wake = "UPDATE held SET ready = 1 WHERE number IN (SELECT number FROM awaited WHERE token = ?)"
             self._store.executemany(wake, tokens)
             self._store.executemany("DELETE FROM awaited WHERE token = ?", tokens)
-            if repair.suspect.surplus > MOST_COPIES:
-                self._leave(repair.layout, repair.suspect, f"A run deletes {MOST_COPIES:,} copies. Run it again.")
-        self._batch.add(repairs)
+            if row_fix.suspect.surplus > MOST_COPIES:
+                self._leave(row_fix.layout, row_fix.suspect, f"A run deletes {MOST_COPIES:,} copies. Run it again.")
+        self._commits.add(row_fixes)
 
     def _drain(self) -> None:
         while found := self._store.execute("SELECT tab, number FROM held WHERE ready = 1 LIMIT 1").fetchone():
@@ -132,13 +134,13 @@ class Fixer:
     def _untie(self) -> None:
         after, page = 0, "SELECT tab, number FROM held WHERE number > ? ORDER BY number LIMIT ?"
         while held := self._store.execute(page, [after, _KNOT_ROWS]).fetchall():
-            after, repairs = held[-1][1], []
+            after, row_fixes = held[-1][1], []
             for table, number in held:
                 try:
-                    repairs.append(self._read(self._check.layouts[table], self._suspects.get(number)))
+                    row_fixes.append(self._read(self._check.layouts[table], self._suspects.get(number)))
                 except ObstacleError:
                     continue
-            self._went_in(self._mender.mend_together(repairs))
+            self._went_in(self._row_fixer.fix_together(row_fixes))
             self._drain()
         for table, number, reason in self._store.execute("SELECT tab, number, reason FROM held"):
             self._leave(self._check.layouts[table], self._suspects.get(number), reason)
@@ -153,7 +155,7 @@ class Fixer:
             if lag.own and now is not None and now >= lag.wanted:
                 if not self._amendment.dry_run:  # no undo takes a sequence back
                     self._takeover.channel.send([op.SequenceValue(op.SEQUENCE, NUMBER, 0, lag.own, lag.wanted)])
-                self._batch.add_sequence(lag.own, lag.held, lag.wanted)
+                self._commits.add_sequence(lag.own, lag.held, lag.wanted)
                 raised.add(lag.name)
         found = self._check.found
         for difference in found.differences.listed:

@@ -1,19 +1,19 @@
 """Is a row that did not match a difference, or merely on its way? No I/O."""
 
 from fbreplay.verification.digests import blob_digests
-from fbreplay.verification.pending import Change
-from fbreplay.verification.suspects import State, Suspect
+from fbreplay.verification.pending import NetEffect
+from fbreplay.verification.suspects import RowState, Suspect
 
 
-def by_rows(suspect: Suspect, *, read_only: bool) -> State:
+def by_rows(suspect: Suspect, *, read_only: bool) -> RowState:
     """What the two looks at each side show, wherever the replica stands. Never a difference."""
     if suspect.replica_now.matches(suspect.primary_now):
-        return State.EQUAL
+        return RowState.EQUAL
     if not suspect.keyed:
-        return State.OPEN
+        return RowState.OPEN
     if suspect.replica_now.matches(suspect.primary):
-        return State.EQUAL
-    return State.ON_ITS_WAY if read_only and _follows(suspect) else State.OPEN
+        return RowState.EQUAL
+    return RowState.ON_ITS_WAY if read_only and _follows(suspect) else RowState.OPEN
 
 
 def _follows(suspect: Suspect) -> bool:
@@ -21,26 +21,28 @@ def _follows(suspect: Suspect) -> bool:
     before, now = suspect.replica, suspect.replica_now
     if not now.copies or now.version == before.version or suspect.primary[:3] == suspect.primary_now[:3]:
         return False
-    right = [blob_digests(sight.digest) for sight in (suspect.primary, suspect.primary_now) if sight.copies]
+    right = [
+        blob_digests(observation.digest) for observation in (suspect.primary, suspect.primary_now) if observation.copies
+    ]
     return not before.copies or all(
         blob != old or any(blob == blobs[index] for blobs in right)
         for index, (old, blob) in enumerate(zip(blob_digests(before.digest), blob_digests(now.digest), strict=True))
     )
 
 
-def by_backlog(suspect: Suspect, change: Change | None, content: bytes | None) -> State:
+def by_backlog(suspect: Suspect, change: NetEffect | None, content: bytes | None) -> RowState:
     """For when all that the primary had committed at the first look is applied, or else is in `change`.
 
     `content` is the fingerprint of the primary's row.
     """
     theirs, ours = suspect.primary_now, suspect.replica_now
     if change is None:
-        return State.DIFFERENT if suspect.still else State.OPEN
+        return RowState.DIFFERENT if suspect.still else RowState.OPEN
     if not change.sure:
-        return State.OPEN
+        return RowState.OPEN
     if not suspect.keyed:
-        return State.ON_ITS_WAY if suspect.still and ours.copies + change.copies == theirs.copies else State.OPEN
+        return RowState.ON_ITS_WAY if suspect.still and ours.copies + change.copies == theirs.copies else RowState.OPEN
     pairs = enumerate(zip(blob_digests(theirs.digest), blob_digests(ours.digest), strict=False))
     if any(one != other and not change.blobs >> bit & 1 for bit, (one, other) in pairs):
-        return State.OPEN
-    return State.ON_ITS_WAY if change.content == content or suspect.primary[:3] != theirs[:3] else State.OPEN
+        return RowState.OPEN
+    return RowState.ON_ITS_WAY if change.content == content or suspect.primary[:3] != theirs[:3] else RowState.OPEN

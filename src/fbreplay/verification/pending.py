@@ -17,7 +17,7 @@ _NOTE = """INSERT INTO change VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (tab, token)
                sure = sure AND excluded.sure"""
 
 
-class Change(NamedTuple):
+class NetEffect(NamedTuple):
     """The net effect on one row."""
 
     copies: int
@@ -48,10 +48,10 @@ class Pending:
     def close(self) -> None:
         self._index.close()
 
-    def change(self, layout: Layout, image: bytes) -> Change | None:
+    def change(self, layout: Layout, image: bytes) -> NetEffect | None:
         query = "SELECT copies, content, blobs, sure FROM change WHERE tab = ? AND token = ?"
         found = self._index.execute(query, [layout.name, fingerprint(layout.token(image))]).fetchone()
-        return Change(*found) if found else None
+        return NetEffect(*found) if found else None
 
     def add_sequence(self, value: SequenceValue) -> None:
         self.sequences[value.name] = max(value.value, self.sequences.get(value.name, value.value))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from fbreplay.decisions import Decision
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
+from fbreplay.model.decisions import Decision
 from fbreplay.records.values import JsonValue
 
 Values = dict[str, JsonValue]

@@ -23,7 +23,7 @@ _HOLDERS = """SELECT RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), RDB$SYSTEM_PRI
 
 
 @dataclass(slots=True)
-class Lag:
+class SequenceLag:
     name: str
     falls: bool
     wanted: int
@@ -48,12 +48,12 @@ class Sequences:
     def __init__(self, primary: Catalog, replica: Catalog, tables: Sequence[str], *, all: bool) -> None:
         """Without `all`, only those that feed these tables."""
         self._tables = tables
-        self.open: list[Lag] = []
-        self.behind: list[Lag] = []
+        self.open: list[SequenceLag] = []
+        self.behind: list[SequenceLag] = []
         """Those that --fix raises, harmless ones included."""
         for name, step in primary.database.query(_SEQUENCES):
             value = value_of(primary, name) if all or _fed_by(primary.database, name) & {*tables} else None
-            if value is not None and _lags(lag := Lag(name, step < 0, value, value), primary, replica):
+            if value is not None and _lags(lag := SequenceLag(name, step < 0, value, value), primary, replica):
                 self.open.append(lag)
         self._may_be_held = bool(self.open) and _may_be_held(primary.database)
 
@@ -72,7 +72,7 @@ class Sequences:
             else:
                 self._conclude(lag, primary, found)
 
-    def _conclude(self, lag: Lag, primary: Catalog, found: Verification) -> None:
+    def _conclude(self, lag: SequenceLag, primary: Catalog, found: Verification) -> None:
         if lag.held is None or lag.falls:
             text = "The replica has no such sequence." if lag.held is None else "Replication never lowers a sequence."
             found.differences.add(lag.difference(text + " Set it by hand before a failover."))
@@ -94,7 +94,7 @@ class Sequences:
             )
 
 
-def _lags(lag: Lag, primary: Catalog, replica: Catalog, coming: int | None = None) -> bool:
+def _lags(lag: SequenceLag, primary: Catalog, replica: Catalog, coming: int | None = None) -> bool:
     column = objects.identity_column(primary.database, lag.name)
     lag.own = objects.identity_sequence(replica.database, *column) if column else lag.name
     lag.held = value_of(replica, lag.own) if lag.own else None
@@ -117,7 +117,7 @@ def _may_be_held(primary: Database) -> bool:
     return not sees_all or bool(transactions if prompt else attachments)
 
 
-def _columns_holding(primary: Catalog, lag: Lag, tables: Sequence[str]) -> Iterator[str]:
+def _columns_holding(primary: Catalog, lag: SequenceLag, tables: Sequence[str]) -> Iterator[str]:
     """Its identity column, or else the first columns of keys, if they hold a number that the replica has not passed."""
     identity = objects.identity_column(primary.database, lag.name)
     columns = [identity] if identity else []

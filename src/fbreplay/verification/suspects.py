@@ -23,17 +23,17 @@ _SEE = f"""INSERT INTO seen VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?) ON CONFLICT (tab,
            SET n = n + 1, v = v + excluded.v, p = CASE WHEN n < {MOST_COPIES} THEN p || excluded.p ELSE p END"""
 _NOW = """LEFT JOIN seen p ON (p.tab, p.id, p.side) = (s.tab, s.id, 0)
           LEFT JOIN seen r ON (r.tab, r.id, r.side) = (s.tab, s.id, 1)"""
-_SIGHTS = "p.n, p.d, p.v, p.p, r.n, r.d, r.v, r.p"
+_OBSERVATIONS = "p.n, p.d, p.v, p.p, r.n, r.d, r.v, r.p"
 
 
-class State(IntEnum):
+class RowState(IntEnum):
     OPEN = 0
     EQUAL = 1
     ON_ITS_WAY = 2
     DIFFERENT = 3
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     """What one side had under one identity at one moment."""
 
     copies: int = 0
@@ -42,7 +42,7 @@ class Sight(NamedTuple):
     places: str = ""
     """RDB$DB_KEYs, in hexadecimal."""
 
-    def matches(self, other: "Sight") -> bool:
+    def matches(self, other: "Observation") -> bool:
         return self[:2] == other[:2]
 
     def place(self, copy: int = 0) -> bytes:
@@ -53,10 +53,10 @@ class Sight(NamedTuple):
 class Suspect:
     number: int
     id: bytes
-    primary: Sight
-    replica: Sight
-    primary_now: Sight
-    replica_now: Sight
+    primary: Observation
+    replica: Observation
+    primary_now: Observation
+    replica_now: Observation
     """These two are as of the latest `look_again`."""
 
     def settled(self) -> "Suspect":
@@ -123,17 +123,19 @@ class Suspects:
     def _keep_mismatches(self, layout: Layout) -> None:
         """Where the two sides sort a key differently, a row has a home in two ranges; `look_again` reads both."""
         rows = f"FROM seen s {_NOW} WHERE s.tab = ? AND (p.n IS NOT r.n OR p.d IS NOT r.d)"
-        self.store.execute(f"INSERT OR IGNORE INTO suspect SELECT s.tab, s.id, 0, {_SIGHTS} {rows}", [layout.name])
+        self.store.execute(
+            f"INSERT OR IGNORE INTO suspect SELECT s.tab, s.id, 0, {_OBSERVATIONS} {rows}", [layout.name]
+        )
         self.store.execute(f"INSERT OR IGNORE INTO home SELECT s.tab, s.id, s.part, s.bucket {rows}", [layout.name])
 
-    def look_again(self, layout: Layout, state: State, primary: Database, replica: Database) -> None:
+    def look_again(self, layout: Layout, state: RowState, primary: Database, replica: Database) -> None:
         query = "SELECT DISTINCT part, bucket FROM suspect JOIN home USING (tab, id) WHERE tab = ? AND state = ?"
         parts = defaultdict(set)
         for part, bucket in self.store.execute(query, [layout.name, state]):
             parts[part].add(bucket)
         self._look(layout, parts, primary, replica)
 
-    def pages(self, layout: Layout, state: State) -> Iterator[list[Suspect]]:
+    def pages(self, layout: Layout, state: RowState) -> Iterator[list[Suspect]]:
         after = b""
         rest = "WHERE s.tab = ? AND s.id > ? AND state = ? ORDER BY s.id LIMIT ?"
         while page := self._select(rest, [layout.name, after, state, _PAGE]):
@@ -144,18 +146,20 @@ class Suspects:
         return self._select("WHERE s.rowid = ?", [number])[0]
 
     def _select(self, rest: str, parameters: list[object]) -> list[Suspect]:
-        query = f"SELECT s.rowid, s.id, pn, pd, pv, pp, rn, rd, rv, rp, {_SIGHTS} FROM suspect s {_NOW} {rest}"
+        query = f"SELECT s.rowid, s.id, pn, pd, pv, pp, rn, rd, rv, rp, {_OBSERVATIONS} FROM suspect s {_NOW} {rest}"
         return [
-            Suspect(row[0], row[1], *(Sight(*row[at : at + 4]) if row[at] else Sight() for at in (2, 6, 10, 14)))
+            Suspect(
+                row[0], row[1], *(Observation(*row[at : at + 4]) if row[at] else Observation() for at in (2, 6, 10, 14))
+            )
             for row in self.store.execute(query, parameters)
         ]
 
-    def settle(self, suspect: Suspect, state: State) -> None:
-        """The latest sights become the ones to compare with."""
+    def settle(self, suspect: Suspect, state: RowState) -> None:
+        """The latest observations become the ones to compare with."""
         query = "UPDATE suspect SET (state, pn, pd, pv, pp, rn, rd, rv, rp) = (?,?,?,?,?,?,?,?,?) WHERE rowid = ?"
         self.store.execute(query, [state, *suspect.primary_now, *suspect.replica_now, suspect.number])
 
-    def count(self, layout: Layout, state: State) -> int:
+    def count(self, layout: Layout, state: RowState) -> int:
         query = "SELECT COUNT(*) FROM suspect WHERE tab = ? AND state = ?"
         return int(self.store.execute(query, [layout.name, state]).fetchone()[0])
 

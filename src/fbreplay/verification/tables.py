@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fbreplay.diagnosis.schema import format_differences
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import InputError
 from fbreplay.records.tables import Table
+from fbreplay.records.typenames import format_differences
 
 _STORED = """
     SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME),

@@ -1,1 +1,0 @@
-"""Segments shown to people and to scripts: what `print` selects, says and counts."""

@@ -1,0 +1,1 @@
+"""The words and records that results are made of: causes, states, decisions and failures. No I/O."""

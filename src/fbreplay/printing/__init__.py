@@ -1,0 +1,1 @@
+"""The `print` command: segments as lines, as JSON Lines or as statistics."""

@@ -1,0 +1,1 @@
+"""The `quarantine` command: reading, retrying and dropping entries."""

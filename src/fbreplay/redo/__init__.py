@@ -1,1 +1,0 @@
-"""Quarantine entries, tried again."""

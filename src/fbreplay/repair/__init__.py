@@ -1,0 +1,1 @@
+"""The `apply` and `skip` commands."""

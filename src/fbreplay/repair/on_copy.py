@@ -1,0 +1,73 @@
+"""`--on-copy`: a scratch replica, with a journal and a state of its own, on which a real replay can run."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fbreplay.engine import objects
+from fbreplay.errors import RefusedError
+from fbreplay.journal.control import ControlState
+from fbreplay.journal.position import describe, split
+from fbreplay.planner.transactions import committed_ddl
+from fbreplay.planner.windows import transactions_from
+from fbreplay.replay.scope import find_scope
+from fbreplay.replica import Replica
+from fbreplay.sql import ddl
+from fbreplay.state import files
+from fbreplay.state.decision_log import DecisionLog
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.takeover.channel import statement
+from fbreplay.takeover.takeover import Takeover
+
+
+def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
+    """Refuse a run that would change something which the copy shares with the live server."""
+    scope = find_scope(takeover, options)
+    for transaction in transactions_from(takeover.journal, scope.start):
+        if transaction.number in scope.exclusions.transactions or transaction.end >= scope.stop:
+            continue
+        for change in committed_ddl(transaction, takeover.journal):
+            if ddl.reaches_outside(change) and not scope.exclusions.covers(change):
+                raise RefusedError(
+                    f"The statement at {describe(change.at)} changes the server's users, settings or files, which a "
+                    "scratch copy shares with the replica.",
+                    "Leave it out of the rehearsal with --skip-op {}:{}.".format(*split(change.at)),
+                )
+    if scope.script:
+        external = objects.names_that_reach_outside(takeover.live) | {"EXTERNAL"}
+        for item in scope.script.statements():
+            if external.intersection(item.words) or ddl.reaches_outside(statement(item.text)):
+                message = f"Line {item.line} of {options.run_sql} can write outside the database, even from a copy."
+                raise RefusedError(message, "Rehearse with a file that lacks this statement.")
+
+
+@contextmanager
+def scratch_replica(takeover: Takeover) -> Iterator[Replica]:
+    """Its segments are links to the real ones."""
+    with (
+        takeover.scratch_copy() as login,
+        files.writing(Path(tempfile.gettempdir())),
+        tempfile.TemporaryDirectory(prefix="fbreplay-") as folder,
+    ):
+        scratch = Replica(
+            login=login,
+            source_dir=Path(folder, "source"),
+            state_dir=Path(folder, "state"),
+            source_guid=takeover.guid,
+            config=takeover.replica.config,
+        )
+        _lay_out_journal(takeover, scratch)
+        yield scratch
+
+
+def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
+    source, ledger = scratch.need_source_dir(), takeover.ledger
+    files.make_directory(source)
+    files.make_directory(scratch.need_state_dir())
+    for path in (*(segment.path for segment in takeover.source.segments), *takeover.source.stubs.values()):
+        (source / path.name).symlink_to(path.absolute())
+    state = ControlState(ledger.checkpoint, takeover.facts.sequence)
+    (source / takeover.source.control_path(takeover.guid).name).write_bytes(state.pack())
+    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in ("skip", "skip_op", "run_sql")]
+    DecisionLog(scratch.need_state_dir()).append(earlier)

@@ -1,0 +1,239 @@
+"""One replica transaction: whole source transactions, their sequence values, and the decisions about them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+from fbreplay.journal.operations import Change, Row, SequenceValue, Statement
+from fbreplay.journal.position import describe, split
+from fbreplay.model.decisions import Decision
+from fbreplay.planner.plan import Planned, Planner
+from fbreplay.planner.transactions import Transaction, changes
+from fbreplay.planner.waitlist import Waiting
+from fbreplay.planner.windows import Window
+from fbreplay.records import charsets
+from fbreplay.replay.decisions import TransactionDecisions
+from fbreplay.replay.error_queue import ErrorQueue
+from fbreplay.replay.explain import Explainer
+from fbreplay.replay.reshaped import misread_rows
+from fbreplay.replay.sender import KnownErrors, Sender, StartAgainError
+from fbreplay.sql import ddl
+from fbreplay.steps.conflicts import Resolver, resolve_names
+from fbreplay.steps.fetch_parents import Fetcher
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.policies import parse_policies
+from fbreplay.takeover.channel import SMALLEST_VALUE
+from fbreplay.takeover.faults import Fault, foreign_key
+from fbreplay.takeover.ledger import Staged
+from fbreplay.takeover.takeover import Takeover
+from fbreplay.takeover.writer import RowWriter, attempt
+
+
+class Batch:
+    def __init__(
+        self,
+        takeover: Takeover,
+        options: ApplyOptions,
+        planner: Planner,
+        explainer: Explainer,
+        known_errors: KnownErrors,
+        fail: Callable[[Fault], None],
+        fetcher: Fetcher | None,
+        queue: ErrorQueue,
+    ) -> None:
+        self._takeover, self._options, self._planner = takeover, options, planner
+        self._explainer, self._fail = explainer, fail
+        writer = RowWriter(takeover, match_all_columns=options.match_all_columns)
+        policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
+        resolver = Resolver(takeover, policies, match_all_columns=options.match_all_columns) if policies else None
+        self._sender = Sender(takeover, known_errors, self._may_wait, fail, fetcher, writer, resolver)
+        self._decisions = TransactionDecisions(takeover, planner, queue.aside, dry_run=options.dry_run)
+        self._queue = queue
+        self._netted: set[int] = set()
+        self._sequences: dict[str, SequenceValue] = {}
+        self._looked_ahead = self._statements_sent = 0
+        self.transactions: dict[int, Transaction] = {}
+        self.statements: list[Statement] = []
+        """DDL goes last: rows sent after it, in the same transaction, can land in the wrong table."""
+        if not takeover.channel.active:  # a rehearsal of --run-sql has begun it
+            takeover.channel.begin(rehearsal=options.dry_run)
+
+    @property
+    def waiting(self) -> bool:
+        """A child is held back, so this is no place to commit."""
+        return bool(self._sender.waitlist)
+
+    def take_decisions(self) -> tuple[list[Decision], list[Staged]]:
+        decisions, staged = self._decisions.take()
+        reordered, self._sender.decisions = self._sender.decisions, []
+        self.transactions = {}
+        return reordered + decisions, staged
+
+    def add(self, window: Window) -> None:
+        self.transactions.update({transaction.number: transaction for transaction in window.ended})
+        for fault in self._queue.sift(window):
+            self._fail(fault)
+        plans = {ended.number: self._plan(ended) for ended in window.ended if self._planner.sends(ended)}
+        for run in self._planner.runs(planned for planned in plans.values() if planned):
+            self._sender.send(self._rows(run) if window.has_ddl or self.statements else cast(list[Row], run))
+        self._sender.flush()
+        for transaction in window.ended:
+            self._decisions.add(transaction, plans.get(transaction.number))
+            transaction.parsed.clear()  # while a child waits, the batch can grow far past its limits
+        for value in window.sequences:
+            self._note_sequence(value)
+        if self.waiting and self._options.reorder_fk:
+            self._drop_hopeless()
+        elif self.waiting:
+            self.give_up_waiting()
+
+    def _plan(self, transaction: Transaction) -> Planned | None:
+        if not transaction.whole:
+            first = next(changes(transaction, self._takeover.journal), None)
+            text = "A segment with this transaction's start, or with some of its rows, is gone; only a part is here."
+            self._fail(
+                Fault(
+                    first or self._takeover.journal.operations(transaction.blocks[-1])[-1], None, "missing_start", text
+                )
+            )
+            return None
+        for row, _ in misread_rows(self._takeover, transaction, self._takeover.ledger.checkpoint.at):
+            if not self._planner.exclusions.covers(row):
+                text = (
+                    f"{row.table} was altered after this row was journalled, and kept its length, so the engine would "
+                    "give the row wrong values. Leave the transaction out, and use `verify --fix`."
+                )
+                self._fail(Fault(row, None, "format_mismatch", text, server_passes=True))
+                return None
+        planned = self._planner.plan(transaction)
+        if planned.netting:
+            self._netted.add(transaction.number)
+        return planned
+
+    def _may_wait(self, row: Row) -> bool:
+        return self._options.reorder_fk or row.transaction in self._netted  # netting moves rows, parents too
+
+    def _rows(self, run: list[Change]) -> list[Row]:
+        rows = []
+        for change in run:
+            if isinstance(change, Statement):
+                if all(self._may_pass_ddl(change, name) for name in self._shared_objects(change)):
+                    self.statements.append(change)
+            elif not self.statements:
+                rows.append(change)
+            elif (table := self._takeover.catalog.table(change.table)) and table.system:
+                self._sender.send(rows)
+                self._send_statements()  # a direct change of metadata may build on them
+                rows = [change]
+            elif self._may_pass_ddl(change, change.table):
+                rows.append(change)
+        return rows
+
+    def _shared_objects(self, statement: Statement) -> list[str]:
+        """Two DDL transactions about one table's columns give other field ids or defaults in one commit."""
+        earlier = [other for other in self.statements if other.transaction != statement.transaction]
+        if not (earlier and ddl.changes_columns(statement)):
+            return []
+        names = ddl.subjects([statement]) | (ddl.subjects(earlier) & ddl.names_in(statement))
+        return sorted(names)
+
+    def _may_pass_ddl(self, change: Change | SequenceValue, name: str) -> bool:
+        """Only a child that waits, or an entangled transaction, keeps a batch open past DDL."""
+        if not self.statements:
+            return True
+        spelled = re.escape(name.replace('"', '""'))
+        mention = re.compile(rf"(?<![\w$]){spelled}(?![\w$])|\bDOMAIN\b", re.I)
+        for statement in self.statements:
+            owner = self.transactions.get(statement.transaction)
+            after = change.transaction != statement.transaction and (owner is None or change.at > owner.last_data)
+            if after and mention.search(charsets.readable(statement.text, statement.charset)):
+                why = (
+                    f"the DDL at {describe(statement.at)} must be committed before the change to {name} at "
+                    f"{describe(change.at)}, and no commit can come"
+                )
+                if self.waiting:
+                    late = f"Its parent comes too late: {why} between a child and its parent."
+                    self._sender.give_up([(entry, late) for entry in self._sender.waitlist])
+                else:
+                    self._fail(Fault(change, None, "unknown", f"Transactions are entangled: {why} between them."))
+                return False
+        return True
+
+    def _note_sequence(self, value: SequenceValue) -> None:
+        """Values from skipped and rolled-back transactions count too, or a failover would hand out used numbers."""
+        if value.at in self._planner.exclusions.operations or value.name in self._options.exclude_sequences:
+            reason = f"The value {value.value} of sequence {value.name} is left out on request."
+            details = {"sequence": value.name, "value": value.value, "operations": [list(split(value.at))]}
+            self._decisions.note(Decision("skip_op", reason, value.transaction, *split(value.at), details))
+            return
+        value = replace(value, name=self._options.map_sequences.get(value.name, value.name))
+        known = self._sequences.get(value.name)
+        owner = self.transactions.get(value.transaction)
+        if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
+            reason = f"The replica has no sequence {value.name}, and its transaction is not applied."
+            self._decisions.note(Decision("drop", reason, value.transaction, *split(value.at)))
+        elif (known is None or value.value > known.value) and self._may_pass_ddl(value, value.name):
+            self._sequences[value.name] = replace(known, value=value.value) if known else value
+
+    def _drop_hopeless(self) -> None:
+        """Do not carry a child through the whole backlog when its parent is nowhere in it."""
+        fresh = self._sender.waitlist.after(self._looked_ahead)
+        self._looked_ahead = self._sender.waitlist.count
+        self._sender.give_up([(entry, None) for entry in fresh if self._is_hopeless(entry)])
+
+    def _is_hopeless(self, entry: Waiting) -> bool:
+        if entry.order in self._sender.fetched_later:
+            return False
+        error = self._sender.errors.get(entry.order)
+        key = foreign_key(self._takeover.catalog, entry.row, error.constraint) if error else None
+        collated = entry.missing and any(isinstance(value, str) for value in entry.missing[1])  # only the engine knows
+        return bool(key and not collated and self._explainer.arrival(entry.row, key) is None)
+
+    def give_up_waiting(self) -> None:
+        """No more parents will come: whatever still waits has failed."""
+        self._sender.retry_orphans()
+        while self.waiting:
+            rings = self._sender.waitlist.cycles()
+            self._unnet([member for ring in rings.values() for member in ring])
+            provided = {token for entry in self._sender.waitlist for token in entry.footprint.takes}
+            # First the rows that others wait for, so that a real run names the root of the trouble.
+            entries = sorted(self._sender.waitlist, key=lambda e: e.missing in provided and e.order not in rings)
+            self._sender.give_up([(entry, _ring_story(rings.get(entry.order))) for entry in entries])
+
+    def _unnet(self, members: list[Waiting]) -> None:
+        """A ring that netting made comes apart when the rows go in their steps, as the primary wrote them."""
+        made = {entry.row.at for entry in members if entry.row.transaction in self._netted} - self._planner.keep_raw
+        if made:
+            self._planner.keep_raw |= made
+            raise StartAgainError
+
+    def send_the_rest(self) -> None:
+        """Sequence values and DDL, which no rollback takes back in full. A rehearsal only checks the names."""
+        with_ddl = {statement.transaction for statement in self.statements}
+        values, self._sequences = list(self._sequences.values()), {}
+        self._send_sequences([value for value in values if value.transaction not in with_ddl])
+        if not self._options.dry_run:
+            self._send_statements()
+            self._send_sequences([value for value in values if value.transaction in with_ddl])
+
+    def _send_sequences(self, values: list[SequenceValue]) -> None:
+        for value in values:
+            sent = replace(value, value=SMALLEST_VALUE) if self._options.dry_run else value
+            if error := attempt(self._takeover, [sent]):
+                self._fail(Fault(value, error))
+
+    def _send_statements(self) -> None:
+        self._sender.flush()
+        unsent, self._statements_sent = self.statements[self._statements_sent :], len(self.statements)
+        for statement in () if self._options.dry_run else unsent:
+            if error := attempt(self._takeover, [statement]):
+                self._fail(Fault(statement, error))
+
+
+def _ring_story(ring: list[Waiting] | None) -> str | None:
+    if not ring:
+        return None
+    members = [f"the {entry.row.table} row at {describe(entry.row.at)}" for entry in ring[:4]]
+    more = f", and {len(ring) - 4} more" if len(ring) > 4 else ""
+    return f"These form a cycle, in which each must wait for another, so no order works: {'; '.join(members)}{more}."

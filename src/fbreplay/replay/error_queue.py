@@ -1,0 +1,120 @@
+"""`--on-error quarantine`: transactions that fail on their data are set aside, with those that build on them."""
+
+from dataclasses import dataclass
+
+from fbreplay.journal.operations import Row, Statement
+from fbreplay.model.decisions import Decision
+from fbreplay.model.results import Failure
+from fbreplay.planner.dependence import Dependence, LeftOut
+from fbreplay.planner.plan import Planner
+from fbreplay.planner.transactions import Transaction, changes
+from fbreplay.planner.windows import Window
+from fbreplay.state.quarantine import SET_ASIDE
+from fbreplay.steps.conflicts import ConflictFault
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.takeover import Takeover
+
+_DATA_CAUSES = {
+    "missing_parent",
+    "parent_out_of_order",
+    "duplicate_key",
+    "no_key",
+    "blob_error",
+    "missing_table",
+    "format_mismatch",
+    "missing_start",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    reason: str
+    cause: str
+    error: str | None = None
+    depends_on: int | None = None
+    conflict: Decision | None = None
+
+
+class ErrorQueue:
+    def __init__(self, takeover: Takeover, options: ApplyOptions, planner: Planner, errors_so_far: int) -> None:
+        self._takeover, self._options, self._planner = takeover, options, planner
+        self._dependence = Dependence(takeover.keys)
+        self._errors = errors_so_far
+        self.aside: dict[int, SetAside] = {}
+        self.spoiled = False
+        """The replica transaction holds rows of one that has been set aside since, and must be sent again."""
+        if options.sets_aside:
+            self._remember_earlier_runs()
+
+    def _remember_earlier_runs(self) -> None:
+        """A run that is repeated after a crash must set aside what the first would have."""
+        quarantine = self._takeover.ledger.quarantine
+        for entry in quarantine.held():
+            if entry.kind == SET_ASIDE and entry.transaction is not None:
+                with quarantine.open(entry) as (journal, transaction):
+                    self._dependence.add(LeftOut(0, entry.transaction), changes(transaction, journal, forgiving=True))
+
+    def take(self, fault: Fault, failure: Failure, owner: Transaction | None) -> bool:
+        """Set the transaction aside, if that is allowed and there is room."""
+        if owner and owner.number in self.aside:
+            return True
+        if not (owner and self._allows(fault, failure)) or owner.statements:
+            return False
+        if not self._follows(owner):
+            if self._errors >= self._options.max_errors:
+                return False
+            self._errors += 1
+            conflict = fault.decision if isinstance(fault, ConflictFault) else None
+            error = failure.message or failure.explanation
+            self._put(owner, SetAside(failure.explanation, failure.cause, error, conflict=conflict))
+        self.spoiled = True
+        return True
+
+    def why_not(self, fault: Fault, failure: Failure, owner: Transaction | None) -> str | None:
+        """For a fault that `take` has declined."""
+        if self._allows(fault, failure) and owner and not owner.statements:
+            return f"No more transactions are set aside: --max-errors is {self._options.max_errors}."
+        if self._options.on_error == "quarantine":
+            return "Only a transaction that fails on its data, and holds no DDL, is set aside."
+        return None
+
+    def _allows(self, fault: Fault, failure: Failure) -> bool:
+        if isinstance(fault, ConflictFault):
+            return fault.set_aside
+        bad_value = isinstance(fault.operation, Row) and bool(fault.error and fault.error.is_bad_value)
+        return self._options.on_error == "quarantine" and (failure.cause in _DATA_CAUSES or bad_value)
+
+    def sift(self, window: Window) -> list[Fault]:
+        """Set aside the window's dependents, before any of it is sent. Those with DDL cannot be, and so are faults."""
+        self._dependence.keys, faults = self._planner.keys, []
+        for transaction in sorted(window.ended, key=lambda ended: ended.last_data) if self._dependence else ():
+            known = self.aside.get(transaction.number)
+            if known and known.depends_on is None:
+                self._errors -= self._follows(transaction)  # it failed only for lack of another
+            elif self._planner.sends(transaction) and not transaction.statements:
+                self._follows(transaction)
+            elif self._planner.sends(transaction) and (found := self._needs(transaction)):
+                first = next(c for c in changes(transaction, self._planner.journal) if isinstance(c, Row | Statement))
+                text = (
+                    f"It builds on transaction {found[0].name}, which is set aside, but it holds DDL, which cannot be."
+                )
+                faults.append(Fault(first, None, "depends", text))
+        return faults
+
+    def _needs(self, transaction: Transaction) -> tuple[LeftOut, str] | None:
+        kept = changes(transaction, self._planner.journal, forgiving=True)
+        return self._dependence.find(transaction.last_data, (c for c in kept if not self._planner.exclusions.covers(c)))
+
+    def _follows(self, transaction: Transaction) -> bool:
+        if found := self._needs(transaction):
+            number, table = found[0].name, found[1]
+            reason = f"Its change to {table} builds on transaction {number}, which is set aside."
+            self._put(transaction, SetAside(reason, "depends", depends_on=number))
+        return bool(found)
+
+    def _put(self, transaction: Transaction, why: SetAside) -> None:
+        self.aside[transaction.number] = why
+        self._planner.set_aside.add(transaction.number)
+        content = changes(transaction, self._planner.journal, forgiving=True)
+        self._dependence.add(LeftOut(transaction.last_data, transaction.number), content)

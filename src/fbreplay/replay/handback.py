@@ -1,0 +1,122 @@
+"""The end of a replay: can the server go on from here, and what is the outcome?"""
+
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
+from fbreplay.journal.segment import DamagedSegmentError
+from fbreplay.journal.source import Gap
+from fbreplay.model.decisions import Decision
+from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.planner.plan import Planner
+from fbreplay.planner.windows import Entanglement, Scanner
+from fbreplay.replay.explain import Explainer
+from fbreplay.replay.probe import Obstacle, try_open
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.takeover.takeover import Takeover
+
+
+class HandBack:
+    def __init__(self, takeover: Takeover, options: ApplyOptions, result: ApplyResult) -> None:
+        self._takeover, self._options, self._result = takeover, options, result
+        self._hold: list[str] = []
+        """Reasons to keep the fence up: the server, left to itself, would do harm and log nothing."""
+
+    def entangled(self, found: Entanglement) -> None:
+        self._wait_for(
+            found.held_back.number,
+            f"transaction {found.dependent.number} changes {found.table} after it, and cannot go in alone",
+        )
+
+    def hold(self, reason: str) -> None:
+        self._hold.append(reason)
+        self._result.notes.append(reason)
+
+    def conflict(self, decision: Decision) -> None:
+        self._takeover.ledger.log.append([decision])
+        self._result.decisions.append(decision)
+        self.hold(
+            f"The server would pass the conflict in transaction {decision.transaction} in silence, so it is kept out. "
+            "Mend the row with --run-sql, or run again with another --on-conflict, or none."
+        )
+
+    def _wait_for(self, number: int, reason: str) -> str:
+        note = f"Transaction {number} is still open, and {reason}. End it on the primary, and run this command again."
+        self._result.waiting_for.append(number)
+        self._result.notes.append(note)
+        return note
+
+    def finish(
+        self, reached: Checkpoint, planner: Planner, explainer: Explainer, gap: Gap | None, *, untried: bool
+    ) -> None:
+        result = self._result
+        failed = bool(result.failures)
+        if not untried:
+            for obstacle in self._obstacles(reached, planner):
+                if failed and not obstacle.silent:
+                    continue  # the failure says it all
+                note = self._wait_for(obstacle.transaction, obstacle.reason)
+                self._hold += [note] * obstacle.silent
+                if obstacle.fault:
+                    result.failures.append(explainer.explain(obstacle.fault))
+        self._takeover.channel.abandon()
+        if gap and not (failed or untried):
+            result.failures.append(
+                Failure(cause=gap.cause, transaction=None, operation=None, message=None, explanation=gap.explanation)
+            )
+        if gap and gap.whole and self._takeover.ledger.control.fenced:
+            self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
+            result.notes.append(self._hold[-1] + " Give --archive a folder with a whole copy.")
+        discards = None if self._options.dry_run else self._takeover.why_server_would_discard(self._spell(reached))
+        if discards:
+            self.hold(discards)
+        result.position = split(self._takeover.journal.settle(reached.at))
+        worked = result.transactions or result.decisions or self._takeover.ledger.moved
+        if failed:
+            result.outcome = "failed"
+        elif untried or gap or result.waiting_for or discards:
+            result.outcome = "incomplete"
+        elif worked:
+            result.outcome = "would_apply" if self._options.dry_run else "applied"
+        if not self._options.dry_run:
+            self._release(reached)
+
+    def _obstacles(self, reached: Checkpoint, planner: Planner) -> list[Obstacle]:
+        """The server replays open transactions raw, so try them raw."""
+        takeover = self._takeover
+        if not reached.open:
+            return []
+        if not takeover.channel.active:
+            takeover.channel.begin(rehearsal=True)
+        try:
+            return try_open(takeover, planner, Scanner(takeover.journal, reached, takeover.lost).open.values())
+        except DamagedSegmentError:  # reported as the gap
+            return []
+
+    def _release(self, reached: Checkpoint) -> None:
+        ledger, result = self._takeover.ledger, self._result
+        decisions = [_failed(failure) for failure in result.failures]
+        at = self._takeover.journal.settle(reached.at)
+        where = split(at)
+        if self._hold:
+            result.handed_back = False
+            decisions.append(Decision("hold", " ".join(self._hold), None, *where))
+        elif ledger.control.fenced:
+            decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *where))
+            if result.outcome == "nothing_to_do" and (ledger.found_fenced or self._takeover.sequence_has_moved):
+                result.outcome = "applied"
+        ledger.log.append(decisions)  # first: after a crash, a line twice is better than none
+        ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)
+        result.decisions += decisions
+
+    def _spell(self, reached: Checkpoint) -> Checkpoint:
+        """With transactions open, give a segment's end by its length: from 0, a replay moves the position back."""
+        at, segment = (
+            self._takeover.journal.settle(reached.at),
+            self._takeover.journal.segments.get(segment_of(reached.at)),
+        )
+        if reached.open and segment and offset_of(at) == FINISHED:
+            at = position(segment.sequence, segment.length)
+        return Checkpoint(at, reached.open)
+
+
+def _failed(failure: Failure) -> Decision:
+    segment, offset = (failure.operation.segment, failure.operation.offset) if failure.operation else (None, None)
+    return Decision("fail", failure.explanation, failure.transaction, segment, offset, {"cause": failure.cause})

@@ -1,0 +1,248 @@
+"""How far a replay goes, what it leaves out, and whether it may start at all. Finding that out writes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fbreplay.errors import InputError, RefusedError
+from fbreplay.journal.operations import Change, Operation, Row, SequenceValue, Statement
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
+from fbreplay.journal.reader import damage_in
+from fbreplay.journal.segment import DamagedSegmentError
+from fbreplay.journal.source import Gap
+from fbreplay.model.results import Consequence, Preview
+from fbreplay.planner.forecast import forecast
+from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.planner.summaries import describe_operation, summarize
+from fbreplay.planner.survey import Survey, quiet_point, survey
+from fbreplay.planner.transactions import Fate, changes, rebuild
+from fbreplay.planner.windows import transactions_from
+from fbreplay.replay.copies import refuse_copy_of_unknown_age, start_after_copy
+from fbreplay.replay.rewind import true_start
+from fbreplay.steps.archive import Archive, Supply
+from fbreplay.steps.conflicts import resolve_names
+from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.policies import parse_policies
+from fbreplay.steps.run_sql import ScriptRun
+from fbreplay.steps.sql_file import read_script
+from fbreplay.takeover.checks import check_ddl, is_newer_engine
+from fbreplay.takeover.takeover import Takeover
+
+SEQUENCE_HAS_MOVED = (
+    "The replica's own journal has moved its replication sequence, and the server may take it for a fresh copy and "
+    "delete segments unapplied. Any `fbreplay apply` gives the control file the new sequence."
+)
+
+
+@dataclass(slots=True)
+class Scope:
+    start: Checkpoint
+    corrections: list[str]
+    """Why `start` is not the control file's checkpoint."""
+    supply: Supply | None
+    script: ScriptRun | None
+    stop: int
+    backlog: Survey
+    gap: Gap | None
+    """What keeps the replay from going as far as it was asked to."""
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    operations: list[Operation] = field(default_factory=list)
+    """Those that are left out one by one."""
+    notes: list[str] = field(default_factory=list)
+
+
+def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
+    segment = takeover.journal.segments[damage.sequence]
+    first = damage_in(segment) or damage  # the position may lie deep in the damage
+    return Gap("damaged_segment", damage.sequence, f"{first.message}.", (segment.path,), whole=True)
+
+
+def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
+    resolve_names(parse_policies(options.on_conflict), takeover.catalog)
+    script = ScriptRun(takeover, read_script(options.run_sql)) if options.run_sql else None
+    start, corrections, supply = _find_start(takeover, options)
+    refuse_copy_of_unknown_age(takeover, start)
+    operations, passed = _find_operations(takeover, options, start)
+    backlog = survey(takeover.journal, start, {*options.skip, *(operation.transaction for operation in operations)})
+    if backlog.protocol != 1:
+        hint = "fbreplay repairs Firebird 4 and 5 replicas only."
+        raise InputError(f"The journal is in protocol {backlog.protocol}, which is Firebird 6's.", hint)
+    gap = damage_gap(takeover, backlog.damage) if backlog.damage else takeover.backlog.gap
+    if walked := _damage_behind(takeover, start):
+        gap, backlog = damage_gap(takeover, walked), Survey(start.at)
+    scope = Scope(start, corrections, supply, script, backlog.end, backlog, gap, operations=operations)
+    scope.notes += script.notes() if script else []
+    _check_skips(takeover, options, scope, passed)
+    names = {spelling for name in options.exclude_tables for spelling in _spellings(name, takeover.catalog.table(name))}
+    scope.notes += [
+        f"The replica has no table {name}. If it should have, check the spelling: only that name is left out."
+        for name in options.exclude_tables
+        if not (takeover.catalog.table(name) or takeover.catalog.table(name.upper()))
+    ]
+    scope.exclusions = Exclusions(backlog.ends.keys() & set(options.skip), {o.at for o in operations}, names)
+    if options.only_past_skips or options.until is not None:
+        goal = max([*backlog.ends.values(), 0 if options.until is None else position(options.until, FINISHED)])
+        scope.stop = quiet_point(takeover.journal, start, goal, backlog) if goal > start.at else start.at
+        if takeover.journal.settle(scope.stop) >= goal:
+            scope.gap = None
+        elif options.until is not None and scope.gap is None:
+            scope.notes.append(f"Segment {options.until} has not arrived, so the replay ends before it.")
+    if not options.dry_run:
+        _check_ddl(takeover, scope)
+    return scope
+
+
+def _spellings(name: str, exists: object) -> set[str]:
+    return {name} if exists else {name, name.upper()}
+
+
+def _find_start(takeover: Takeover, options: ApplyOptions) -> tuple[Checkpoint, list[str], Supply | None]:
+    """Where the replica truly stands; why, if the control file says otherwise; and what the archive supplies."""
+    start, corrections = takeover.ledger.checkpoint, []
+    if copy := start_after_copy(takeover, options.archive):
+        start, corrections = copy.checkpoint, [copy.reason]
+        takeover.read_from(start)
+    supply = Archive(takeover, options.archive, start).plan() if options.archive else None
+    if supply:
+        start, corrections = supply.start, corrections + supply.corrections
+    if corrections:
+        return start, corrections, supply
+    try:
+        rewind = true_start(takeover, options.rewound)
+    except DamagedSegmentError:
+        rewind = None  # the survey meets the same damage, and nothing of that segment is sent
+    return (rewind.checkpoint, [rewind.reason], supply) if rewind else (start, [], supply)
+
+
+def _check_ddl(takeover: Takeover, scope: Scope) -> None:
+    login = takeover.replica.need_login()
+    if not is_newer_engine(login, takeover.facts):
+        return
+    backlog = (each for each in transactions_from(takeover.journal, scope.start) if each.end < scope.stop)
+    sent = (
+        each for each in backlog if each.fate is Fate.COMMITTED and each.number not in scope.exclusions.transactions
+    )
+    if any(each.statements for each in sent):
+        check_ddl(login, takeover.facts)
+
+
+def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError | None:
+    """Damage that the server has walked over. A position inside a segment must also be a block's."""
+    try:
+        first = position(min(start.open.values(), default=segment_of(start.at)), 0)
+        end = max((block.end for block in takeover.journal.blocks(first, start.at)), default=start.at)
+    except DamagedSegmentError as damage:
+        return damage
+    if end > start.at:
+        raise RefusedError(
+            f"The control file stands at {describe(start.at)}, where no block begins. The server must have walked "
+            "over a damaged copy of this segment, which has been replaced since.",
+            "Put the damaged file back, and give the good one's folder as --archive; or make the replica afresh.",
+            cause="damaged_segment",
+        )
+    return None
+
+
+def _find_operations(takeover: Takeover, options: ApplyOptions, start: Checkpoint) -> tuple[list[Operation], list[int]]:
+    """The operations of --skip-op that are still to come, and the positions of the others."""
+    journal, found = takeover.journal, list[Operation]()
+    wanted = {position(segment, min(offset, FINISHED)) for segment, offset in options.skip_operations}
+    for sequence in sorted({segment_of(at) for at in wanted} & journal.segments.keys()):
+        places = sorted((at for at in wanted if segment_of(at) == sequence), reverse=True)
+        for block in journal.blocks(position(sequence, 0), places[0]):
+            if places and places[-1] < block.end and (block.at >= start.at or block.transaction in start.open):
+                kinds = Row | Statement | SequenceValue
+                found += [item for item in journal.operations(block) if item.at in wanted and isinstance(item, kinds)]
+            while places and places[-1] < block.end:
+                places.pop()
+    return found, sorted(wanted - {operation.at for operation in found})
+
+
+def _check_skips(takeover: Takeover, options: ApplyOptions, scope: Scope, passed: list[int]) -> None:
+    asked = dict.fromkeys([*options.skip, *(operation.transaction for operation in scope.operations)])
+    absent = [number for number in asked if number not in scope.backlog.ends]
+    if not (absent or passed):
+        return
+    ledger = takeover.ledger
+    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in ("skip", "skip_op")]
+    for number in absent:
+        if number in scope.backlog.unfinished:
+            raise RefusedError(
+                f"The end of transaction {number} has not arrived, so the rest of it would come after the skip.",
+                scope.gap.explanation if scope.gap else "End it on the primary, wait for that segment, and try again.",
+            )
+        if not any(decision.action == "skip" and decision.transaction == number for decision in earlier):
+            raise RefusedError(
+                f"Transaction {number} is not in the backlog after {describe(scope.start.at)}.",
+                "It may be applied already. Use the journal's number, which `fbreplay diagnose` gives; the numbers in "
+                "an engine's message are the replica's own.",
+            )
+        scope.notes.append(f"Transaction {number} was skipped before.")
+    done = {tuple(place) for decision in earlier for place in decision.details.get("operations", ())}
+    for at in passed:
+        if (segment_of(at), offset_of(at)) not in done:
+            raise RefusedError(
+                f"The backlog has no row, SQL or sequence operation at {describe(at)}.",
+                "Use the operation's own offset, which `fbreplay diagnose` gives; the log names a block.",
+            )
+        scope.notes.append(f"The operation at {describe(at)} was skipped before.")
+
+
+def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions) -> list[Consequence]:
+    """What these exclusions do to the whole backlog, even past the place where the replay stops."""
+    planner = Planner(takeover.journal, takeover.keys)
+
+    def backlog() -> Iterator[tuple[Change, bool]]:
+        for transaction in transactions_from(takeover.journal, start):
+            skipped = transaction.number in exclusions.transactions
+            if transaction.fate is not Fate.ROLLED_BACK:
+                found = (
+                    changes(transaction, takeover.journal, forgiving=True)
+                    if skipped
+                    else planner.net_changes(planner.plan(transaction))
+                )
+                yield from ((change, skipped or exclusions.covers(change)) for change in found)
+
+    return (
+        forecast(backlog(), takeover.keys)
+        if exclusions.transactions or exclusions.operations or exclusions.tables
+        else []
+    )
+
+
+def describe_plan(takeover: Takeover, options: ApplyOptions) -> Preview:
+    scope = find_scope(takeover, options)
+    journal, ledger, start = takeover.journal, takeover.ledger, scope.start
+    found = (
+        rebuild(journal, number, position(start.open[number], 0) if number in start.open else start.at)
+        for number in sorted(scope.exclusions.transactions)
+    )
+    notes = [*scope.notes, *scope.corrections]
+    if ledger.interrupted:
+        notes.append("An earlier run was interrupted; this one finishes it first.")
+    if takeover.sequence_has_moved:
+        notes.append(SEQUENCE_HAS_MOVED)
+    if scope.gap:
+        notes.append(f"The replay stops short. {scope.gap.explanation}")
+    first = [decision.reason for decision in scope.supply.decisions()] if scope.supply else []
+    first += [f"First run: {' '.join(item.text.split())}" for item in scope.script.statements()] if scope.script else []
+    counted = scope.backlog if scope.stop == scope.backlog.end else survey(journal, start, stop=scope.stop)
+    return Preview(
+        database=takeover.facts.path,
+        start=split(journal.settle(start.at)),
+        stop=split(journal.settle(scope.stop)),
+        transactions=counted.transactions,
+        size=journal.size(start.at, scope.stop),
+        steps=first + options.steps(),
+        skips=[summarize(transaction, journal) for transaction in found if transaction],
+        skipped_operations=[describe_operation(operation, takeover.catalog) for operation in scope.operations],
+        forecast=foresee(takeover, start, scope.exclusions),
+        notes=notes,
+        has_work=bool(
+            scope.stop > start.at
+            or first
+            or scope.corrections
+            or ledger.interrupted
+            or ledger.control.fenced
+            or takeover.sequence_has_moved
+        ),
+    )

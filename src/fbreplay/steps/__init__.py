@@ -1,0 +1,1 @@
+"""The remedies, a file for each, and the plan that combines them."""

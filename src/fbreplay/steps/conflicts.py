@@ -1,0 +1,194 @@
+"""`--on-conflict`: the replica's row is not the one that the primary changed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from fbreplay import sql
+from fbreplay.errors import InputError
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Row
+from fbreplay.journal.position import split
+from fbreplay.model.decisions import Decision
+from fbreplay.planner.netting import FirstHalf, GuardedInsert, as_guarded_insert
+from fbreplay.planner.summaries import decode
+from fbreplay.records.formats import BLOB_TYPES, DecodeError, Field, with_nulls
+from fbreplay.records.tables import Schema, Table
+from fbreplay.records.values import JsonValue, show_row
+from fbreplay.steps.policies import Policy
+from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.lookup import RowLookup, Target
+from fbreplay.takeover.takeover import Takeover
+from fbreplay.takeover.writer import OverwritingInsert
+
+_STORIES = {
+    "insert_exists": "already has a row",
+    "update_missing": "has no row to update",
+    "update_differs": "has other values than the primary had in the row to update",
+    "delete_missing": "has no row to delete",
+    "delete_differs": "has other values than the primary had in the row to delete",
+}
+_ENDINGS = {
+    "overwrite": "The primary's change goes in.",
+    "discard": "The change is discarded.",
+    "quarantine": "Its transaction is set aside.",
+    "stop": "The run stops here.",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConflictFault(Fault):
+    decision: Decision
+    set_aside: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """What to send in a row's place, if anything, and the decision to record once that is done."""
+
+    row: Row | None
+    decision: Decision | None = None
+
+
+class Referee(Protocol):
+    """Looks at rows one by one, just before they are sent."""
+
+    def watches(self, row: Row) -> bool: ...
+
+    def rule(self, row: Row) -> Ruling | Fault: ...
+
+    def sent(self, row: Row) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    kind: str
+    row: Row
+    target: Target
+    key: dict[str, JsonValue]
+    condition: str | None
+    """Finds the replica's row, if there is one."""
+
+    def story(self) -> str:
+        which = f" with {show_row(self.key)}" if self.key else ""
+        return f"{self.kind}: {self.row.table} on the replica {_STORIES[self.kind]}{which}."
+
+    def decision(self, lookup: RowLookup, schema: Schema, policy: str, resolution: str, ending: str) -> Decision:
+        row = self.row
+        details = {
+            "conflict": self.kind,
+            "table": row.table,
+            "key": self.key,
+            "policy": policy,
+            "resolution": resolution,
+            "old": decode(schema, row.table, row.old),
+            "new": decode(schema, row.table, row.becomes if isinstance(row, FirstHalf) else row.new),
+            "replica": lookup.row(self.target, self.condition) if self.condition else None,
+        }
+        return Decision("conflict", f"{self.story()} {ending}", row.transaction, *split(row.at), details)
+
+
+def resolve_names(policies: Mapping[str | None, Policy], schema: Schema) -> dict[str | None, Policy]:
+    """A misspelt table would get another policy in silence, so each must be on the replica."""
+    resolved: dict[str | None, Policy] = {}
+    for name, policy in policies.items():
+        table = name and (schema.table(name) or schema.table(name.upper()))
+        if name and not table:
+            raise InputError(f"--on-conflict names table {name}, which the replica does not have.", "Check the name.")
+        if table and policy.column and _column(table, policy.column) is None:
+            message = f"--on-conflict compares {table.name}.{policy.column}, which is not a stored column, or a blob."
+            raise InputError(message, "Name a column such as a timestamp or a version number.")
+        resolved[table.name if table else None] = policy
+    return resolved
+
+
+def _column(table: Table, name: str) -> Field | None:
+    fields = {field.name: field for field in table.formats[0].fields if field.type not in BLOB_TYPES}
+    return fields.get(name) or fields.get(name.upper())
+
+
+class Resolver:
+    def __init__(self, takeover: Takeover, policies: Mapping[str | None, Policy], *, match_all_columns: bool) -> None:
+        self._takeover, self._lookup = takeover, takeover.lookup
+        self._policies, self._matching = policies, match_all_columns
+        self._withheld: set[int] = set()
+        """The positions of the updates whose first half has not gone in."""
+
+    def watches(self, row: Row) -> bool:
+        return None in self._policies or row.table in self._policies
+
+    def sent(self, row: Row) -> None:
+        """The replica itself is asked each time, so there is nothing to remember."""
+
+    def rule(self, row: Row) -> Ruling | Fault:
+        if isinstance(row, GuardedInsert):  # it overwrites nothing
+            return Ruling(None if row.at in self._withheld else row)
+        try:
+            conflict = self._find(row)
+        except DecodeError as error:
+            return Fault(row, None, "format_mismatch", error.message)
+        if conflict is None:
+            return Ruling(row)
+        policy = self._policies.get(row.table) or self._policies[None]
+        resolution, why = self._compare(conflict, policy) if policy.column else (policy.name, "")
+        ending = why + _ENDINGS[resolution]
+        decision = conflict.decision(self._lookup, self._takeover.catalog, str(policy), resolution, ending)
+        if resolution == "overwrite":
+            return Ruling(_overwriting(conflict), decision)
+        if isinstance(row, FirstHalf):
+            self._withheld.add(row.at)
+        if resolution == "discard":
+            return Ruling(None, decision)
+        aside = resolution == "quarantine"
+        return ConflictFault(
+            row, None, conflict.kind, f"{conflict.story()} {why}".strip(), decision=decision, set_aside=aside
+        )
+
+    def _find(self, row: Row) -> Conflict | None:
+        target = self._lookup.target(row, row.old or row.new)
+        if target is None:
+            return None
+        if not row.old:
+            holders = self._lookup.holders(target)
+            return Conflict("insert_exists", row, target, holders[0].values, holders[0].condition) if holders else None
+        if not (target.table.lookup_key or self._matching):
+            return None  # the engine says that there is no key
+        own_row = (self._lookup.own_row(target) or target.equal) if target.keyless else target.by_key
+        seen, verb = self._lookup.find(target, own_row), "update" if row.new or isinstance(row, FirstHalf) else "delete"
+        if seen is None:
+            return Conflict(f"{verb}_missing", row, target, target.key, None)
+        return None if seen.equal else Conflict(f"{verb}_differs", row, target, target.key, own_row)
+
+    def _compare(self, conflict: Conflict, policy: Policy) -> tuple[str, str]:
+        """NULL loses to any value, and the primary wins a tie."""
+        row, target = conflict.row, conflict.target
+        if conflict.condition is None:
+            return "overwrite", ""
+        field = _column(target.table, policy.column or "")
+        image = (row.becomes if isinstance(row, FirstHalf) else row.new) or row.old
+        format = target.table.format_of(image)
+        if not (field and format and field.id in format.by_id):
+            return "stop", f"{row.table} has no column {policy.column} to compare. "
+        name, (value,) = (
+            sql.quote(field.name, self._takeover.catalog.dialect),
+            sql.stored_values(format, image, [field.id]),
+        )
+        sign, word = (">", "greater") if policy.name == "maximum" else ("<", "less")
+        beats = "IS NOT NULL" if value is None else f"{sign} ({sql.literal(value, format.by_id[field.id])})"
+        if self._lookup.exists(target, f"{conflict.condition} AND {name} {beats}"):
+            return "discard", f"The replica's {field.name} is {word}. "
+        return "overwrite", f"The replica's {field.name} is not {word}. "
+
+
+def _overwriting(conflict: Conflict) -> Row | None:
+    row = conflict.row
+    if conflict.condition is None and not row.new:
+        return None
+    if conflict.condition is None and conflict.target.keyless:
+        return as_guarded_insert(row)
+    if conflict.kind == "insert_exists":
+        return OverwritingInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
+    if conflict.kind == "update_differs" and row.blobs:
+        # The engine keeps the replica's blob where both images name the same one, and it may be what differs.
+        return replace(row, old=with_nulls(row.old, (field.id for field in conflict.target.format.blobs)))
+    return row

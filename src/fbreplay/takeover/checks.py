@@ -1,0 +1,102 @@
+"""The reasons not to touch a database at all."""
+
+import shlex
+from pathlib import Path
+
+from fbreplay.engine.login import Login
+from fbreplay.engine.monitor import PRIVILEGES, DatabaseFacts
+from fbreplay.errors import RefusedError, UnavailableError
+from fbreplay.journal.control import ControlState
+from fbreplay.replica import Replica, same_path
+from fbreplay.sql import quote
+from fbreplay.takeover.situation import Situation
+
+REMAKE = (
+    "Make the replica afresh, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
+    "nbackup -N. On the copy, run nbackup -SEQ -F and gfix -replica read_only. Stop the replica's server, put the copy "
+    "in place, move the control file out of the source directory, and start the server."
+)
+
+
+def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
+    user = user or (login.username[1:-1] if login.username.startswith('"') else login.username.upper())
+    database = shlex.quote(login.dsn)
+    return UnavailableError(
+        f"User {user} lacks the system privilege{'s' * (len(missing) > 1)} {', '.join(missing)}.",
+        "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: from the primary it would wait "
+        "behind the backlog. A read-only replica refuses it, so disconnect its users, and keep them out during:\n"
+        f"  gfix -user SYSDBA -replica read_write {database}\n"
+        f"  isql -user SYSDBA {database}\n"
+        f"    CREATE ROLE FBREPLAY SET SYSTEM PRIVILEGES TO {', '.join(PRIVILEGES)};\n"
+        f"    GRANT DEFAULT FBREPLAY TO USER {quote(user)};\n"
+        "    EXIT;\n"
+        f"  gfix -user SYSDBA -replica read_only {database}\n"
+        "Set ISC_PASSWORD first. If gfix says that the database is in use, try again. A read-write replica needs no "
+        "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: "
+        "that statement would stop the replica.",
+        cause="no_privilege",
+    )
+
+
+def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> None:
+    if not facts.is_replica:
+        hint = "If it is the right database, and nobody has written to it, run gfix -replica read_only on it."
+        raise RefusedError(f"{facts.path} is not a replica.", hint, cause="not_a_replica")
+    if facts.read_only:
+        hint = "Run gfix -mode read_write on it. Its replica mode keeps users from writing."
+        raise RefusedError(f"{facts.path} is a read-only file.", hint, cause="database_unavailable")
+    sources = [entry.source_dir for entry in replica.configured if same_path(entry.database, facts.path)]
+    targets = [entry.database for entry in replica.configured if same_path(entry.source_dir, source_dir)]
+    if sources and not any(same_path(source, source_dir) for source in sources):
+        message = f"replication.conf feeds {facts.path} from {sources[0]}, not from {source_dir}."
+        raise RefusedError(message, "Correct --database or --source-dir.")
+    if not sources and any(Path(target).is_absolute() and Path(target).exists() for target in targets):
+        message = f"replication.conf feeds {targets[0]} from {source_dir}, not {facts.path}."
+        raise RefusedError(message, "Correct --database or --source-dir.")
+    if facts.missing_privileges:
+        raise missing_privileges(replica.need_login(), facts.missing_privileges, facts.user)
+
+
+def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situation) -> None:
+    """Refuse a database that is not the control file's. A journal of its own may have moved the sequence, though."""
+    if facts.sequence == state.database_sequence or _moved_by_own_journal(facts, state, situation):
+        return
+    finding = (
+        f"The control file belongs to a database whose replication sequence is {state.database_sequence}, "
+        f"but that of {facts.path} is {facts.sequence}"
+    )
+    if facts.sequence == 0:
+        why = "it must be a copy that was fixed up without -SEQ, or restored by gbak"
+        hint = f"Check --database. {REMAKE}"
+    elif facts.sequence < state.database_sequence:
+        why = "this is another database, or an older copy has replaced it"
+        hint = f"Check --database. {REMAKE}"
+    else:
+        why = "this is another database, or it has been replaced"
+        hint = "Check --database. After a fresh copy of the primary, let the server take its first segment first."
+    if not situation.known:
+        hint += " If the replica has a journal of its own, give --config the server's replication.conf."
+    raise RefusedError(f"{finding}: {why}.", hint, cause="control_file")
+
+
+def _moved_by_own_journal(facts: DatabaseFacts, state: ControlState, situation: Situation) -> bool:
+    """A fresh copy starts a segment of its own as soon as it is opened, so the newest one alone proves too little."""
+    own = situation.own_segments(facts.guid)
+    if not own or facts.sequence != max(own) or facts.sequence < state.database_sequence:
+        return False
+    step_by_step = facts.sequence - state.database_sequence == sum(n > state.database_sequence for n in own)
+    return step_by_step or state.fenced or facts.sequence <= state.checkpoint.next_segment
+
+
+def check_ddl(login: Login, facts: DatabaseFacts) -> None:
+    """Call before DDL is sent. An engine compiles it into code that an older one may not be able to read."""
+    if is_newer_engine(login, facts):
+        raise RefusedError(
+            f"This needs DDL, and the embedded engine is Firebird {facts.engine[0]}'s, while {facts.path} is a "
+            f"Firebird {facts.file_version} database. Its server might not be able to read what that DDL makes.",
+            "Start the server and leave out --embedded; or give --client-library the server's own library.",
+        )
+
+
+def is_newer_engine(login: Login, facts: DatabaseFacts) -> bool:
+    return login.embedded and facts.engine[0] > facts.file_version

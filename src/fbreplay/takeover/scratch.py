@@ -1,0 +1,102 @@
+"""A scratch copy of the live replica's file, for what must not be tried on the replica itself."""
+
+import glob
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from fbreplay.engine import objects
+from fbreplay.engine.connection import Database
+from fbreplay.engine.login import Login, without_host
+from fbreplay.errors import NoCopyError, RefusedError
+from fbreplay.state import files
+from fbreplay.takeover.channel import Channel, statement
+from fbreplay.takeover.situation import Situation
+
+_SUFFIX = ".fbreplay-copy-"
+_STRIDE = 1 << 20
+_MOST_PASSES = 6
+_HEADER_PAGE, _TRANSACTION_PAGE = 1, 3
+
+
+@contextmanager
+def scratch_copy(database: Database, original: Path, situation: Situation, backlog: int) -> Iterator[Login]:
+    """The copy stands beside the replica, where the server can open it. `backlog` is in bytes."""
+    if not os.access(original, os.R_OK):
+        hint = "Run fbreplay on the replica's host, as the account that runs Firebird or as root."
+        raise NoCopyError(f"A scratch copy must read {original}, and cannot.", hint)
+    if objects.has_other_files(database):
+        message = f"{original} has a shadow, a second file or an nbackup difference file, which a copy would write to."
+        raise RefusedError(message, "No scratch copy can be made while it has one.")
+    if situation.publishing and situation.publishing.by_default:
+        message = "The default section of replication.conf would have a scratch copy replicate onward too."
+        raise RefusedError(message, "Move journal_directory, sync_replica and plugin into each database's section.")
+    with files.writing(original.parent):
+        for stale in original.parent.glob(glob.escape(original.name) + _SUFFIX + "*"):  # of a killed run
+            stale.unlink()
+    _check_space(original, backlog)
+    copy, login = original.with_name(original.name + _SUFFIX + secrets.token_hex(4)), database.login
+    host = login.dsn[: len(login.dsn) - len(without_host(login.dsn))]
+    try:
+        with files.writing(copy):
+            _copy_at_rest(original, copy, database.value("SELECT MON$PAGE_SIZE FROM MON$DATABASE"))
+        scratch = replace(login, database=host + str(copy))
+        _stop_publishing(scratch)
+        yield scratch
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _check_space(original: Path, backlog: int) -> None:
+    needed = (original.stat().st_size + 2 * backlog) * 11 // 10
+    free = shutil.disk_usage(original.parent).free
+    if free < needed:
+        raise NoCopyError(
+            f"A scratch copy needs about {needed:,} bytes in {original.parent}, which has {free:,} free.",
+            "Make room there.",
+        )
+
+
+def _copy_at_rest(original: Path, copy: Path, page_size: int) -> None:
+    """Copy until a whole pass finds no change: the engine keeps its file consistent at every moment.
+
+    Nothing is being applied, but readers start transactions and collect garbage. The pages that only count
+    transactions are not waited for.
+    """
+    status = original.stat()
+    with files.durable(copy):
+        copy.chmod(status.st_mode & 0o666)
+        if os.geteuid() == 0:
+            os.chown(copy, status.st_uid, status.st_gid)
+    with original.open("rb", buffering=0) as source, copy.open("r+b") as target:
+        for _ in range(_MOST_PASSES):
+            changed, at = False, source.seek(0)
+            while data := source.read(_STRIDE):
+                target.seek(at)
+                if (held := target.read(len(data))) != data:
+                    pages = (slice(start, start + page_size) for start in range(0, len(data), page_size))
+                    changed |= any(
+                        data[p] != held[p] and data[p.start] not in (_HEADER_PAGE, _TRANSACTION_PAGE) for p in pages
+                    )
+                    target.seek(at)
+                    target.write(data)
+                at += len(data)
+            if not changed:
+                return
+    raise NoCopyError(f"{original} keeps changing, so no copy is whole.", "Try again when its users are quiet.")
+
+
+def _stop_publishing(scratch: Login) -> None:
+    """A copy of a cascading replica must send nothing downstream."""
+    with Database(scratch) as database:
+        channel = Channel(database, lambda _: b"")
+        try:
+            channel.begin()
+            channel.send([statement("ALTER DATABASE DISABLE PUBLICATION")])
+            channel.commit()
+        finally:
+            channel.close()

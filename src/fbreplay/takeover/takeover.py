@@ -1,0 +1,252 @@
+"""Taking a replica over from the server's apply loop."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_random
+
+from fbreplay.engine import monitor, objects
+from fbreplay.engine.catalog import Catalog
+from fbreplay.engine.connection import Database, refusal
+from fbreplay.engine.failures import EngineError
+from fbreplay.engine.login import Login
+from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
+from fbreplay.journal.position import Checkpoint
+from fbreplay.journal.reader import Journal
+from fbreplay.journal.source import SourceDirectory
+from fbreplay.planner.keys import Keys
+from fbreplay.replica import Replica
+from fbreplay.state.locks import require_locking
+from fbreplay.takeover import checks
+from fbreplay.takeover.channel import Channel
+from fbreplay.takeover.guard import Guard
+from fbreplay.takeover.indexes import UniqueIndexes
+from fbreplay.takeover.leaks import LeakWatch
+from fbreplay.takeover.ledger import Ledger
+from fbreplay.takeover.lock import ControlLock
+from fbreplay.takeover.lookup import RowLookup
+from fbreplay.takeover.scratch import scratch_copy
+from fbreplay.takeover.situation import find_situation
+
+
+def until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Poll, at uneven intervals so as not to fall into step with the server's own loop."""
+    polling = Retrying(
+        retry=retry_if_result(lambda done: not done),
+        stop=stop_after_delay(seconds),
+        wait=wait_random(0.01, 0.1),
+        retry_error_callback=lambda _: False,
+    )
+    return polling(condition)
+
+
+def open_replica(replica: Replica) -> Database:
+    login = replica.need_login()
+    try:
+        return Database(login)
+    except EngineError as error:
+        if error.cause == "no_privilege":
+            raise checks.missing_privileges(login, ("IGNORE_DB_TRIGGERS",)) from None
+        raise
+
+
+class Takeover:
+    """While this is entered, the server applies nothing, and has nothing half applied."""
+
+    def __init__(self, replica: Replica, *, write: bool, wait: float) -> None:
+        self.replica, self.write, self.wait = replica, write, wait
+        self._exits, self._attachment = ExitStack(), ExitStack()
+        self._appliers: list[int] = []
+        """The attachments that looked like the server's applier at the last look."""
+        self._lasting: set[int] | None = None
+        """Those that were there at every look."""
+        self._ready = False
+        self.on_copy = False
+        """`database` is a scratch copy. `live` is the replica itself in any case."""
+
+    def __enter__(self) -> Self:
+        try:
+            self._take()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exits, self._attachment:  # the lock goes last
+            if self._ready and not self.situation.known:
+                self._follow_sequence()
+
+    def _follow_sequence(self) -> None:
+        """For a replica with a journal of its own that no replication.conf at hand shows."""
+        with suppress(FbreplayError):
+            self.channel.abandon()
+            sequence = monitor.replication_sequence(self.live)
+            if sequence != self.facts.sequence and not self.ledger.control.fenced:
+                self.ledger.follow_sequence(sequence)
+
+    def why_server_would_discard(self, position: Checkpoint) -> str | None:
+        """Before 4.0.6 and 5.0.2, the loop deletes every segment up to the sequence, whatever the control file says."""
+        if self.situation.journal_dir is None:
+            return None
+        sequence, version = monitor.replication_sequence(self.live), self.live.server_version()
+        if sequence < min([position.next_segment, *position.open.values()]):
+            return None
+        if version and ((4, 0, 6) <= version < (5,) or version >= (5, 0, 2)):
+            return None
+        return (
+            f"The replica's own journal has moved its sequence to {sequence}, and a server before 4.0.6 or 5.0.2 would "
+            f"delete the segments up to that one unapplied, so it is kept out. Run `fbreplay apply` when segment "
+            f"{sequence} has arrived, or upgrade the server."
+        )
+
+    @property
+    def may_replicate_onward(self) -> bool:
+        """With no replication.conf at hand, whether its publication leads anywhere is not known."""
+        return not self.situation.known and objects.is_publishing(self.live)
+
+    def _take(self) -> None:
+        require_locking()
+        directory = self.replica.need_source_dir()
+        source = SourceDirectory.scan(directory)
+        guid = source.choose_guid(self.replica.source_guid)
+        self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
+        facts = monitor.database_facts(self.database)
+        checks.check_database(self.replica, facts, directory)
+        if guid is None or guid not in source.controls:
+            raise RefusedError(
+                f"{directory} has no control file{' for its segments' if guid else ''}, so the position is not known.",
+                "The server makes one when it takes its first segment. Check --source-dir, and that the server runs.",
+                cause="control_file",
+            )
+        self.guid = guid
+        self._lock = ControlLock(source.control_path(guid), write=self.write)
+        self._exits.callback(self._lock.release)
+        self.situation = find_situation(self.replica, self.database, facts, source, guid)
+        self._leaks = LeakWatch(self.database)
+        if not until(self._alone, self.wait):
+            raise self._busy_error()
+        self._end_left_overs()
+        self.facts = monitor.database_facts(self.database)
+        self.ledger = Ledger(self.replica, guid, self._lock, self.database, self.situation)
+        self._exits.callback(self.ledger.close)
+        checks.check_sequence(self.facts, self.ledger.control, self.situation)
+        self.sequence_has_moved = self.facts.sequence != self.ledger.control.database_sequence
+        self.journal = Journal(())
+        self._exits.callback(lambda: self.journal.close())
+        self.rescan()
+        self._open_channel()
+        self._ready = True
+
+    def _alone(self) -> bool:
+        """The lock alone is not enough: between segments the server keeps its position and open work in memory."""
+        if not self._lock.acquire():
+            self._appliers = []
+            return False
+        self._appliers = monitor.server_appliers(self.database)
+        if not self._appliers or self._get_past_leaks():
+            return True
+        self._lock.release()
+        self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
+        return False
+
+    def _get_past_leaks(self) -> bool:
+        """Leaked appliers do no harm to a look. A run that writes ends them, in case one is only slow."""
+        may_leak = self.situation.publishing or objects.has_external_routines(self.database)
+        if not (may_leak and self._leaks.are_leaked(self._appliers, self._lock.raw())):
+            return False
+        return not self.write or self._end_attachments(self._appliers)
+
+    def _end_attachments(self, ids: list[int]) -> bool:
+        """False if one stays, as it does when this user may not end another's."""
+        for id in ids:
+            if refusal(partial(monitor.end_attachment, self.database, id)):
+                return False
+        return until(lambda: not monitor.attached(self.database, ids), max(self.wait, 10))
+
+    def _busy_error(self) -> BusyError:
+        hint = "It may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
+        if not self._appliers:
+            message = f"After {self.wait:g} s, the server or another fbreplay still holds the control file's lock."
+            return BusyError(message, hint)
+        message = (
+            f"After {self.wait:g} s, attachment {self._appliers[0]} is still there; it is the server's applier, "
+            "or a SYSDBA session opened without a host name, which looks the same."
+        )
+        if idle := monitor.idle_attachments(self.database, self._lasting or ()):
+            hint = (
+                "It was there all the time, and has no transaction. If it is a session of yours, close it. If not, "
+                "no longer --wait helps: before 5.0.4, the server leaves its attachment behind once it has used an "
+                "external routine. While the server is stuck or idle, run this on the replica as SYSDBA, and then "
+                "this command again at once:\n"
+                f"  DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID IN ({', '.join(map(str, idle))}); COMMIT;\n"
+                "A stuck server leaves another at each try, so apply_error_timeout must leave you the time for that."
+            )
+        return BusyError(message, hint)
+
+    def _end_left_overs(self) -> None:
+        """A killed run's attachment lives on in the server, with its locks and perhaps a commit under way."""
+        dead = monitor.left_overs(self.database, self.guid)
+        if dead and not self._end_attachments(dead):
+            hint = f"As SYSDBA, run: DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {dead[0]}"
+            raise BusyError(f"Attachment {dead[0]}, left by an interrupted fbreplay, does not go away.", hint)
+
+    def _open_channel(self) -> None:
+        monitor.tag_attachment(self.database, self.guid)
+        self.channel = Channel(self.database, lambda part: self.journal.blob(part))
+        self._attachment.callback(self.channel.close)
+        self.forget_metadata()
+
+    @property
+    def has_backlog(self) -> bool:
+        """Is there anything that a probe or a replay would send?"""
+        start = self.ledger.checkpoint
+        return bool(start.open or self.journal.size(start.at))
+
+    def scratch_copy(self) -> AbstractContextManager[Login]:
+        backlog = self.journal.size(self.ledger.checkpoint.at)
+        return scratch_copy(self.live, Path(self.facts.path), self.situation, backlog)
+
+    def prepare_rehearsal(self) -> None:
+        """Call before a rehearsal sends a row. A replica that would pass it on is stood in for by a scratch copy."""
+        if self.on_copy or not self.situation.passes_rows_on:
+            return
+        try:
+            login = self._attachment.enter_context(self.scratch_copy())
+        except FbreplayError as error:
+            message = "The replica passes on all that it is sent, even what is undone, so a rehearsal needs a copy."
+            raise NoCopyError(f"{message} {error.message}", error.hint) from error
+        self.database = self._attachment.enter_context(Database(login))
+        self.on_copy = True
+        self._open_channel()
+
+    def rescan(self) -> None:
+        self.source = SourceDirectory.scan(self.replica.need_source_dir())
+        self.read_from(self.ledger.checkpoint)
+
+    def read_from(self, start: Checkpoint) -> None:
+        self.backlog = self.source.backlog(self.guid, start)
+        self.journal.close()
+        self.journal = Journal(self.backlog.segments)
+
+    def forget_metadata(self) -> None:
+        self.catalog = Catalog(self.database)
+        self.keys = Keys(self.catalog)
+        indexes = UniqueIndexes(self.catalog)
+        self.lookup = RowLookup(self.catalog, indexes, self.channel, self.channel.read_blob)
+        self.channel.guard = Guard(self.catalog, indexes)
+
+    def reconnect(self) -> None:
+        """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""
+        self._ready = False
+        self._attachment.close()
+        self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
+        self._open_channel()
+        self._ready = True
+
+    def lost(self, first: int, last: int) -> bool:
+        """Is any of these segments missing?"""
+        return sum(first <= sequence <= last for sequence in self.journal.segments) <= last - first

@@ -1,0 +1,194 @@
+"""Writes one row, so that it reaches its own row and no other. It takes over where the guard has raised its alarm.
+
+Where the engine cannot find a row, SQL deletes it. For an update, the new image is then inserted through the
+replicator, which keeps every byte and fires no trigger.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from fbreplay.engine import objects
+from fbreplay.engine.connection import refusal
+from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError, stale_key_error
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Operation, Row
+from fbreplay.journal.position import split
+from fbreplay.model.decisions import Decision
+from fbreplay.planner.netting import GuardedInsert, as_guarded_insert
+from fbreplay.records.formats import DecodeError, with_nulls
+from fbreplay.records.values import show_row
+from fbreplay.takeover.channel import statement
+from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.lookup import Holder, Reach, Target
+from fbreplay.takeover.takeover import Takeover
+
+
+@dataclass(slots=True)
+class OverwritingInsert(Row):
+    """An insert that may replace the row that has one of its unique values, since the administrator has said so."""
+
+
+def attempt(takeover: Takeover, operations: Iterable[Operation], *, guarded: bool = True) -> EngineError | None:
+    """Send operations; at the first that fails, undo that one and return its error."""
+    return undo_on_error(takeover, lambda: takeover.channel.send(operations, guarded=guarded))
+
+
+def undo_on_error(takeover: Takeover, send: Callable[[], None]) -> EngineError | None:
+    error = refusal(send)
+    if error and (error.can_be_undone or isinstance(error, LockConflictError)):
+        takeover.channel.control(op.UNDO)
+    return error
+
+
+def as_update(insert: Row, target: Target) -> Row:
+    """An update to the same image. The engine keeps a blob that both images name, so the old one names none."""
+    old = with_nulls(target.image, (field.id for field in target.format.blobs))
+    return Row(op.UPDATE, insert.transaction, insert.at, insert.table, old, insert.new, insert.blobs)
+
+
+class RowWriter:
+    def __init__(self, takeover: Takeover, *, match_all_columns: bool = False) -> None:
+        """With `match_all_columns`, it also finds the rows for which the engine says that it has no key."""
+        self._takeover, self._lookup = takeover, takeover.lookup
+        self.match_all_columns = match_all_columns
+        self._triggers: dict[str, list[str]] = {}
+
+    def matches(self, row: Row) -> bool:
+        """Is this a row that `match_all_columns` is for?"""
+        target = self._lookup.target(row, row.old) if self.match_all_columns and row.old else None
+        if target is None:
+            return False
+        key = target.table.lookup_key
+        if key is None:
+            return True
+        fields = (target.format.by_id.get(id) for id in key.fields)
+        return key.plain and any(field is None or field.is_null(row.old) for field in fields)
+
+    def send(self, row: Row) -> Fault | Decision | None:
+        """The fault, if the row has not gone in; a decision, if it went in another way than the engine's."""
+        try:
+            return self._send(row)
+        except DecodeError as error:
+            return Fault(row, None, "format_mismatch", error.message)
+        except ConnectionLostError:
+            raise
+        except EngineError as error:  # in a look at the row, such as from an index's expression
+            return Fault(row, error)
+
+    def _send(self, row: Row) -> Fault | Decision | None:
+        target = self._lookup.target(row, row.old or row.new)
+        if target and self.matches(row):
+            return self._replace(row, target, "found its row by all of its columns")
+        error = attempt(self._takeover, [row])
+        if not (target and error and error.is_alarm):
+            return Fault(row, error) if error else None
+        return self._change(row, target) if row.old else self._insert(row, target)
+
+    def _send_unguarded(self, row: Row, sent: Row) -> Fault | None:
+        error = attempt(self._takeover, [sent], guarded=False)
+        return Fault(row, error) if error else None
+
+    def _change(self, row: Row, target: Target) -> Fault | Decision | None:
+        reach = self._lookup.reach(target)
+        if reach is Reach.RIGHT:
+            return self._send_unguarded(row, row)
+        if reach is Reach.STALE:
+            return Fault(row, stale_key_error())
+        assert target.table.lookup_key
+        index = target.table.lookup_key.index
+        done = self._replace(row, target, f"found its row by SQL, since index {index} may not lead the engine to it")
+        if isinstance(done, Fault) and done.cause == "no_key":
+            text = f"The engine looks for this row in index {index}, which may not lead to it. {done.explanation}"
+            return replace(done, explanation=text, server_passes=reach is Reach.WRONG)
+        return done
+
+    def _replace(self, row: Row, target: Target, how: str) -> Fault | Decision:
+        """Delete the old row by SQL, and insert the new one."""
+        by_key = self._lookup.own_row(target)
+        if other := self._lookup.stranger(target):
+            text = f"The row that has its value in {other.name} differs from the old image, and may be another row."
+            return Fault(row, None, "no_key", text)
+        condition = by_key or target.alike
+        found = self._lookup.count(target, condition, 2)
+        if obstacle := self._obstacle(target, found, keyed=bool(by_key)):
+            return Fault(row, None, "no_key", obstacle)
+        channel = self._takeover.channel
+        channel.control(op.SAVE)
+        fault = self._delete(row, f"DELETE FROM {target.source} WHERE {condition} ROWS 1") if found else None
+        if row.new and not fault:
+            inserted = self.send(as_guarded_insert(row))
+            fault = replace(inserted, operation=row) if isinstance(inserted, Fault) else None
+        channel.control(op.UNDO if fault else op.RELEASE)
+        reason = f"The {op.KINDS[row.tag]} on {row.table} {how}."
+        return fault or Decision("match", reason, row.transaction, *split(row.at), {"table": row.table})
+
+    def _obstacle(self, target: Target, found: int, *, keyed: bool) -> str | None:
+        name = target.table.name
+        if name not in self._triggers:
+            self._triggers[name] = objects.delete_triggers(self._takeover.database, name)
+        if self._triggers[name] and (found or not keyed):
+            return f"Only a DELETE can reach it, which would fire trigger {self._triggers[name][0]} on the replica."
+        if not (found or keyed):
+            return f"No row of {name} on the replica equals the old image."
+        if found > 1 and self._lookup.blobs_differ(target):
+            return f"Several rows of {name} match in all but their blobs, whose old content the journal lacks."
+        return None
+
+    def _delete(self, row: Row, delete: str) -> Fault | None:
+        error = attempt(self._takeover, [statement(delete)])
+        if error and error.is_foreign_key:
+            text = f"Only a DELETE can reach it, and rows that refer to it in {error.constraint} forbid that."
+            return Fault(row, None, "no_key", text)
+        return Fault(row, error) if error else None
+
+    def _insert(self, row: Row, target: Target) -> Fault | Decision | None:
+        holders = self._lookup.holders(target)
+        if not holders:
+            return self._insert_new(row, target)
+        if holders[0].key.primary and not isinstance(row, GuardedInsert):
+            return self._overwrite_own_row(row, target, holders[0])
+        return self._collide(row, target, holders[0])
+
+    def _overwrite_own_row(self, row: Row, target: Target, holder: Holder) -> Fault | Decision | None:
+        """As the engine does with a row that it has already. Only a primary key shows that it is the same row."""
+        asked_for = isinstance(row, OverwritingInsert)  # the conflict's own decision has the replica's row
+        replaced = None if asked_for else self._lookup.row(target, holder.condition)
+        done = self.send(as_update(row, target))
+        if isinstance(done, Fault):
+            return replace(done, operation=row)
+        if asked_for:
+            return None
+        reason = f"The insert replaced the {row.table} row with {show_row(holder.values)}, which the replica had."
+        details = {"table": row.table, "key": holder.values, "replica": replaced}
+        return Decision("overwrite", reason, row.transaction, *split(row.at), details)
+
+    def _insert_new(self, row: Row, target: Target) -> Fault | None:
+        hidden = self._lookup.unsearchable(target)
+        if hidden is None:
+            return self._send_unguarded(row, row)
+        # The update of a missing row inserts too, but at a unique violation it fails and overwrites nothing.
+        if self._lookup.engine_finds_nothing(target):
+            return self._send_unguarded(row, as_update(row, target))
+        text = (
+            f"Its key in index {hidden.index} cannot be worked out, so it could overwrite another {row.table} row. "
+            "A primary key on the table would settle that."
+        )
+        return Fault(row, None, "no_key", text)
+
+    def _collide(self, row: Row, target: Target, holder: Holder) -> Fault | None:
+        """Another row has one of the insert's unique values. Some engines fail at that, and some overwrite the row."""
+        text = f"Another row of {row.table} on the replica has {show_row(holder.values)} in {holder.key.name}"
+        fault = Fault(row, None, "duplicate_key", f"{text}.", constraint=holder.key.name)
+        if isinstance(row, GuardedInsert):
+            return fault
+        if self._takeover.facts.can_bugcheck:
+            return replace(fault, explanation=f"{text}; this engine may overwrite it, or bugcheck.", server_passes=True)
+        overwrites = replace(fault, explanation=f"{text}; the engine would overwrite it.", server_passes=True)
+        if self._lookup.has_stale_entry(target):
+            return Fault(row, stale_key_error()) if isinstance(row, OverwritingInsert) else overwrites
+        if isinstance(row, OverwritingInsert):
+            return self._send_unguarded(row, row)
+        self._takeover.channel.control(op.SAVE)
+        refused = self._send_unguarded(row, row)
+        self._takeover.channel.control(op.UNDO)
+        return refused or overwrites

@@ -1,0 +1,85 @@
+"""Mended rows on their way to a commit, with their decisions and the rows that they replace."""
+
+from dataclasses import replace
+
+from fbreplay.journal.encoder import as_transaction
+from fbreplay.journal.operations import Row
+from fbreplay.journal.position import split
+from fbreplay.model.decisions import Decision
+from fbreplay.model.words import count
+from fbreplay.records.values import show_row
+from fbreplay.replay.amend import Amendment
+from fbreplay.state.quarantine import REPLACED, QuarantineEntry
+from fbreplay.takeover.channel import NUMBER
+from fbreplay.takeover.ledger import Staged
+from fbreplay.verification.check import Status
+from fbreplay.verification.report import Fix
+from fbreplay.verification.row_fixer import RowFix, as_insert
+
+_MOST_ROWS, _MOST_BYTES = 1_000, 16 << 20
+_REASONS = {
+    "missing": "Copied {rows} of {table} with {key} from the primary.",
+    "extra": "Deleted {rows} of {table} with {key}, which the primary does not have.",
+    "changed": "Gave the row of {table} with {key} the primary's values.",
+}
+
+
+class FixCommits:
+    def __init__(self, amendment: Amendment, fix: Fix, status: Status | None) -> None:
+        self._amendment, self._fix, self._status = amendment, fix, status
+        self._decisions: list[tuple[Decision, bool]] = []
+        """Each with whether it replaces a row."""
+        self._replaced: list[Row] = []
+        self._size = 0
+
+    def add(self, row_fixes: list[RowFix]) -> None:
+        """These go into one commit."""
+        for row_fix in row_fixes:
+            layout, kind, row = row_fix.layout, row_fix.suspect.kind, row_fix.old or row_fix.new
+            assert row
+            key, copies = layout.key_of(row.image), len(row_fix.places) or row_fix.copies
+            reason = _REASONS[kind].format(rows=count(copies, "row"), table=layout.name, key=show_row(key))
+            details = {"table": layout.name, "kind": kind, "key": key}
+            self._decisions.append((Decision("fix", reason, details=details), bool(row_fix.old)))
+            if row_fix.old:
+                self._replaced += [as_insert(layout.name, row_fix.old)] * copies
+            self._size += len(row.image) + sum(map(len, row.blobs.values()))
+            self._fix.done[kind] += 1
+        if len(self._decisions) >= _MOST_ROWS or self._size >= _MOST_BYTES:
+            self.commit()
+            self._amendment.begin()
+
+    def add_sequence(self, name: str, held: int | None, value: int) -> None:
+        reason = f"Raised sequence {name} from {held} to the primary's {value}."
+        self._decisions.append((Decision("fix", reason, details={"kind": "sequence", "key": {"name": name}}), False))
+        self._fix.done["sequence"] += 1
+
+    def commit(self) -> None:
+        if self._decisions and not self._amendment.dry_run:
+            staged = [self._stage()] if self._replaced else []
+            ids = [entry.id for entry, _ in staged]
+            decisions = [
+                replace(decision, details={**decision.details, "quarantine": ids[0]}) if replaces else decision
+                for decision, replaces in self._decisions
+            ]
+            self._amendment.commit(decisions, staged)
+            self._fix.quarantined += ids
+        self._decisions, self._replaced, self._size = [], [], 0
+        if self._status:
+            self._status(f"Fixing; {self._fix.done.total():,} so far")
+
+    def _stage(self) -> Staged:
+        takeover, rows = self._amendment.takeover, self._replaced
+        segment, offset = split(takeover.ledger.checkpoint.at)
+        entry = QuarantineEntry(
+            id=takeover.ledger.quarantine.next_id(),
+            transaction=None,
+            kind=REPLACED,
+            reason=f"{count(len(rows), 'row')} of the replica that `verify --fix` replaced or deleted.",
+            source=str(takeover.guid),
+            segment=segment,
+            offset=offset,
+            operations=len(rows),
+            tables=sorted({row.table for row in rows}),
+        )
+        return entry, as_transaction(NUMBER, rows, takeover.channel.read_blob)
