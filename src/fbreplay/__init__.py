@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
     from fbreplay.export.api import export_changes
     from fbreplay.export.options import ExportOptions, ExportResult
-    from fbreplay.model.decisions import Decision
+    from fbreplay.model.causes import Cause
+    from fbreplay.model.decisions import Action, Decision
     from fbreplay.model.results import ApplyResult, Failure, Operation
+    from fbreplay.model.states import Outcome, State
     from fbreplay.quarantine.entries import read_quarantine
     from fbreplay.quarantine.retry import retry_quarantined
     from fbreplay.repair.api import apply, skip
@@ -28,8 +30,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Action",
     "ApplyOptions",
     "ApplyResult",
+    "Cause",
     "Decision",
     "Diagnosis",
     "Difference",
@@ -41,10 +45,12 @@ __all__ = [
     "InputError",
     "Login",
     "Operation",
+    "Outcome",
     "QuarantineEntry",
     "RefusedError",
     "Remedy",
     "Replica",
+    "State",
     "UnavailableError",
     "Verification",
     "VerifyOptions",
@@ -63,7 +69,9 @@ _HOMES = {
     "repair.api": ("apply", "skip"),
     "steps.options": ("ApplyOptions",),
     "model.results": ("ApplyResult", "Failure", "Operation"),
-    "model.decisions": ("Decision",),
+    "model.causes": ("Cause",),
+    "model.decisions": ("Action", "Decision"),
+    "model.states": ("Outcome", "State"),
     "diagnosis.diagnose": ("diagnose",),
     "diagnosis.report": ("Diagnosis", "Remedy"),
     "engine.login": ("Login",),

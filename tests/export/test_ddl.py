@@ -6,7 +6,7 @@ import pytest
 from cli.running import FBREPLAY
 from export.exporting import Copy, events, export, save_formats
 
-from fbreplay.export.ddl import effects
+from fbreplay.sql.ddl import Ddl
 from lab import wait_for
 
 
@@ -108,4 +108,4 @@ def test_following_a_primary_through_its_ddl(lab5):
     ],
 )
 def test_effects(text, expected):
-    assert [effect[:3] for effect in effects(text)] == expected
+    assert [effect[:3] for effect in Ddl(text).effects] == expected

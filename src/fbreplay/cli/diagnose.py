@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 from fbreplay.cli import describe
 from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
 from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.model.states import State
 from fbreplay.model.words import count
 
 if TYPE_CHECKING:
     from fbreplay.diagnosis.report import Diagnosis
 
-_COLOURS = {"healthy": "green", "behind": "green", "stuck": "red", "diverging": "red"}
+_COLOURS = {State.HEALTHY: "green", State.BEHIND: "green", State.STUCK: "red", State.DIVERGING: "red"}
 _MOST_GROUPS = 6
 
 

@@ -12,6 +12,7 @@ from fbreplay.cli.common import Archive, DryRun, Json, PrimaryOptions, Wait, Whe
 from fbreplay.cli.replaying import confirm, show_result
 from fbreplay.cli.screen import Screen, print_json
 from fbreplay.errors import FbreplayError, InputError
+from fbreplay.model.causes import Cause
 from fbreplay.model.words import count
 
 if TYPE_CHECKING:
@@ -145,7 +146,6 @@ def retry(
     """Apply entries now. It never overwrites a row that has changed since, nor brings back a deleted one."""
     from fbreplay.quarantine.choice import check_options, choose
     from fbreplay.quarantine.retry import retry_quarantined
-    from fbreplay.quarantine.rule import UNDECIDED
     from fbreplay.state.quarantine import Quarantine
     from fbreplay.steps.options import ApplyOptions
 
@@ -173,7 +173,7 @@ def retry(
         print_json(result.to_json())
     else:
         show_result(Screen(), result)
-    if result.failures and all(failure.cause == UNDECIDED for failure in result.failures):
+    if result.failures and all(failure.cause is Cause.UNDECIDED for failure in result.failures):
         return 4
     return 0 if result.ok else 1
 

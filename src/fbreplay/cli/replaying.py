@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from fbreplay.cli import describe
 from fbreplay.cli.screen import Screen, print_json, progress_bar
 from fbreplay.errors import RefusedError
+from fbreplay.model.decisions import Action
+from fbreplay.model.states import Outcome
 from fbreplay.model.words import count
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
     done = count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
     facts = [done, *[f"{len(result.skipped):,} skipped"] * bool(result.skipped)]
     facts += [count(len(result.failures), "failure")] * bool(result.failures)
-    colour = "green" if result.ok else "red" if result.outcome == "failed" else "yellow"
+    colour = "green" if result.ok else "red" if result.outcome == Outcome.FAILED else "yellow"
     screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
     for failure in result.failures:
         operation = failure.operation
@@ -78,8 +80,8 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
             [failure.cause + where, describe.operation(operation) if operation else None, failure.explanation],
         )
         screen.section("", [failure.message], "dim")
-    screen.section("SQL", [decision.reason for decision in result.decisions if decision.action == "run_sql"])
-    decisions = [decision for decision in result.decisions if decision.action not in ("fail", "run_sql")]
+    screen.section("SQL", [decision.reason for decision in result.decisions if decision.action == Action.RUN_SQL])
+    decisions = [decision for decision in result.decisions if decision.action not in (Action.FAIL, Action.RUN_SQL)]
     if decisions:
         screen.line()
         hidden = len(decisions) - _MOST_LINES
@@ -113,7 +115,7 @@ def _next(result: "ApplyResult") -> list[str]:
         )
     elif not result.handed_back:
         lines.append("The control file stays fenced, so the server applies nothing until a replay gets further.")
-    elif result.outcome == "applied" and not result.retried:
+    elif result.outcome == Outcome.APPLIED and not result.retried:
         lines.append("The server goes on by itself at its next try; it needs no restart.")
     return lines
 

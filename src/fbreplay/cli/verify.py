@@ -100,7 +100,7 @@ def _show(screen: Screen, found: "Verification") -> None:
     screen.line(f"{found.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
     if found.fix is None or found.fix.dry_run:
         _show_findings(screen, "Differs", found.differences)
-    _show_findings(screen, "Undecided", found.undecided)
+    _show_findings(screen, "Undecided", found.undecided, rows_share_a_reason=True)
     if found.fix:
         _show_fix(screen, found.fix)
     screen.section("Note", found.notes)
@@ -117,12 +117,12 @@ def _show_fix(screen: Screen, fix: "Fix") -> None:
     screen.section("Note", [kept, *(decision.reason for decision in fix.decisions)])
 
 
-def _show_findings(screen: Screen, label: str, findings: "Findings") -> None:
+def _show_findings(screen: Screen, label: str, findings: "Findings", *, rows_share_a_reason: bool = False) -> None:
     lines, shared = [], dict[str, None]()
     for (table, kind), number in findings.counts.items():
         listed = [each for each in findings.listed if (each.table, each.kind) == (table, kind)]
         for each in listed:
-            once = label == "Undecided" and kind in _ROWS  # these have one reason, given at the end
+            once = rows_share_a_reason and kind in _ROWS  # that reason is given at the end
             shared |= {each.explanation: None} if once and each.explanation else {}
             lines.append(_line(each) + (f" {each.explanation}" if each.explanation and not once else ""))
         if number > len(listed):

@@ -10,11 +10,13 @@ from fbreplay.diagnosis.trial import Trial, same_place
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Statement
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.planner.transactions import Fate, changes, committed_ddl
 from fbreplay.planner.windows import transactions_from
 from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import REPLACED
 from fbreplay.steps.options import ApplyOptions
 
@@ -44,14 +46,14 @@ class Claims:
             raise
         except FbreplayError as error:
             return Claim([*doubts, f"Its rehearsal could not start. {error.message}"])
-        stops = (f for f in result.failures if f.cause == "sql_failed" or (failure and same_place(f, failure)))
+        stops = (f for f in result.failures if f.cause == Cause.SQL_FAILED or (failure and same_place(f, failure)))
         if stop := next(stops, None):
             doubts.append(f"Its rehearsal does not get past the failure. {stop.explanation}")
         doubts += dict.fromkeys(filter(None, map(self._doubt_about, result.decisions)))
         return Claim(doubts, result.ok, _story(result))
 
     def _doubt_about(self, decision: Decision) -> str | None:
-        if decision.action != "overwrite":
+        if decision.action != Action.OVERWRITE:
             return decision.details.get("doubt")
         replaces = f"It replaces rows of {decision.details['table']} that have the primary key of an insert."
         if others := self._takeover.situation.other_feeds:
@@ -68,12 +70,12 @@ class Claims:
             younger = [each for number, statements in earlier if number > transaction.number for each in statements]
             if younger and transaction.fate is not Fate.ROLLED_BACK:
                 for table in filter(None, map(catalog.table, sorted(transaction.written | transaction.erased))):
-                    if any(ddl.reshapes(each, table) for each in younger) and self._may_be_misread(table.name):
+                    if any(Ddl.of(each).reshapes(table) for each in younger) and self._may_be_misread(table.name):
                         doubts[table.name] = (
                             f"Transaction {transaction.number} was open while {table.name} was altered, so its rows "
                             "may get wrong values, from the server too. Run `fbreplay verify` afterwards."
                         )
-            if statements := list(filter(ddl.changes_columns, committed_ddl(transaction, journal))):
+            if statements := [each for each in committed_ddl(transaction, journal) if Ddl.of(each).changes_columns]:
                 earlier.append((transaction.number, statements))
         return list(doubts.values())
 

@@ -9,6 +9,8 @@ from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import BusyError, InputError, NoCopyError, RefusedError
 from fbreplay.journal.log import WARNING_WINDOW, LogReport, read_log
+from fbreplay.model.causes import Cause, cause_of_message
+from fbreplay.model.states import State
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, Progress
 from fbreplay.temporary import temporary_files
@@ -62,7 +64,7 @@ def diagnose(
         except RefusedError as error:
             if error.cause is None:
                 raise
-            found.conclude("stuck", error.cause, f"{error.message} {error.hint}")
+            found.conclude(State.STUCK, Cause(error.cause), f"{error.message} {error.hint}")
             return found
     if obstacle:
         found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
@@ -78,7 +80,7 @@ def _conclude_untried(replica: Replica, files: on_disk.Files, archive: Path | No
         return
     unprobed.conclude(files, found)
     on_disk.advise_on_files(files, found)
-    if found.message and found.cause in (None, "local_lock") and not _why_no_connection(replica):
+    if found.message and found.cause in (None, Cause.LOCAL_LOCK) and not _why_no_connection(replica):
         from fbreplay.diagnosis import engine
 
         engine.name_lock_holder(replica, found)
@@ -108,10 +110,12 @@ def _conclude_from_log(found: Diagnosis) -> None:
     )
     if found.logged:
         explanation = "The log has this error, but it never records a recovery, so it may have cleared."
-        found.conclude("unknown", on_disk.logged_cause(found.logged), explanation)
+        found.conclude(State.UNKNOWN, cause_of_message(found.logged.message), explanation)
         found.message, found.reproduced = found.logged.message, False
     else:
-        found.conclude("unknown", None, "The log has no replica error. A replica can also stop with nothing logged.")
+        found.conclude(
+            State.UNKNOWN, None, "The log has no replica error. A replica can also stop with nothing logged."
+        )
 
 
 def _why_no_connection(replica: Replica) -> str | None:

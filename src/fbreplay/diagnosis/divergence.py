@@ -8,13 +8,14 @@ from fbreplay import sql
 from fbreplay.diagnosis.own_rows import MOST_ROWS
 from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.engine.catalog import Catalog
+from fbreplay.model.causes import Cause
 from fbreplay.records.formats import Field
 from fbreplay.records.tables import Table
 
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
-    cause: str
+    cause: Cause
     explanation: str
     mend: CorrectiveSql | None = None
 
@@ -27,7 +28,7 @@ def divergences(comparison: Comparison) -> Iterator[Divergence]:
             continue
         if lines := comparison.misreadings(name, ddl_to_come=False):
             yield Divergence(
-                "format_mismatch", f"Values of {name} land in the wrong columns, or turn NULL. {' '.join(lines)}"
+                Cause.FORMAT_MISMATCH, f"Values of {name} land in the wrong columns, or turn NULL. {' '.join(lines)}"
             )
         else:
             yield from _rescaled(comparison, theirs, ours)
@@ -41,7 +42,7 @@ def _own_indexes(comparison: Comparison, theirs: Table, ours: Table) -> Iterator
             "already holds overwrites that other row, and rows may have been lost so."
         )
         mend = CorrectiveSql(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
-        yield Divergence("duplicate_key", text, mend)
+        yield Divergence(Cause.DUPLICATE_KEY, text, mend)
 
 
 def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Divergence]:
@@ -66,7 +67,7 @@ def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Di
                     f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
                     "the row's length. Update such rows on the primary to send them again."
                 )
-                yield Divergence("format_mismatch", text)
+                yield Divergence(Cause.FORMAT_MISMATCH, text)
                 break
 
 

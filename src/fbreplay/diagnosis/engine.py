@@ -1,21 +1,23 @@
 """The part of a diagnosis that asks the engine."""
 
-import re
 import shlex
 from contextlib import ExitStack, closing
 
 from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.origins import who_holds_the_lock
 from fbreplay.diagnosis.remedies import Adviser
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, group
-from fbreplay.engine import objects
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.monitor import database_facts, is_users_transaction
 from fbreplay.errors import RefusedError
+from fbreplay.model.causes import Cause, concurrent_transaction
+from fbreplay.model.decisions import Action
 from fbreplay.model.results import Failure
+from fbreplay.model.states import State
 from fbreplay.planner.transactions import Fate
 from fbreplay.replay.replay import NO_CONFIG, ON_COPY
 from fbreplay.replay.scope import SEQUENCE_HAS_MOVED
@@ -37,8 +39,8 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
     def gfix(*options: str) -> list[str]:
         return ["gfix", *options, "-user", login.username, login.dsn]
 
-    def unavailable(cause: str, explanation: str, summary: str, *options: str) -> bool:
-        found.conclude("stuck", cause, explanation)
+    def unavailable(cause: Cause, explanation: str, summary: str, *options: str) -> bool:
+        found.conclude(State.STUCK, cause, explanation)
         found.remedies = [Remedy(summary, True, gfix(*options))]
         found.notes.append(
             "gfix reads the password from ISC_PASSWORD. If it finds the database in use, disconnect its users and "
@@ -50,12 +52,12 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
         with open_replica(replica) as database:
             facts = database_facts(database)
     except EngineError as error:
-        if error.cause != "database_unavailable":
+        if error.cause != Cause.DATABASE_UNAVAILABLE:
             raise
-        return unavailable(error.cause, "The database is shut down.", "Bring it online", "-online")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, "The database is shut down.", "Bring it online", "-online")
     if facts.shutdown > 1:
         explanation = "The database is shut down to a single user, so the server stops whenever anyone is attached."
-        return unavailable("database_unavailable", explanation, "Bring it online", "-online")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, "Bring it online", "-online")
     if facts.shutdown:
         found.notes.append(
             "The database is shut down to all but administrators. Replication goes on, but users cannot connect "
@@ -66,24 +68,23 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
             message = f"{facts.path} is not a replica, nor the database that this control file belongs to."
             raise RefusedError(message, "Check --database: it may name the primary.")
         explanation = "The database is not in replica mode. Check that it is not the primary, nor a promoted replica."
-        return unavailable("not_a_replica", explanation, "Make it a replica again", "-replica", "read_only")
+        return unavailable(Cause.NOT_A_REPLICA, explanation, "Make it a replica again", "-replica", "read_only")
     if facts.read_only:
         explanation = "The database file is in read-only mode, in which not even replication can write."
-        return unavailable("database_unavailable", explanation, "Let it be written", "-mode", "read_write")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, "Let it be written", "-mode", "read_write")
     return True
 
 
 def name_lock_holder(replica: Replica, found: Diagnosis) -> None:
     """The log reads the same for a user's lock and for a collision within the journal; who is attached tells."""
-    named = re.search(r"concurrent transaction number is (\d{1,18})", found.message or "")
-    number = int(named[1]) if named else None
-    if number is None and found.cause != "local_lock":
+    number = concurrent_transaction(found.message)
+    if number is None and found.cause != Cause.LOCAL_LOCK:
         return
     with open_replica(replica) as database:
         if number and is_users_transaction(database, number):
-            found.state, found.cause = "blocked", "local_lock"
-        if found.cause == "local_lock" and (holders := objects.lock_holders(database, number)):
-            found.origin = f"It clears when this ends its transaction or detaches: {'; or '.join(holders[:5])}."
+            found.revise(State.BLOCKED, Cause.LOCAL_LOCK)
+        if found.cause == Cause.LOCAL_LOCK:
+            found.origin = who_holds_the_lock(database, number)
 
 
 def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> Files:
@@ -107,11 +108,12 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         failure = None
         if trial.damage is None or trial.damage.sequence > trial.next_segment:
             failure = _blame_lost_start(files, trial, found) or trial.find_stop(files, found)
-        if failure and failure.cause == "missing_start" and _fate(trial, failure.transaction) is Fate.ROLLED_BACK:
+        if failure and failure.cause == Cause.MISSING_START and _fate(trial, failure.transaction) is Fate.ROLLED_BACK:
             found.explanation += " The primary rolled that transaction back, so nothing of it is needed."
         found.ahead = group(trial.rehearsal.failures, failure)
-        found.unchecked += [note for note in trial.rehearsal.notes if note.startswith("The dry run stops")]
-        corrected = [decision.reason for decision in trial.rehearsal.decisions if decision.action == "correct"]
+        if trial.rehearsal.untried:
+            found.unchecked.append(trial.rehearsal.untried)
+        corrected = [decision.reason for decision in trial.rehearsal.decisions if decision.action == Action.CORRECT]
         found.notes += corrected
         if takeover.on_copy:
             found.notes.append(ON_COPY)
@@ -124,9 +126,9 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         if failure is None:
             _conclude_with_no_failing_operation(adviser, files, trial, options, found)
         adviser.advise(failure)
-        if comparison and found.state == "healthy":
+        if comparison and found.state == State.HEALTHY:
             _look_for_divergence(comparison, adviser, found)
-        elif comparison and found.state == "behind":
+        elif comparison and found.state == State.BEHIND:
             found.unchecked.append("Tables are compared with the primary's only when the replica has caught up.")
         return files
 
@@ -136,7 +138,7 @@ def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:
     failure = next(iter(trial.rehearsal.failures), None)
     if failure and failure.server_passes:
         found.notes.append("fbreplay is keeping the server out, since it would pass this change and damage a row.")
-        found.blame("stuck", failure, reproduced=False)
+        found.blame(State.STUCK, failure, reproduced=False)
         found.ahead, found.remedies = group(trial.rehearsal.failures, failure), []
         adviser.advise(failure)
 
@@ -152,9 +154,9 @@ def _blame_lost_start(files: Files, trial: Trial, found: Diagnosis) -> Failure |
     if lost is None:
         return None
     failure = next((failure for failure in trial.rehearsal.failures if failure.cause == lost.cause), lost)
-    supplied = any(decision.action == "supply" for decision in trial.rehearsal.decisions)
+    supplied = any(decision.action == Action.SUPPLY for decision in trial.rehearsal.decisions)
     waiting = failure is lost and _fate(trial, lost.transaction) is Fate.OPEN and not supplied
-    found.blame("waiting" if waiting else "stuck", failure, reproduced=False)
+    found.blame(State.WAITING if waiting else State.STUCK, failure, reproduced=False)
     found.explanation = lost.explanation
     if waiting:
         found.notes.append(
@@ -170,18 +172,22 @@ def _conclude_with_no_failing_operation(
     actions = {decision.action for decision in trial.rehearsal.decisions}
     if trial.damage and trial.damage.sequence <= trial.next_segment:
         on_disk.blame_damage(found, trial.damage.explanation)
-    elif "correct" in actions and "supply" not in actions:
-        found.conclude("stuck", "control_file", "The control file stands before work that the replica already has.")
+    elif Action.CORRECT in actions and Action.SUPPLY not in actions:
+        found.conclude(
+            State.STUCK, Cause.CONTROL_FILE, "The control file stands before work that the replica already has."
+        )
     elif trial.takeover.on_copy:  # the copy shows no lock, so the log is believed
         unprobed.conclude(files, found)
     else:
         on_disk.conclude_from_files(files, found)
     found.ahead = [later for later in found.ahead if later.cause != found.cause]
     on_disk.advise_on_files(files, found)
-    if actions & {"supply", "correct"} and not found.ok:
-        summary = "Take checked copies from the archive" if "supply" in actions else "Correct the position, and replay"
+    if actions & {Action.SUPPLY, Action.CORRECT} and not found.ok:
+        summary = (
+            "Take checked copies from the archive" if Action.SUPPLY in actions else "Correct the position, and replay"
+        )
         found.remedies.insert(0, adviser.plain_replay(summary))
-    elif found.cause in ("missing_segment", "damaged_segment"):
+    elif found.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT):
         lacking = f"{options.archive} has no whole copy of that segment." if options.archive else None
         found.notes.append(lacking or "If a folder has a whole copy, diagnose again with --archive DIR.")
 
@@ -189,7 +195,7 @@ def _conclude_with_no_failing_operation(
 def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:
     divergences = list(divergence.divergences(comparison))
     if divergences:
-        found.conclude("diverging", divergences[0].cause, divergences[0].explanation)
+        found.conclude(State.DIVERGING, divergences[0].cause, divergences[0].explanation)
         found.notes += [each.explanation for each in divergences[1:]]
         found.remedies = [adviser.for_divergence(each.mend) for each in divergences if each.mend]
         found.prevention = (

@@ -1,7 +1,6 @@
 """What the log, the source directory and the control file show, with no lock and no database."""
 
 import os
-import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,31 +13,20 @@ from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, 
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
-from fbreplay.model.causes import cause_of_message
+from fbreplay.model.causes import Cause, facts_of
 from fbreplay.model.results import Failure
+from fbreplay.model.states import State
 from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
 
 _LOSSY = {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence", "--on-error", "--on-conflict"}
 _NEEDS_PROOF = {"--run-sql", "--fetch-parents"}
 _UNPROVED = "It writes rows that are not in the journal, and those have not been compared with the primary's."
-_LOGGED_CAUSES = {
-    r"Database is not in the replica mode": "not_a_replica",
-    r"Replication is impossible for read-only|database .* shutdown": "database_unavailable",
-    r"Required segment \d+ is missing": "missing_segment",
-    r"(?s).*(lock time-out|lock conflict|is in use)": "local_lock",
-    r"Control file .* appears corrupted": "control_file",
-    r"Journal file .* read failed": "damaged_segment",
-    r"violation of PRIMARY or UNIQUE KEY|attempt to store duplicate value": "duplicate_key",
-    r"unsuccessful metadata update|Cannot make field": "ddl_failed",
-}
 
 _TAKEN = (
     "Each primary with a control file here has had segments taken by the server. If only one should feed this "
     "replica, another's rows may be in it: check with `fbreplay verify`, and move that primary's files out."
 )
-_ONE_PRIMARY = "Keep only this primary's segments here, one file each; set source_guid in replication.conf."
-_NO_REDELIVERY = "Deliver segments in order, under a temporary name outside the source directory, and rename them in."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,28 +43,22 @@ class Files:
         return self.control.checkpoint.next_segment
 
 
-def logged_cause(error: LoggedError) -> str | None:
-    """None where the message fits several causes, as a foreign key's does."""
-    matches = (cause for pattern, cause in _LOGGED_CAUSES.items() if re.match(pattern, error.message))
-    return cause_of_message(error.message) or next(matches, None)
-
-
 def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     """None when there is no position to go by; `found` then has its conclusion."""
     source = SourceDirectory.scan(replica.need_source_dir())
     try:
         guid = source.choose_guid(replica.source_guid)
     except InputError as error:
-        if error.cause != "foreign_segment":
+        if error.cause != Cause.FOREIGN_SEGMENT:
             raise
         hint = f"{error.hint} It is MON$GUID in the primary's MON$DATABASE."
         if len(source.controls) > 1:
             hint += f" {_TAKEN}"
         if len({segment.guid for segment in source.segments}) < 2:
             raise InputError(error.message, hint, cause=error.cause) from None
-        found.conclude("stuck", error.cause, error.message)
+        found.conclude(State.STUCK, Cause.FOREIGN_SEGMENT, error.message)
         found.notes.append(hint)
-        found.prevention = _ONE_PRIMARY
+        found.prevention = facts_of(Cause.FOREIGN_SEGMENT).prevention
         return None
     stubs = set(map(str, source.stubs.values()))  # each is reported as the gap, when its turn comes
     found.notes += [f"The server ignores {error.message}." for error in source.unusable if str(error.path) not in stubs]
@@ -92,21 +74,23 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     if guid is None or not present:
         empty = f"{source.path} holds no segment and no control file"
         if entries:
-            found.conclude("healthy", None, f"{empty}: nothing has arrived.")
+            found.conclude(State.HEALTHY, None, f"{empty}: nothing has arrived.")
         else:
-            found.conclude("unknown", None, f"{empty}, and no replication.conf at hand names it. Check --source-dir.")
+            found.conclude(
+                State.UNKNOWN, None, f"{empty}, and no replication.conf at hand names it. Check --source-dir."
+            )
         return None
     if guid not in source.controls:
         found.backlog = _measure(source, guid, Checkpoint(0))
         explanation = "There are segments but no control file. Either the server has not looked yet, or it was deleted."
-        found.conclude("unknown", "control_file", explanation)
+        found.conclude(State.UNKNOWN, Cause.CONTROL_FILE, explanation)
         found.prevention = "Never delete the control file: the server starts again at the oldest segment that it finds."
         return None
     try:
         control = read_control(source.control_path(guid))
     except FormatError as error:
         explanation = f"{error.message}. Without it, nothing tells which changes the replica has. {error.hint}"
-        found.conclude("stuck", "control_file", explanation)
+        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
         found.notes.append("Make the replica afresh from a copy of the primary: no command can mend this safely.")
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
@@ -149,13 +133,15 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
         record = None
     if record is None or not record.active:
         explanation = f"An fbreplay run fenced the control file, and its record cannot be read in {replica.state_dir}."
-        found.conclude("stuck", "control_file", explanation + " Give the --state-dir that it used, as the same user.")
+        found.conclude(
+            State.STUCK, Cause.CONTROL_FILE, explanation + " Give the --state-dir that it used, as the same user."
+        )
         return
     if record.waiting_for:
-        found.conclude("waiting", "control_file", f"fbreplay is keeping the server out. {record.waiting_for}")
+        found.conclude(State.WAITING, Cause.CONTROL_FILE, f"fbreplay is keeping the server out. {record.waiting_for}")
     else:
         explanation = "An fbreplay run is still going, or was interrupted. Until it finishes, it keeps the server out."
-        found.conclude("stuck", "control_file", explanation)
+        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
     words = record.arguments
     if archive and "--archive" not in words and words[:1] == ["apply"]:
         words = [*words, "--archive", str(archive.absolute())]
@@ -181,12 +167,14 @@ def lost_start(files: Files) -> Failure | None:
     if lost is None:
         return None
     text = f"Segment {lost} is gone or cut short. The server must read it again: transaction {number} was open in it."
-    return Failure(cause="missing_start", transaction=number, operation=None, message=None, explanation=text)
+    return Failure(cause=Cause.MISSING_START, transaction=number, operation=None, message=None, explanation=text)
 
 
 def blame_damage(found: Diagnosis, explanation: str) -> None:
     """For a file of full size, which the server takes for a sound one."""
-    found.conclude("stuck", "damaged_segment", f"{explanation} The server does not notice zeros, and walks over them.")
+    found.conclude(
+        State.STUCK, Cause.DAMAGED_SEGMENT, f"{explanation} The server does not notice zeros, and walks over them."
+    )
     found.notes.append("Do not copy the file again by hand: if the server is past the damage, that loses rows.")
 
 
@@ -197,18 +185,18 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
     if strangers:
         names = ", ".join(path.name for path in strangers[:10])
         found.conclude(
-            "stuck",
-            "foreign_segment",
+            State.STUCK,
+            Cause.FOREIGN_SEGMENT,
             f"Another primary's segments are here, and the server would apply them: {names}.",
         )
     elif gap := gap_is_next(files):
-        found.conclude("stuck" if gap.cause == "foreign_segment" else "waiting", gap.cause, gap.explanation)
+        found.conclude(State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING, gap.cause, gap.explanation)
     elif found.backlog and found.backlog["bytes"]:
-        found.conclude("behind", None, f"The server has yet to apply what follows {describe(start.at)}.")
+        found.conclude(State.BEHIND, None, f"The server has yet to apply what follows {describe(start.at)}.")
     else:
         cleared = " The error in the log has cleared." if logged else ""
         found.conclude(
-            "healthy", None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
+            State.HEALTHY, None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
         )
 
 
@@ -218,8 +206,8 @@ def _strangers(files: Files) -> list[Path]:
 
 def advise_on_files(files: Files, found: Diagnosis) -> None:
     gap = files.backlog.gap
-    if found.cause == "foreign_segment":
-        found.prevention = _ONE_PRIMARY
+    if found.cause == Cause.FOREIGN_SEGMENT:
+        found.prevention = facts_of(Cause.FOREIGN_SEGMENT).prevention
         spare = _strangers(files) or (_spare_twins(gap.files) if gap else [])
         if spare:
             folder = f"{files.source.path.resolve().parent}{os.sep}"
@@ -228,9 +216,9 @@ def advise_on_files(files: Files, found: Diagnosis) -> None:
             found.remedies = [Remedy(f"Move the stray files out of the source directory, to {folder}", True, command)]
         else:
             found.notes.append("The files differ. Compare them with the primary's archive, and move the wrong one out.")
-    elif found.cause in ("missing_segment", "damaged_segment"):
-        found.prevention = _NO_REDELIVERY
-        if found.state == "waiting":
+    elif found.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT):
+        found.prevention = facts_of(found.cause).prevention
+        if found.state == State.WAITING:
             found.notes.append("The server goes on by itself once a whole copy is in the source directory.")
 
 

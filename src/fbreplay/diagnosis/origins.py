@@ -1,57 +1,36 @@
 """Where a failure comes from, as far as the replica, the quarantine and the primary show."""
 
-import re
-
 from fbreplay import sql
 from fbreplay.engine import objects
+from fbreplay.engine.connection import Database
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import position
+from fbreplay.model.causes import Cause, DdlRefusal, concurrent_transaction, ddl_refusal, facts_of
 from fbreplay.model.results import Failure
 from fbreplay.takeover.takeover import Takeover
 
-LACKS_ROLE = re.compile(r"^no (permission for|.*privilege)", re.M | re.I)
-_PREVENTION = {
-    "parent_out_of_order": "The primary accepts this order, so it lacks {constraint}. Add it there, or drop it here.",
-    "missing_parent": "Publish every table that a foreign key refers to, and write nothing while publication is off.",
-    "transient_row": "Keep transactions on the primary short: this comes from those that overlap.",
-    "journal_order": "The primary journalled a transaction's end late. Upgrade it to the newest point release.",
-    "duplicate_key": "Keep the replica read-only (gfix -replica read_only), so that it has no rows of its own.",
-    "no_key": "Give {table} a primary key on the primary. Until then, each update or delete in it stops the server.",
-    "ddl_failed": "Run DDL on the primary only, and keep the replica read-only.",
-    "missing_table": "Run no DDL while publication is off. If {table} is not wanted here, stop publishing it.",
-    "missing_sequence": "Run no DDL while publication is off, and make replicas with nbackup, never with gbak.",
-    "format_mismatch": "Run no DDL while publication is off, and make replicas with nbackup, never with gbak.",
-    "blob_error": "Older engines journal some blobs wrongly. Upgrade the primary to the newest point release.",
-    "missing_start": "Keep archived segments until the replica is past every transaction that began in them.",
-    "local_lock": "Keep transactions on the replica short and read-only.",
-}
-
 
 def _lacks_role(failure: Failure) -> bool:
-    return failure.cause == "ddl_failed" and bool(LACKS_ROLE.search(failure.message or ""))
+    return failure.cause == Cause.DDL_FAILED and ddl_refusal(failure.message) is DdlRefusal.LACKS_PRIVILEGE
 
 
 def prevention(failure: Failure) -> str | None:
     if _lacks_role(failure):
         return "On the primary, run DDL as the object's owner or as SYSDBA, or upgrade to the newest point release."
-    text = _PREVENTION.get(failure.cause)
+    text = facts_of(failure.cause).prevention
     return text and text.format(constraint=failure.constraint, table=failure.operation and failure.operation.table)
 
 
 def origin(takeover: Takeover, failure: Failure, published: set[str] | None) -> str | None:
     """`published` are the tables that the primary publishes, if it is at hand."""
-    if failure.cause == "local_lock":
-        number = re.search(r"concurrent transaction number is (\d+)", failure.message or "")
-        holders = objects.lock_holders(takeover.live, int(number[1]) if number else None)
-        return (
-            f"It clears when this ends its transaction or detaches: {'; or '.join(holders[:5])}." if holders else None
-        )
+    if failure.cause == Cause.LOCAL_LOCK:
+        return who_holds_the_lock(takeover.live, concurrent_transaction(failure.message))
     if _lacks_role(failure):
         return "Its user may have run it under a role, such as RDB$ADMIN, which the journal does not carry."
-    if failure.cause == "duplicate_key" and (entry := earlier_skip(takeover, failure)):
+    if failure.cause == Cause.DUPLICATE_KEY and (entry := earlier_skip(takeover, failure)):
         return f"A change that frees this value was left out earlier: quarantine entry {entry}."
-    if failure.cause != "missing_parent" or failure.parent is None:
+    if failure.cause != Cause.MISSING_PARENT or failure.parent is None:
         return None
     table = failure.parent.table
     if entry := earlier_skip(takeover, failure):
@@ -66,6 +45,13 @@ def origin(takeover: Takeover, failure: Failure, published: set[str] | None) -> 
             f"ALTER DATABASE INCLUDE TABLE {sql.quote(table)} TO PUBLICATION"
         )
     return None
+
+
+def who_holds_the_lock(database: Database, transaction: int | None) -> str | None:
+    holders = objects.lock_holders(database, transaction)
+    if not holders:
+        return None
+    return f"The lock clears when this user ends the transaction or detaches: {'; or '.join(holders[:5])}."
 
 
 def failing_row(takeover: Takeover, failure: Failure) -> Row | None:

@@ -1,6 +1,5 @@
 """The commands that mend a failure, lossless ones first."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,26 +16,27 @@ from fbreplay.engine import objects
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import UnavailableError
 from fbreplay.journal.position import describe, position, split
+from fbreplay.model.causes import Cause, DdlRefusal, ddl_refusal
+from fbreplay.model.decisions import Action
 from fbreplay.model.results import Failure
+from fbreplay.model.states import State
 from fbreplay.model.words import count
 from fbreplay.planner.plan import Exclusions
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.tables import Table
 from fbreplay.records.typenames import format_differences
 from fbreplay.replay.scope import foresee
+from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.options import ApplyOptions
 from fbreplay.takeover.lookahead import Lookahead
 
-_ALREADY_THERE = re.compile(r"already exists|violation of PRIMARY or UNIQUE KEY constraint \"RDB\$INDEX")
-_OVER_OWN_ROWS = re.compile(r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)")
-_INLINE_CONSTRAINT = re.compile(r"\b(PRIMARY|UNIQUE|REFERENCES|CHECK)\b", re.I)
 _NEED_THE_PRIMARY = {
-    "missing_parent": "copies the parent",
-    "missing_table": "creates the table",
-    "missing_sequence": "creates the sequence",
-    "format_mismatch": "shows the difference, and writes the DDL",
+    Cause.MISSING_PARENT: "copies the parent",
+    Cause.MISSING_TABLE: "creates the table",
+    Cause.MISSING_SEQUENCE: "creates the sequence",
+    Cause.FORMAT_MISMATCH: "shows the difference, and writes the DDL",
 }
-_HOW_A_REPLAY_PASSES = {"blob_error": "with each blob sent once", "no_key": "with each such row found by SQL"}
+_HOW_A_REPLAY_PASSES = {Cause.BLOB_ERROR: "with each blob sent once", Cause.NO_KEY: "with each such row found by SQL"}
 _MOST_OWN_ROWS = 100
 
 
@@ -82,7 +82,7 @@ class Adviser:
             return
         found.origin = origins.origin(self._takeover, failure, self._published)
         found.prevention = origins.prevention(failure)
-        if found.state != "stuck":
+        if found.state != State.STUCK:
             return
         for fix in self._fixes(failure, found.notes):
             remedy = self._remedy(fix, ahead if fix.lossless else [], failure)
@@ -136,7 +136,7 @@ class Adviser:
 
     def _fixes(self, failure: Failure, notes: list[str] | None = None) -> Iterator[_Fix]:
         notes = [] if notes is None else notes
-        if failure.transaction is None or failure.cause == "local_lock":
+        if failure.transaction is None or failure.cause == Cause.LOCAL_LOCK:
             return
         if failure.transaction in self._trial.rehearsal.waiting_for:
             return
@@ -144,7 +144,7 @@ class Adviser:
         if not any(fix.lossless and not fix.all_doubts for fix in fixes):
             fixes[:0] = self._last_lossless(failure, notes)
         yield from fixes
-        if failure.cause not in ("transient_row", "journal_order") and not self._passes_anyway(failure):
+        if failure.cause not in (Cause.TRANSIENT_ROW, Cause.JOURNAL_ORDER) and not self._passes_anyway(failure):
             yield from self._lossy(failure)
 
     def _last_lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
@@ -162,31 +162,39 @@ class Adviser:
 
     def _passes_anyway(self, failure: Failure) -> bool:
         """fbreplay's own replay gets past it, where the server's does not."""
-        mendable = failure.cause in ("transient_row", "journal_order", "blob_error", "missing_start", "no_key")
+        mendable = failure.cause in (
+            Cause.TRANSIENT_ROW,
+            Cause.JOURNAL_ORDER,
+            Cause.BLOB_ERROR,
+            Cause.MISSING_START,
+            Cause.NO_KEY,
+        )
         return mendable and _still(failure, self._failures) is None
 
     def _lossless(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         cause, comparison = failure.cause, self._comparison
         if self._passes_anyway(failure):
-            supplied = cause == "missing_start" and any(d.action == "supply" for d in self._trial.rehearsal.decisions)
+            supplied = cause == Cause.MISSING_START and any(
+                d.action == Action.SUPPLY for d in self._trial.rehearsal.decisions
+            )
             what = "with the start from the archive" if supplied else "only what the primary kept"
             yield _Fix(f"Replay {_HOW_A_REPLAY_PASSES.get(cause, what)}", True)
-        elif cause == "parent_out_of_order":
+        elif cause == Cause.PARENT_OUT_OF_ORDER:
             yield from self._tried(
                 failure, _Fix("Replay with parents before children", True, {"reorder_fk": True}), notes
             )
-        elif cause == "no_key":
+        elif cause == Cause.NO_KEY:
             fix = _Fix("Find each such row by all of its columns", True, {"match_all_columns": True})
             yield from self._tried(failure, fix, notes)
-        elif cause == "duplicate_key":
+        elif cause == Cause.DUPLICATE_KEY:
             yield from self._remove_own_rows(failure, notes)
-        elif cause == "ddl_failed":
+        elif cause == Cause.DDL_FAILED:
             yield from self._for_ddl(failure, notes)
-        elif cause == "missing_start":
+        elif cause == Cause.MISSING_START:
             notes.append("If an archive still has its first segments, give it as --archive: then nothing is lost.")
         elif cause in _NEED_THE_PRIMARY and comparison is None:
             notes.append(f"Diagnose again with --primary DSN for a lossless remedy, which {_NEED_THE_PRIMARY[cause]}.")
-        elif cause == "missing_parent":
+        elif cause == Cause.MISSING_PARENT:
             yield from self._tried(
                 failure, _Fix("Copy the parents from the primary", True, {"fetch_parents": True}), notes
             )
@@ -285,11 +293,11 @@ class Adviser:
     def _for_ddl(self, failure: Failure, notes: list[str]) -> Iterator[_Fix]:
         message, text = failure.message or "", failure.operation.sql or "" if failure.operation else ""
         table = self._table(text)
-        if _ALREADY_THERE.search(message):
+        if ddl_refusal(message) is DdlRefusal.ALREADY_THERE:
             yield self._leave_out_what_exists(failure, text, notes)
-        elif origins.LACKS_ROLE.search(message):
+        elif ddl_refusal(message) is DdlRefusal.LACKS_PRIVILEGE:
             yield from self._as_sysdba(failure, notes)
-        elif _OVER_OWN_ROWS.search(message):
+        elif ddl_refusal(message) is DdlRefusal.BROKEN_BY_ROWS:
             rows = self._own_rows(table) if table else []
             if table and rows:
                 notes.append(
@@ -305,14 +313,16 @@ class Adviser:
                 )
 
     def _table(self, text: str) -> Table | None:
-        name = statements.table_of(text)
+        name = Ddl(text).table
         return self._takeover.catalog.table(name) if name else None
 
     def _leave_out_what_exists(self, failure: Failure, text: str, notes: list[str]) -> _Fix:
         """All such statements at once: a script that ran on both sides has many, often in one transaction."""
         found = {_place(failure): text}
-        found |= {split(ddl.at): ddl.text for ddl in statements.already_there(self._takeover, self._trial.start)}
-        tables = (self._table(text) for text in found.values() if re.match(r"\s*\w+\s+TABLE\b", text, re.I))
+        found |= {
+            split(each.at): Ddl.of(each).text for each in statements.already_there(self._takeover, self._trial.start)
+        }
+        tables = (self._table(text) for text in found.values() if Ddl(text).kind == "TABLE")
         differences = [line for table in {t.name: t for t in tables if t}.values() for line in self._differences(table)]
         notes += differences
         what = "this statement, whose object" if len(found) == 1 else f"the {len(found):,} statements whose objects"
@@ -327,13 +337,14 @@ class Adviser:
     def _object_doubts(self, text: str) -> list[str]:
         if self._comparison is None:
             return ["What the replica has was not compared with the primary's. Diagnose with --primary DSN for that."]
-        kind, names = statements.made_by(text)
-        if not kind:
+        ddl = Ddl(text)
+        if ddl.new_object is None:
             return [f"What this statement makes was not compared with the primary's: {' '.join(text.split())[:80]}"]
-        if kind == "COLUMN" and _INLINE_CONSTRAINT.search(text):
+        kind, names = ddl.new_object.kind, list(ddl.new_object.names)
+        if kind == "COLUMN" and ddl.has_keyword("PRIMARY", "UNIQUE", "REFERENCES", "CHECK"):
             kind, names = "TABLE", names[:1]
         doubts = self._comparison.object_doubts(kind, names)
-        if kind == "TABLE" and text.lstrip().upper().startswith("CREATE"):
+        if kind == "TABLE" and ddl.verb == "CREATE":
             doubts += self._comparison.row_doubts(names[0])
         return doubts
 
@@ -342,8 +353,8 @@ class Adviser:
         return [
             (decision.segment, decision.offset)
             for decision in self._takeover.ledger.log
-            if (decision.action, decision.transaction) == ("fail", failure.transaction)
-            and decision.details.get("cause") == failure.cause == "ddl_failed"
+            if (decision.action, decision.transaction) == (Action.FAIL, failure.transaction)
+            and decision.details.get("cause") == failure.cause == Cause.DDL_FAILED
             and decision.segment
             and decision.offset
         ]
@@ -367,7 +378,7 @@ class Adviser:
             return
         what = "this statement" if len(grants) == 1 else f"the backlog's next {len(grants):,} grants and revokes"
         summary = f"Run {what} as SYSDBA, with the same grantor, then replay"
-        texts = [f"{grant.text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
+        texts = [f"{Ddl.of(grant).text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
         yield _Fix(summary, True, {"skip_operations": places}, CorrectiveSql(summary, texts))
 
     def _own_rows(self, table: Table) -> list[OwnRow]:
@@ -394,21 +405,24 @@ class Adviser:
 
     def _lossy(self, failure: Failure) -> Iterator[_Fix]:
         operation, kept = failure.operation, " (kept in the quarantine)"
-        if operation and operation.table and failure.cause == "missing_table":
+        if operation and operation.table and failure.cause == Cause.MISSING_TABLE:
             yield _Fix(
                 f"Leave out every change to {operation.table}{kept}", False, {"exclude_tables": [operation.table]}
             )
-        elif operation and operation.sequence and failure.cause == "missing_sequence":
+        elif operation and operation.sequence and failure.cause == Cause.MISSING_SEQUENCE:
             yield _Fix(
                 f"Leave out the values of {operation.sequence}", False, {"exclude_sequences": [operation.sequence]}
             )
-        elif failure.cause in ("duplicate_key", "ddl_failed") and not _ALREADY_THERE.search(failure.message or ""):
+        elif (
+            failure.cause in (Cause.DUPLICATE_KEY, Cause.DDL_FAILED)
+            and ddl_refusal(failure.message) is not DdlRefusal.ALREADY_THERE
+        ):
             options = self._operations(failure)
             number, noun = len(options["skip_operations"]), "statement" if operation and operation.sql else "row change"
             what = f"this {noun}" if number == 1 else f"the {count(number, noun)} that fail this way"
             yield _Fix(f"Leave out only {what}{kept}", False, options)
         can_overwrite = failure.server_passes and not self._takeover.facts.can_bugcheck
-        if can_overwrite and failure.cause == "duplicate_key" and operation and operation.table:
+        if can_overwrite and failure.cause == Cause.DUPLICATE_KEY and operation and operation.table:
             summary = f"Let inserts into {operation.table} overwrite the rows in their way, as the server would"
             yield _Fix(summary, False, {"on_conflict": [f"{operation.table}=overwrite"]})
         numbers = list(dict.fromkeys(other.transaction for other in self._alike(failure)))

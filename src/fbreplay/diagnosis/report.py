@@ -1,10 +1,14 @@
 """What a diagnosis says. The screen and the JSON are both drawn from this."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fbreplay.journal.log import LoggedError
+from fbreplay.model.causes import Cause
+from fbreplay.model.plain import to_plain_dict
 from fbreplay.model.results import Consequence, Failure, Operation, Parent
+from fbreplay.model.states import State
 
 NOT_REHEARSED = "Not rehearsed."
 
@@ -29,7 +33,7 @@ class Remedy:
 class FailureGroup:
     """Failures further on in the backlog that have one cause in one place."""
 
-    cause: str
+    cause: Cause
     table: str | None
     constraint: str | None
     count: int
@@ -41,10 +45,26 @@ class FailureGroup:
     prevention: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What one piece of evidence says of the replica's state."""
+
+    state: State
+    cause: Cause | None
+    explanation: str
+
+
+def verdict(findings: Sequence[Finding]) -> Finding:
+    """The worst finding. Of several that are as bad, the last one has had the most evidence to go by."""
+    return max(reversed(findings), key=lambda finding: finding.state.severity)
+
+
 @dataclass(slots=True, kw_only=True)
 class Diagnosis:
-    state: str = "unknown"
-    cause: str | None = None
+    """A replica's state, its cause, and the remedies."""
+
+    state: State = State.UNKNOWN
+    cause: Cause | None = None
     explanation: str = ""
     database: str | None = None
     logged: LoggedError | None = None
@@ -64,18 +84,32 @@ class Diagnosis:
     conflicts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    _findings: list[Finding] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
-        return self.state in ("healthy", "behind")
+        return State(self.state).is_ok
 
-    def conclude(self, state: str, cause: str | None, explanation: str) -> None:
-        self.state, self.cause, self.explanation = state, cause, explanation
+    def conclude(self, state: State, cause: Cause | None, explanation: str) -> None:
+        """Add a finding. It becomes the verdict unless an earlier one is worse."""
+        self._findings.append(Finding(State(state), cause, explanation))
+        chosen = verdict(self._findings)
+        self.state = chosen.state
+        self.cause = chosen.cause
+        self.explanation = chosen.explanation
 
-    def blame(self, state: str, failure: Failure, *, reproduced: bool) -> None:
+    def revise(self, state: State, cause: Cause) -> None:
+        """Replace the finding that is the verdict, now that its cause is known better."""
+        self._findings.remove(verdict(self._findings))
+        self.conclude(state, cause, self.explanation)
+
+    def blame(self, state: State, failure: Failure, *, reproduced: bool) -> None:
+        """Add the finding that the server stops at this failure."""
         self.conclude(state, failure.cause, failure.explanation)
         self.transaction, self.operation, self.message = failure.transaction, failure.operation, failure.message
         self.constraint, self.parent, self.reproduced = failure.constraint, failure.parent, reproduced
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        document = to_plain_dict(self)
+        del document["_findings"]
+        return document

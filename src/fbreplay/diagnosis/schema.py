@@ -14,11 +14,13 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.signatures import signature
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import Checkpoint
+from fbreplay.model.causes import Cause
 from fbreplay.model.results import Failure
 from fbreplay.records.formats import DecodeError, Format
 from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.typenames import format_differences
 from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.lookup import Target
 
@@ -66,7 +68,7 @@ class Comparison:
     def _definition_doubts(self, theirs: Table, format: Format, row: Row | None) -> list[str]:
         """Why the primary's present definition of a table may not be the one that it had at this row."""
         doubts = [] if row and self._has_layout(row, theirs, format) else _ambiguity(theirs, format.length)
-        if any(ddl.redefines(statement, theirs.name) for statement in self._ddl_to_come):
+        if any(Ddl.of(statement).redefines(theirs.name) for statement in self._ddl_to_come):
             doubts.append(
                 f"It takes {theirs.name} as the primary has it now, but DDL in the backlog changes that table."
             )
@@ -80,7 +82,7 @@ class Comparison:
     def mend(self, failure: Failure, row: Row | None) -> CorrectiveSql | None:
         """`row` is the change that fails. A mend with no statements only explains."""
         operation = failure.operation
-        if operation and operation.sequence and failure.cause == "missing_sequence":
+        if operation and operation.sequence and failure.cause == Cause.MISSING_SEQUENCE:
             return self._sequence(operation.sequence)
         theirs = self.primary.table(operation.table) if operation and operation.table else None
         format = (
@@ -94,7 +96,7 @@ class Comparison:
         for domain in self._definitions.differing_domains(theirs, added):
             doubts.append(f"The replica's domain {domain}, which {name} uses, is not defined as the primary's is now.")
         whole = format is theirs.formats[0] and not self._is_altered_later(theirs)
-        if failure.cause == "missing_table":
+        if failure.cause == Cause.MISSING_TABLE:
             note = (
                 f"The DDL has {name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
                 "written while publication was off are in no journal."
@@ -103,7 +105,7 @@ class Comparison:
                 doubts.append(f"The sequence of {name}'s identity column gets another name, and may get wrong values.")
             creation = self._definitions.table(name, format, whole=whole)
             return CorrectiveSql(f"Create {name} as the primary has it", creation, [note], table=name, doubts=doubts)
-        if failure.cause == "format_mismatch" and ours:
+        if failure.cause == Cause.FORMAT_MISMATCH and ours:
             alterations = self._definitions.alterations(name, format, ours.formats[0], whole=whole) or []
             doubts += [
                 f"The default of {name}.{field.name} does not give the value that the primary's older rows have there."
@@ -155,7 +157,7 @@ class Comparison:
         for foreign in ours.foreign_keys:
             if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
                 drops.append(f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}")
-        if not drops or any(name in ddl.names_in(statement) for statement in self._ddl_to_come):
+        if not drops or any(name in Ddl.of(statement).names for statement in self._ddl_to_come):
             return None
         return CorrectiveSql(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
 

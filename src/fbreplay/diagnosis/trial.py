@@ -4,14 +4,17 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 
-from fbreplay.diagnosis.files import Files, logged_block, logged_cause
+from fbreplay.diagnosis.files import Files, logged_block
 from fbreplay.diagnosis.report import Diagnosis, FailureGroup
 from fbreplay.engine import objects
 from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, position, split
 from fbreplay.journal.segment import Block, DamagedSegmentError
+from fbreplay.model.causes import Cause, cause_of_message
+from fbreplay.model.decisions import Action
 from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.states import State
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 from fbreplay.planner.windows import transactions_from
@@ -78,9 +81,9 @@ class Trial:
             failure = logged
             transaction = self.transaction(logged.transaction) if logged.transaction else transaction
         unfinished = transaction is None or transaction.fate is Fate.OPEN
-        state = "blocked" if failure.cause == "local_lock" else "waiting" if unfinished else "stuck"
+        state = State.BLOCKED if failure.cause == Cause.LOCAL_LOCK else State.WAITING if unfinished else State.STUCK
         found.blame(state, failure, reproduced=probed.error is not None)
-        if state == "waiting":
+        if state == State.WAITING:
             found.notes.append(
                 f"The end of transaction {failure.transaction} has not arrived, and nothing can be done with half of "
                 "it. End it on the primary, wait for that segment, and diagnose again."
@@ -91,7 +94,7 @@ class Trial:
         raw = self._describe(Fault(probed.operation, probed.error))
         own = [failure for failure in self.rehearsal.failures if failure.transaction == raw.transaction]
         for failure in own:
-            if failure.cause == "missing_start" or (
+            if failure.cause == Cause.MISSING_START or (
                 failure.operation and _place(failure) == split(probed.operation.at)
             ):
                 return replace(failure, operation=raw.operation, message=failure.message or raw.message)
@@ -99,24 +102,24 @@ class Trial:
         reached = transaction is not None and self._was_rehearsed(transaction)
         if isinstance(probed.error, LockConflictError) and (reached or moot):
             text = "It collides with a transaction that had ended on the primary, but whose end is journalled later."
-            return replace(raw, cause="journal_order", explanation=text)
-        if raw.cause == "missing_start":
+            return replace(raw, cause=Cause.JOURNAL_ORDER, explanation=text)
+        if raw.cause == Cause.MISSING_START:
             return raw
-        if raw.cause == "blob_error" and reached:
+        if raw.cause == Cause.BLOB_ERROR and reached:
             return replace(raw, explanation="The primary journalled a blob twice, which the server cannot take.")
         if reached and not moot and (missed := self._missed_by_engine(raw)):
             return missed
         if moot or (reached and raw.constraint):
             why = moot or "Another transaction held this key only for a while"
             text = f"{why}, but the server replays every step. The replica's rows are not at fault."
-            return replace(raw, cause="transient_row", explanation=text, parent=None)
+            return replace(raw, cause=Cause.TRANSIENT_ROW, explanation=text, parent=None)
         return raw
 
     def _was_rehearsed(self, transaction: Transaction) -> bool:
         """A rehearsal stops short of the first transaction with DDL, but only after it has sent that one's rows."""
         if self.rehearsal.position and transaction.end < _end(*self.rehearsal.position):
             return True
-        if not transaction.statements or any(failure.cause == "local_lock" for failure in self.rehearsal.failures):
+        if not transaction.statements or any(failure.cause == Cause.LOCAL_LOCK for failure in self.rehearsal.failures):
             return False
         backlog = transactions_from(self.takeover.journal, self.start)
         first = next((other for other in backlog if other.statements and other.fate is Fate.COMMITTED), None)
@@ -156,10 +159,12 @@ class Trial:
         if not candidates:
             return None
         failure = self._describe(Fault(likely_culprit(candidates, found.logged.message)))
-        if logged_cause(found.logged) == "local_lock":
+        if cause_of_message(found.logged.message) == Cause.LOCAL_LOCK:
             if not objects.lock_holders(self.takeover.live, None):
                 return None
-            failure = replace(failure, cause="local_lock", explanation="A user of the replica has this object in use.")
+            failure = replace(
+                failure, cause=Cause.LOCAL_LOCK, explanation="A user of the replica has this object in use."
+            )
         return replace(failure, message=found.logged.message)
 
     def _at_untried_row(self, row: Row, logged: Block | None, found: Diagnosis) -> Failure | None:
@@ -177,12 +182,12 @@ class Trial:
     def _missed_by_engine(self, failure: Failure) -> Failure | None:
         """Where the rehearsal had to find a row of this transaction by SQL, since the engine's key does not."""
         for decision in self.rehearsal.decisions:
-            if (decision.action, decision.transaction) == ("match", failure.transaction):
+            if (decision.action, decision.transaction) == (Action.MATCH, failure.transaction):
                 text = (
                     f"The engine looks for the rows of {decision.details['table']} in an index that does not lead to "
                     "this one: it is partial or on an expression, or the row's key is NULL."
                 )
-                return replace(failure, cause="no_key", explanation=text, constraint=None, parent=None)
+                return replace(failure, cause=Cause.NO_KEY, explanation=text, constraint=None, parent=None)
         return None
 
     def _describe(self, fault: Fault) -> Failure:
@@ -196,7 +201,7 @@ def _place(failure: Failure) -> tuple[int, int] | None:
 
 def same_place(failure: Failure, other: Failure) -> bool:
     """A transaction whose start is gone fails as a whole."""
-    whole = failure.cause == "missing_start" and failure.transaction == other.transaction
+    whole = failure.cause == Cause.MISSING_START and failure.transaction == other.transaction
     return whole or _place(failure) == _place(other)
 
 
@@ -204,8 +209,8 @@ def _end(segment: int, offset: int) -> int:
     return position(segment, offset) if offset else position(segment + 1, 0)
 
 
-def group_key(failure: Failure) -> tuple[str, str | None, str | None]:
-    operation = None if failure.cause == "missing_start" else failure.operation  # one lost file beheads them all
+def group_key(failure: Failure) -> tuple[Cause, str | None, str | None]:
+    operation = None if failure.cause == Cause.MISSING_START else failure.operation  # one lost file beheads them all
     return failure.cause, (operation.table or operation.sequence) if operation else None, failure.constraint
 
 

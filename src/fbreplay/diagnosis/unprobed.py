@@ -12,8 +12,10 @@ from fbreplay.journal.log import LogReport, timestamp
 from fbreplay.journal.position import describe, position
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BLOCK_HEADER, DamagedSegmentError
+from fbreplay.model.causes import Cause, cause_of_message
+from fbreplay.model.states import State
 
-_NEED_THE_DATABASE = ("not_a_replica", "database_unavailable")
+_NEED_THE_DATABASE = (Cause.NOT_A_REPLICA, Cause.DATABASE_UNAVAILABLE)
 
 
 def idle_since(files: Files | None) -> float:
@@ -40,11 +42,11 @@ def _look_for_a_stop(files: Files, found: Diagnosis) -> None:
     if damage := _damage(files):
         on_disk.blame_damage(found, f"{damage.message}.")
     elif failure := on_disk.lost_start(files):
-        found.blame("stuck", failure, reproduced=False)
+        found.blame(State.STUCK, failure, reproduced=False)
     elif logged and (block := on_disk.logged_block(files, logged)):
-        cause = on_disk.logged_cause(logged)
+        cause = cause_of_message(logged.message)
         explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
-        found.conclude("blocked" if cause == "local_lock" else "stuck", cause, explanation)
+        found.conclude(State.BLOCKED if cause == Cause.LOCAL_LOCK else State.STUCK, cause, explanation)
         found.transaction, found.message, found.reproduced = block.transaction, logged.message, False
     else:
         on_disk.conclude_from_files(files, found)
@@ -67,18 +69,20 @@ def _damage(files: Files) -> DamagedSegmentError | None:
 
 def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after: float, *, connected: bool) -> None:
     """A backlog is harmless only while the server works on it. A stopped server logs nothing."""
-    if found.state != "behind":
+    if found.state != State.BEHIND:
         return
     since, error = idle_since(files), log.error
     standing = f"The server has work, but has not moved since {time.ctime(since)}."
     if error and error.offset is None and (timestamp(error.time) or 0) >= int(since):
-        cause = on_disk.logged_cause(error)
+        cause = cause_of_message(error.message)
         if cause is None or (cause in _NEED_THE_DATABASE and not connected):  # any other was looked for, and is gone
-            found.conclude("stuck" if cause else "unknown", cause, f"{standing} It has logged this error since.")
+            found.conclude(
+                State.STUCK if cause else State.UNKNOWN, cause, f"{standing} It has logged this error since."
+            )
             found.message, found.reproduced = error.message, False
             return
     if log.unread_is_recent:
-        found.conclude("unknown", None, f"{standing} The reason may be in the part of the log that was not read.")
+        found.conclude(State.UNKNOWN, None, f"{standing} The reason may be in the part of the log that was not read.")
     elif time.time() - since >= stalled_after:
         reasons = "Check that it is running; or it may be stuck, or busy with one long statement."
-        found.conclude("unknown", None, f"{standing} {reasons}")
+        found.conclude(State.UNKNOWN, None, f"{standing} {reasons}")

@@ -15,6 +15,7 @@ from fbreplay.engine import client, failures
 from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_error
 from fbreplay.engine.login import Login
 from fbreplay.errors import UnavailableError
+from fbreplay.model.causes import Cause
 
 _FIRST_USER_TABLE = 128
 
@@ -126,7 +127,7 @@ def open_to_read(login: Login) -> Database:
     try:
         return Database(login)
     except EngineError as error:
-        if error.cause != "no_privilege":
+        if error.cause != Cause.NO_PRIVILEGE:
             raise
     return Database(login, triggers=True)
 
@@ -168,9 +169,9 @@ def _explain(error: EngineError, login: Login) -> UnavailableError:
     if failures.LOGIN.intersection(error.codes):
         error.hint = "Check --username, and give the password in ISC_PASSWORD, with --password-file or at the prompt."
     elif failures.SHUT_DOWN in error.codes:
-        error.cause, error.hint = "database_unavailable", "Bring it back with gfix -online."
+        error.cause, error.hint = Cause.DATABASE_UNAVAILABLE, "Bring it back with gfix -online."
     elif failures.NO_PRIVILEGE.intersection(error.codes):
-        error.cause = "no_privilege"
+        error.cause = Cause.NO_PRIVILEGE
     elif isinstance(error, ConnectionLostError):
         error.hint = "Check that the server runs, and its host and port: --database HOST/PORT:PATH."
     else:

@@ -12,6 +12,7 @@ from fbreplay.export.options import ExportOptions, Warn
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment, format_guid
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.causes import Cause
 
 _SHORTEST_PAUSE = 0.2
 _RECOPY = "Copy it again from the primary's archive."
@@ -78,7 +79,7 @@ class Feed:
         if later := [sequence for sequence in files if sequence > self.wanted]:
             message = f"Segment {self.wanted} is missing, though segment {min(later)} is there."
             hint = "Get it from the primary's archive: to go on without it would lose its changes."
-            return ready, InputError(message, hint, cause="missing_segment")
+            return ready, InputError(message, hint, cause=Cause.MISSING_SEGMENT)
         return ready, next(iter(unusable), None)
 
     def _scan(self) -> tuple[dict[int, list[Segment]], list[FormatError]]:
@@ -97,11 +98,11 @@ class Feed:
         guids = {segment.guid for segment in found}
         if self.guid is None and len(guids) > 1:
             message = f"These segments come from several primaries: {', '.join(sorted(map(format_guid, guids)))}."
-            raise InputError(message, "Choose one with --source-guid.", cause="foreign_segment")
+            raise InputError(message, "Choose one with --source-guid.", cause=Cause.FOREIGN_SEGMENT)
         self.guid = self.guid or next(iter(guids), None)
         if self.guid and guids and self.guid not in guids:
             message = f"None of these segments comes from primary {format_guid(self.guid)}."
-            raise InputError(message, "Check the paths, --source-guid and --offsets.", cause="foreign_segment")
+            raise InputError(message, "Check the paths, --source-guid and --offsets.", cause=Cause.FOREIGN_SEGMENT)
         files = defaultdict(list)
         for segment in found:
             if segment.guid == self.guid:
@@ -120,7 +121,7 @@ class Feed:
         for other in others:
             if not filecmp.cmp(segment.path, other.path, shallow=False):
                 message = f"{segment.path} and {other.path} each claim to be segment {segment.sequence}, and differ."
-                raise InputError(message, "Move the wrong one away.", cause="foreign_segment")
+                raise InputError(message, "Move the wrong one away.", cause=Cause.FOREIGN_SEGMENT)
         if self._options.follow and segment.state != "used":
             _check_filled(segment)
         return segment

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from fbreplay.export.ddl import Effect, effects
 from fbreplay.export.options import Warn
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import describe
@@ -14,6 +13,8 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, DamagedSegmentError
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 from fbreplay.records import charsets
+from fbreplay.sql.ddl import Ddl
+from fbreplay.sql.effects import Effect
 
 
 class DdlEvent(NamedTuple):
@@ -66,7 +67,7 @@ class DdlHistory:
         for change in changes(transaction, journal, forgiving=True):
             if isinstance(change, Statement):
                 codec = self._none_codec if change.charset == charsets.NONE else charsets.charset(change.charset).codec
-                for effect in effects(change.text.decode(codec or "ascii", "replace")):
+                for effect in Ddl(change.text.decode(codec or "ascii", "replace")).effects:
                     if effect.kind != "domain":
                         self.tables[effect.table].append(DdlEvent(transaction.end, transaction.number, effect))
                     else:

@@ -7,10 +7,11 @@ or after the exported DDL. So each moment that agrees with the table's columns i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fbreplay.export.ddl import Effect, has_type, names_domain
+from fbreplay.export.declared_types import has_type, names_domain
 from fbreplay.export.history import DdlEvent
 from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import Table
+from fbreplay.sql.effects import Effect
 
 _WHOLE_TABLE = ("create", "remove")
 _RESHAPING = (*_WHOLE_TABLE, "add", "drop", "type")

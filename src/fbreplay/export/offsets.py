@@ -7,10 +7,10 @@ from typing import Any, Self
 from uuid import UUID
 
 from fbreplay.errors import FormatError
-from fbreplay.export.ddl import Effect
 from fbreplay.export.history import DdlEvent
 from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
 from fbreplay.journal.segment import format_guid
+from fbreplay.sql.effects import Effect
 from fbreplay.state import files
 
 VERSION = 1

@@ -1,6 +1,5 @@
 """A script for isql: one transaction for each of the primary's."""
 
-from fbreplay.export import ddl
 from fbreplay.export import sql_blocks as blocks
 from fbreplay.export.layouts import Compiled, Layouts
 from fbreplay.export.options import ExportOptions, UnexportableError
@@ -11,8 +10,7 @@ from fbreplay.export.writer import Origin, Writer
 from fbreplay.journal.operations import Row, SequenceValue, Statement
 from fbreplay.planner.transactions import Transaction
 from fbreplay.records import charsets
-
-_DDL = ("CREATE", "RECREATE", "ALTER", "DROP", "GRANT", "REVOKE", "COMMENT", "DECLARE")
+from fbreplay.sql.ddl import Ddl
 
 
 class ScriptWriter(Writer):
@@ -43,14 +41,14 @@ class ScriptWriter(Writer):
 
     def statement(self, statement: Statement) -> None:
         text = self.text_of(statement).strip()
-        words = ddl.tokens(text)
-        if not _is_ddl(words):
+        ddl = Ddl(text)
+        if not _is_for_the_server(ddl):
             raise UnexportableError("isql would not take it for DDL", "See it with `fbreplay print`.")
         if not self._begun:
             self._begin()
         if not text.isascii() and statement.charset != charsets.NONE:
             self.write(blocks.need_utf8())
-        if self._switched_off and "TRIGGER" in words:  # it must meet the triggers as they were on the primary
+        if self._switched_off and ddl.has_keyword("TRIGGER"):  # it must meet the triggers as they were on the primary
             on, off = blocks.triggers_on(self._dialect), blocks.triggers_off(self._dialect, check_alone=False)
             self.write(on + blocks.ddl(text) + off)
         else:
@@ -101,9 +99,6 @@ class ScriptWriter(Writer):
         self.write(f"\n-- Transaction {transaction.number}, committed in {self.origin.describe(transaction.end)}\n")
 
 
-def _is_ddl(words: list[str]) -> bool:
+def _is_for_the_server(ddl: Ddl) -> bool:
     """isql acts on some statements by itself: a forged segment must not get to run SHELL or DROP DATABASE."""
-    verb, noun, *_ = *words, "", ""
-    if verb == "SET":
-        return noun in ("GENERATOR", "STATISTICS")
-    return verb in _DDL and (verb == "ALTER" or noun not in ("DATABASE", "SCHEMA"))
+    return ddl.is_ddl and (ddl.verb == "ALTER" or ddl.kind not in ("DATABASE", "SCHEMA"))

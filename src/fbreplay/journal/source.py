@@ -11,6 +11,7 @@ from pathlib import Path
 from fbreplay.errors import FormatError, InputError, unreadable
 from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
+from fbreplay.model.causes import Cause
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
 _SEGMENT_NAME = re.compile(r"\.journal-([0-9]{9,20})$")
@@ -20,7 +21,7 @@ _SEGMENT_NAME = re.compile(r"\.journal-([0-9]{9,20})$")
 class Gap:
     """Why the run of usable segments stops short of the files that are there."""
 
-    cause: str
+    cause: Cause
     sequence: int
     explanation: str
     files: tuple[Path, ...] = ()
@@ -88,7 +89,7 @@ class SourceDirectory:
             names = {guid: [s.path.name for s in self.segments if s.guid == guid][:5] for guid in sorted(choices)}
             listing = "".join(f"\n  {format_guid(guid)}: {', '.join(names[guid]) or 'no segment'}" for guid in names)
             message = f"{self.path} holds the files of several primaries:{listing}"
-            raise InputError(message, "Name this replica's primary with --source-guid.", cause="foreign_segment")
+            raise InputError(message, "Name this replica's primary with --source-guid.", cause=Cause.FOREIGN_SEGMENT)
         if not choices and self.unusable:
             raise self.unusable[0]
         return choices.pop() if choices else None
@@ -129,23 +130,23 @@ class SourceDirectory:
             return Backlog(usable, _twins(files[sequence]) if len(files[sequence]) > 1 else _short(files[sequence][0]))
         if stub := self.stubs.get(sequence):
             text = f"{stub.name} should be segment {sequence}, but has no whole header, so the server ignores it."
-            return Backlog(usable, Gap("damaged_segment", sequence, text, (stub,)))
+            return Backlog(usable, Gap(Cause.DAMAGED_SEGMENT, sequence, text, (stub,)))
         later = [number for number in files if number > sequence]
         if later:
             text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."
-            return Backlog(usable, Gap("missing_segment", sequence, text))
+            return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, text))
         if sequence == segment_of(checkpoint.at):
-            return Backlog(usable, Gap("missing_segment", sequence, f"Segment {sequence} is gone, half applied."))
+            return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, f"Segment {sequence} is gone, half applied."))
         return Backlog(usable, None)
 
 
 def _twins(segments: list[Segment]) -> Gap:
     names = " and ".join(segment.path.name for segment in segments)
     text = f"{names} each claim to be segment {segments[0].sequence}; the server reads headers, not names."
-    return Gap("foreign_segment", segments[0].sequence, text, tuple(segment.path for segment in segments))
+    return Gap(Cause.FOREIGN_SEGMENT, segments[0].sequence, text, tuple(segment.path for segment in segments))
 
 
 def _short(segment: Segment) -> Gap:
     text = f"{segment.path.name} (segment {segment.sequence}) has {segment.file_size:,} of its {segment.length:,} "
     text += "bytes. Unless it is still being copied, the server will wait for the rest for ever."
-    return Gap("damaged_segment", segment.sequence, text, (segment.path,))
+    return Gap(Cause.DAMAGED_SEGMENT, segment.sequence, text, (segment.path,))

@@ -4,8 +4,11 @@ import getpass
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from functools import cache, lru_cache
 from typing import Any, Self
+
+from fbreplay.model.plain import plain
 
 
 @cache
@@ -25,11 +28,40 @@ def now() -> str:
     return _stamp(int(time.time()))
 
 
+class Action(StrEnum):
+    """What a decision did. Each value is the member's name in lower case."""
+
+    APPLY = auto()
+    DROP = auto()
+    REORDER = auto()
+    FETCH = auto()
+    MATCH = auto()
+    OVERWRITE = auto()
+    RUN_SQL = auto()
+    SUPPLY = auto()
+    CORRECT = auto()
+    SKIP = auto()
+    SKIP_OP = auto()
+    QUARANTINE = auto()
+    CONFLICT = auto()
+    REAPPLY = auto()
+    DISCARD = auto()
+    FIX = auto()
+    RETRY = auto()
+    FAIL = auto()
+    REFUSE = auto()
+    REHEARSE = auto()
+    RECOVER = auto()
+    HAND_BACK = auto()
+    HOLD = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """Something that fbreplay did, or declined to do, and why."""
 
     action: str
+    """An `Action`, unless a later release has written the log."""
     reason: str
     transaction: int | None = None
     segment: int | None = None
@@ -42,12 +74,12 @@ class Decision:
         return {
             "time": self.time,
             "user": self.user,
-            "action": self.action,
+            "action": plain(self.action),
             "transaction": self.transaction,
             "segment": self.segment,
             "offset": self.offset,
             "reason": self.reason,
-            "details": dict(self.details),
+            "details": {name: plain(value) for name, value in self.details.items()},
         }
 
     @classmethod

@@ -1,9 +1,12 @@
 """What a replay reports. The screen and the JSON are both drawn from these."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.plain import plain, to_plain_dict
+from fbreplay.model.states import Outcome
 from fbreplay.records.values import JsonValue
 
 
@@ -24,7 +27,7 @@ class Operation:
     value: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return to_plain_dict(self)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +44,7 @@ class Parent:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failure:
-    cause: str
+    cause: Cause
     transaction: int | None
     operation: Operation | None
     message: str | None
@@ -55,7 +58,7 @@ class Failure:
     """The server would not stop here. It would damage a row, and log no error."""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return to_plain_dict(self)
 
 
 @dataclass(slots=True)
@@ -104,7 +107,7 @@ class Preview:
 
 @dataclass(slots=True, kw_only=True)
 class ApplyResult:
-    outcome: str = "nothing_to_do"
+    outcome: Outcome = Outcome.NOTHING_TO_DO
     dry_run: bool = False
     transactions: int = 0
     skipped: list[int] = field(default_factory=list)
@@ -119,22 +122,28 @@ class ApplyResult:
     handed_back: bool = True
     waiting_for: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    untried: str | None = None
+    """Why a dry run has stopped short of the end. This is among the `notes` too."""
 
     @property
     def ok(self) -> bool:
-        return self.outcome in ("applied", "would_apply", "nothing_to_do")
+        return self.outcome in (Outcome.APPLIED, Outcome.WOULD_APPLY, Outcome.NOTHING_TO_DO)
+
+    def stop_short(self, reason: str) -> None:
+        self.untried = f"{reason} What follows was not tried."
+        self.notes.append(self.untried)
 
     def count(self, decisions: list[Decision]) -> None:
         for decision in decisions:
-            if decision.action == "apply":
+            if decision.action == Action.APPLY:
                 self.transactions += 1
                 continue
             self.decisions.append(decision)
-            if decision.action in ("skip", "quarantine") and decision.transaction is not None:
+            if decision.action in (Action.SKIP, Action.QUARANTINE) and decision.transaction is not None:
                 self.skipped.append(decision.transaction)
             if (doubt := decision.details.get("doubt")) and doubt not in self.notes:
                 self.notes.append(doubt)
-            if decision.action == "reapply":
+            if decision.action == Action.REAPPLY:
                 self.transactions += 1
                 self.retried.append(decision.details["entry"])
             if (entry := decision.details.get("quarantine")) is not None:
@@ -142,7 +151,7 @@ class ApplyResult:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "outcome": self.outcome,
+            "outcome": plain(self.outcome),
             "dry_run": self.dry_run,
             "transactions": self.transactions,
             "skipped": self.skipped,
@@ -150,7 +159,7 @@ class ApplyResult:
             "decisions": [decision.to_json() for decision in self.decisions],
             "quarantined": self.quarantined,
             "retried": self.retried,
-            "forecast": [asdict(consequence) for consequence in self.forecast],
+            "forecast": [to_plain_dict(consequence) for consequence in self.forecast],
             "position": self.position and {"segment": self.position[0], "offset": self.position[1]},
             "handed_back": self.handed_back,
             "waiting_for": self.waiting_for,

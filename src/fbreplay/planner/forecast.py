@@ -7,7 +7,7 @@ from fbreplay.journal.position import split
 from fbreplay.model.results import Consequence
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.losses import Losses
-from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 
 _MOST_FOLLOWED = 50_000
 _RESULTS = {
@@ -42,14 +42,14 @@ class _LostDdl:
         self._tables: dict[str, bool] = {}
 
     def leave_out(self, statement: Statement) -> str:
-        name = ddl.subject(statement)
+        name = Ddl.of(statement).subject
         if name:
             self._subjects.add(name)
             self._tables.clear()
         return name or "the schema or its privileges"
 
     def named_by(self, statement: Statement) -> str | None:
-        return min(self._subjects & ddl.names_in(statement), default=None)
+        return min(self._subjects & Ddl.of(statement).names, default=None)
 
     def concerns(self, name: str) -> bool:
         """Is it about this table, or about the domain of one of its columns?"""

@@ -22,7 +22,7 @@ from fbreplay.planner.transactions import (
     ends_all,
 )
 from fbreplay.planner.windows import Entanglement, Window
-from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 
 _RUN = 1_000
 _KEYS_IN_MEMORY = 20_000
@@ -136,7 +136,7 @@ class Planner:
         tables = list(filter(None, map(self.keys.schema.table, sorted(names))))
         for transaction in filter(self.sends, window.ended):
             statements = committed_ddl(transaction, self.journal)
-            reshaped = [table.name for table in tables if any(ddl.reshapes(each, table) for each in statements)]
+            reshaped = [table.name for table in tables if any(Ddl.of(each).reshapes(table) for each in statements)]
             pair = held.number, transaction.number
             if reshaped and pair not in self._can_wait:
                 self._can_wait[pair] = self._ddl_can_wait(statements, transaction.end, held)
@@ -146,7 +146,7 @@ class Planner:
 
     def _ddl_can_wait(self, statements: list[Statement], start: int, held: Transaction) -> bool:
         """Until `held` ends. It cannot if something that comes sooner may need it."""
-        names = set().union(*map(ddl.names_in, statements))
+        names = {name for statement in statements for name in Ddl.of(statement).names}
         for block in self.journal.blocks(start):
             for item in self.journal.operations(block, outline=True) if block.at > start else ():
                 if isinstance(item, Statement) or (

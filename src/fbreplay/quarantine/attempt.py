@@ -8,7 +8,8 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.encoder import as_transaction
 from fbreplay.journal.operations import Change, Row, SequenceValue, Statement
 from fbreplay.journal.reader import Journal
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Failure
 from fbreplay.model.words import count
 from fbreplay.planner.plan import Planned, Planner
@@ -17,6 +18,7 @@ from fbreplay.planner.transactions import Transaction
 from fbreplay.quarantine.rule import RetryReferee
 from fbreplay.replay.explain import Explainer
 from fbreplay.replay.sender import KnownErrors, Sender, StartAgainError
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import OPERATIONS, QuarantineEntry
 from fbreplay.steps.conflicts import ConflictFault
 from fbreplay.steps.fetch_parents import Fetched, Fetcher
@@ -94,7 +96,7 @@ class Attempt:
             values = (item for item in self.journal.operations(block) if isinstance(item, SequenceValue))
             made = (value for value in values if value.name not in self.takeover.catalog.sequences)
             rest += [
-                value for value in made if any(value.name.encode() in s.text.upper() for s in self.outcome.statements)
+                value for value in made if any(value.name in Ddl.of(each).names for each in self.outcome.statements)
             ]
         for operation in rest:
             if error := attempt(self.takeover, [operation]):
@@ -104,7 +106,7 @@ class Attempt:
     def fail(self, fault: Fault) -> None:
         failure = self.explainer.explain(replace(fault, operation=replace(fault.operation, at=0)))
         operation = describe_operation(fault.operation, self.takeover.catalog)
-        if failure.cause == "missing_parent" and not (fault.explanation or self.options.reorder_fk):
+        if failure.cause == Cause.MISSING_PARENT and not (fault.explanation or self.options.reorder_fk):
             advice = "If this entry or a later one has it, add --reorder-fk; else --fetch-parents copies it."
             failure = replace(failure, explanation=f"{failure.explanation} {advice}")
         self.outcome.failures.append(replace(failure, operation=operation, entry=self.entry.id))
@@ -127,12 +129,12 @@ class Attempt:
         reason = f"{count(planned.excluded, 'change')} of entry {self.entry.id} left out on request."
         tables = sorted({change.table for change in left_out() if isinstance(change, Row)})
         rest = replace(self.entry, kind=OPERATIONS, reason=reason, operations=planned.excluded, tables=tables)
-        return [Decision("skip_op", reason, self.entry.transaction, details=shelf.put(rest, blocks()))]
+        return [Decision(Action.SKIP_OP, reason, self.entry.transaction, details=shelf.put(rest, blocks()))]
 
     def _verdict(self, shelf: Shelf) -> Decision:
         details = {"replica_transaction": shelf.replica_transaction}
         reason = f"Quarantine entry {self.entry.id} goes in, on request."
-        return Decision("reapply", reason, self.entry.transaction, details=details)
+        return Decision(Action.REAPPLY, reason, self.entry.transaction, details=details)
 
     def _at_origin(self, decision: Decision) -> Decision:
         details = {**decision.details, "entry": self.entry.id}

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing
 
 from fbreplay.journal.position import position
+from fbreplay.model.decisions import Action
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.quarantine.attempt import Attempt, EarlyFetcher, EntryResult
 from fbreplay.quarantine.evidence import Sources
@@ -38,7 +39,7 @@ class Bench:
         self._left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
         history = enter(closing(History(takeover, options.archive, chosen, lag)))
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}
-        matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == "match"}
+        matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == Action.MATCH}
         self.sources = Sources(held, history, lag, retries, matched)
 
     def attempt(self, entry: QuarantineEntry, shelf: Shelf, gone_in: Collection[int]) -> EntryResult:

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from fbreplay.journal.operations import Row, pieces
 from fbreplay.journal.reader import Journal
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Operation
 from fbreplay.planner.summaries import describe_operation
 from fbreplay.planner.transactions import changes
@@ -74,7 +74,9 @@ def drop(state_dir: Path, ids: Iterable[int]) -> list[Decision]:
             if entry.status != DROPPED:
                 reason = f"Quarantine entry {entry.id}, which was {entry.status}, is deleted on request."
                 details = {"entry": entry.id, "tables": entry.tables}
-                decisions.append(Decision("discard", reason, entry.transaction, entry.segment, entry.offset, details))
+                decisions.append(
+                    Decision(Action.DISCARD, reason, entry.transaction, entry.segment, entry.offset, details)
+                )
                 DecisionLog(state_dir).append(decisions[-1:])  # first: after a crash, a line twice is better than none
             quarantine.settle(entry.id, DROPPED)
     finally:

@@ -13,7 +13,7 @@ from fbreplay.journal.source import SourceDirectory
 from fbreplay.planner.transactions import Fate, changes
 from fbreplay.planner.windows import Limits, Scanner
 from fbreplay.quarantine.rows import row_name, row_state
-from fbreplay.sql.ddl import obscures
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
 from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.takeover import Takeover
@@ -83,7 +83,7 @@ class _Stretch:
             for transaction in (ended for ended in window.ended if ended.fate is Fate.COMMITTED):
                 for row in changes(transaction, self.journal, forgiving=True):
                     if isinstance(row, Statement):
-                        for table in (table for table in self._tables if obscures(row, table)):
+                        for table in (table for table in self._tables if Ddl.of(row).obscures(table)):
                             self._obscured.setdefault(table, []).append((transaction.end, transaction.number))
                     elif row.table in self._tables:
                         old, new = row_name(keys, row.table, row.old), row_name(keys, row.table, row.new)

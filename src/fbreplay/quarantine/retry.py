@@ -9,8 +9,10 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.errors import RefusedError
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.states import Outcome
 from fbreplay.quarantine.attempt import EntryResult
 from fbreplay.quarantine.attempts import Bench
 from fbreplay.quarantine.choice import check_options, choose, command_line
@@ -27,7 +29,7 @@ from fbreplay.takeover.takeover import Takeover
 
 _DEFAULTS = ApplyOptions()
 _ENTRIES_A_COMMIT = 100
-_ORPHANS = ("missing_parent", "depends")
+_ORPHANS = (Cause.MISSING_PARENT, Cause.DEPENDS)
 
 
 def retry_quarantined(replica: Replica, ids: Iterable[int] | None, options: ApplyOptions = _DEFAULTS) -> ApplyResult:
@@ -49,12 +51,12 @@ def retry_quarantined(replica: Replica, ids: Iterable[int] | None, options: Appl
     if amendment.held_by:
         result.handed_back = False
         result.notes.append(f"The server stays out until `{amendment.held_by}` is run again.")
-    if any(decision.action == "hold" for decision in amendment.decisions):
+    if any(decision.action == Action.HOLD for decision in amendment.decisions):
         result.handed_back = False
-    if result.failures or run.untried:
-        result.outcome = "failed" if result.failures else "incomplete"
+    if result.failures or result.untried:
+        result.outcome = Outcome.FAILED if result.failures else Outcome.INCOMPLETE
     elif result.decisions:
-        result.outcome = "would_apply" if options.dry_run else "applied"
+        result.outcome = Outcome.WOULD_APPLY if options.dry_run else Outcome.APPLIED
     return result
 
 
@@ -63,7 +65,7 @@ def _select(
 ) -> tuple[HeldEntries, list[QuarantineEntry], list[str]]:
     """All that could go in, those of them that are asked for, and notes on the others that are."""
     ledger = takeover.ledger
-    unconfirmed = {decision.details["entry"] for decision in ledger.unconfirmed if decision.action == "reapply"}
+    unconfirmed = {decision.details["entry"] for decision in ledger.unconfirmed if decision.action == Action.REAPPLY}
     entries, notes = choose(ledger.quarantine, wanted, takeover.guid, unconfirmed)
     held = HeldEntries(takeover, choose(ledger.quarantine, None, done=unconfirmed)[0])
     for entry in entries if options.skip_operations else ():
@@ -95,7 +97,6 @@ class _Run:
         self._script = ScriptRun(self._takeover, read_script(options.run_sql)) if options.run_sql else None
         self._failed: dict[int, EntryResult] = {}
         self._done: dict[int, QuarantineEntry] = {}
-        self.untried = False
 
     def go(self, entries: list[QuarantineEntry]) -> None:
         try:
@@ -115,7 +116,7 @@ class _Run:
         if not (self._script and self._script.steps and self._options.dry_run):
             return []
         if reason := self._script.why_not_rehearsed():
-            self._give_up(reason)
+            self._result.stop_short(reason)
             return []
         return self._script.rehearse()
 
@@ -127,7 +128,7 @@ class _Run:
             while left:
                 left = self._send_batch(left)
             again = [id for id, outcome in self._failed.items() if outcome.failures[0].cause in _ORPHANS]
-            if self.untried or not (self._options.reorder_fk and again and len(self._done) > before):
+            if self._result.untried or not (self._options.reorder_fk and again and len(self._done) > before):
                 return
             for id in again:
                 del self._failed[id]
@@ -141,7 +142,7 @@ class _Run:
             batch.decisions += self._rehearse_script()
         predecessors, gone_in = Predecessors(self._bench.held), set(self._done)
         for index, entry in enumerate(entries):
-            if self.untried or entry.id in self._failed:
+            if self._result.untried or entry.id in self._failed:
                 continue
             outcome = _refusal(entry, predecessors, gone_in) or self._bench.attempt(entry, batch.shelf, gone_in)
             if outcome.failures:
@@ -159,7 +160,9 @@ class _Run:
         if outcome.failures:
             return False
         if outcome.statements and self._options.dry_run:
-            self._give_up(f"The dry run stops at the DDL of entry {entry.id}: even undone, DDL changes a database.")
+            self._result.stop_short(
+                f"The dry run stops at the DDL of entry {entry.id}: even undone, DDL changes a database."
+            )
             return False
         batch.sent.append(entry)
         batch.decisions += outcome.decisions
@@ -178,7 +181,7 @@ class _Run:
             if not batch.ends_in_ddl:
                 raise
             entry, text = batch.sent[-1], "The replica refuses the entry's DDL at its commit."
-            self._failed[entry.id] = _failed(entry, "ddl_failed", text, error.message)
+            self._failed[entry.id] = _failed(entry, Cause.DDL_FAILED, text, error.message)
             return False
         self._done |= {entry.id: entry for entry in batch.sent}
         self._result.count(batch.decisions)
@@ -197,10 +200,6 @@ class _Run:
         self._result.decisions, self._result.retried, self._result.transactions = [], [], 0
         return undone
 
-    def _give_up(self, reason: str) -> None:
-        self.untried = True
-        self._result.notes.append(f"{reason} What follows was not tried.")
-
     def _report(self, failed: list[QuarantineEntry]) -> None:
         decisions = []
         for entry in failed:
@@ -208,7 +207,10 @@ class _Run:
             self._result.failures += outcome.failures
             first, where = outcome.failures[0], (entry.segment, entry.offset)
             details = {"entry": entry.id, "cause": first.cause}
-            decisions += [*outcome.decisions, Decision("fail", first.explanation, entry.transaction, *where, details)]
+            decisions += [
+                *outcome.decisions,
+                Decision(Action.FAIL, first.explanation, entry.transaction, *where, details),
+            ]
         self._result.count(decisions)
         if not self._options.dry_run:
             self._takeover.ledger.log.append(decisions)
@@ -217,14 +219,14 @@ class _Run:
 def _refusal(entry: QuarantineEntry, predecessors: Predecessors, gone_in: set[int]) -> EntryResult | None:
     if not entry.whole:
         text = "The entry has only a part of its transaction, whose start was gone. Use `verify --fix`."
-        return _failed(entry, "missing_start", text)
+        return _failed(entry, Cause.MISSING_START, text)
     if found := predecessors.needed_by(entry, gone_in):
         text = f"Its change to {found[1]} builds on entry {found[0]}. Retry or drop that one first."
-        return _failed(entry, "depends", text)
+        return _failed(entry, Cause.DEPENDS, text)
     return None
 
 
-def _failed(entry: QuarantineEntry, cause: str, explanation: str, message: str | None = None) -> EntryResult:
+def _failed(entry: QuarantineEntry, cause: Cause, explanation: str, message: str | None = None) -> EntryResult:
     failure = Failure(
         cause=cause,
         transaction=entry.transaction,

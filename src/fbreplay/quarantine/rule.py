@@ -17,21 +17,20 @@ from collections.abc import Collection
 from fbreplay import sql
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, Statement
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.netting import as_guarded_insert
 from fbreplay.quarantine.evidence import Evidence, Since, Sources
 from fbreplay.quarantine.rows import row_name
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import show_row
-from fbreplay.sql.ddl import emptied_table
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
 from fbreplay.steps.conflicts import Conflict, ConflictFault, Ruling
 from fbreplay.steps.policies import Policy
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lookup import Target
 from fbreplay.takeover.takeover import Takeover
-
-UNDECIDED = "undecided"
 
 
 class RetryReferee:
@@ -88,10 +87,10 @@ class RetryReferee:
             assert new
             return self._addition(row, new)
         except DecodeError as error:
-            return Fault(row, None, "format_mismatch", error.message)
+            return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
 
     def rule_on_ddl(self, statement: Statement) -> Fault | None:
-        catalog, name = self._takeover.catalog, emptied_table(statement)
+        catalog, name = self._takeover.catalog, Ddl.of(statement).emptied_table
         if not (name and catalog.table(name)):
             return None
         newest = f"SELECT MAX(RDB$RECORD_VERSION) FROM {sql.quote(name, catalog.dialect)} WHERE RDB$RECORD_VERSION"
@@ -99,7 +98,7 @@ class RetryReferee:
         while (found := self._takeover.channel.evaluate(f"({newest} {others})")) and int(found) >= evidence.threshold:
             if evidence.is_recent(int(found)):
                 text = f"It would empty {name}, which has rows that may be newer. Leave it out with --skip-op."
-                return Fault(statement, None, "delete_differs", text)
+                return Fault(statement, None, Cause.DELETE_DIFFERS, text)
             others = f"< {int(found)}"
         return None
 
@@ -109,7 +108,7 @@ class RetryReferee:
         then = next((f for f in target.table.formats if f.number <= number and f.length == newest.length), newest)
         if then.layout != newest.layout:
             text = f"{row.table} has been altered since, and the engine would misread this row. Use `verify --fix`."
-            return Fault(row, None, "format_mismatch", text)
+            return Fault(row, None, Cause.FORMAT_MISMATCH, text)
         return None
 
     def _replacement(self, row: Row, old: Target, new: Target) -> Ruling | Fault:
@@ -133,7 +132,7 @@ class RetryReferee:
             return ruling
         for holder in self._lookup.holders(new):
             if not (replacing and self._lookup.exists(new, f"{holder.condition} AND {replacing.alike}")):
-                return self._conflict(Conflict("insert_exists", row, new, holder.values, holder.condition))
+                return self._conflict(Conflict(Cause.INSERT_EXISTS, row, new, holder.values, holder.condition))
         return Ruling(as_guarded_insert(row))
 
     def _keyed_insert(self, row: Row, new: Target) -> Ruling | Fault:
@@ -141,7 +140,7 @@ class RetryReferee:
         if seen and seen.equal:
             return self._needless(row, new, "is there already")
         if seen:
-            return self._conflict(Conflict("insert_exists", row, new, new.key, new.by_key))
+            return self._conflict(Conflict(Cause.INSERT_EXISTS, row, new, new.key, new.by_key))
         since = self._evidence.since(new, self._name(new))
         if since is Since.NOTHING:
             return Ruling(row)
@@ -149,7 +148,7 @@ class RetryReferee:
             return self._needless(row, new, "has been deleted since, or has got another key")
         if since is Since.CHANGED:
             text = f"The primary has changed {_describe(row, new)} since, and the replica lacks it. Use `verify --fix`."
-            return Fault(row, None, UNDECIDED, text)
+            return Fault(row, None, Cause.UNDECIDED, text)
         return self._undecided(row, new, "whether the primary has deleted it since")
 
     def _change(self, row: Row, old: Target, new: Target | None) -> Ruling | Fault:
@@ -169,7 +168,7 @@ class RetryReferee:
             return self._undecided(row, old, "whether it has changed since, though it has the old values")
         if since is Since.NOTHING:
             return Ruling(row)
-        return self._conflict(Conflict(f"{verb}_differs", row, old, old.key, old.by_key))
+        return self._conflict(Conflict(Cause(f"{verb}_differs"), row, old, old.key, old.by_key))
 
     def _keyless_insert(self, row: Row, new: Target) -> Ruling | Fault:
         name = self._name(new)
@@ -213,11 +212,13 @@ class RetryReferee:
 
     def _needless(self, row: Row, target: Target, state: str) -> Ruling:
         reason = f"The {op.KINDS[row.tag]} is not needed: {_describe(row, target)} {state}."
-        return Ruling(None, Decision("drop", reason, row.transaction, details={"table": row.table, "key": target.key}))
+        return Ruling(
+            None, Decision(Action.DROP, reason, row.transaction, details={"table": row.table, "key": target.key})
+        )
 
     def _undecided(self, row: Row, target: Target, doubt: str, *, journal: bool = True) -> Fault:
         advice = self._evidence.advice(journal=journal)
-        return Fault(row, None, UNDECIDED, f"For {_describe(row, target)}, it cannot be told {doubt}. {advice}")
+        return Fault(row, None, Cause.UNDECIDED, f"For {_describe(row, target)}, it cannot be told {doubt}. {advice}")
 
     def _conflict(self, conflict: Conflict) -> Ruling | Fault:
         policy = self._policies.get(conflict.row.table) or self._policies.get(None) or Policy("stop")

@@ -7,8 +7,9 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponent
 
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError, RefusedError
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Preview
+from fbreplay.model.states import Outcome
 from fbreplay.repair.on_copy import check_stays_in_copy, scratch_replica
 from fbreplay.replay.release import taking_over
 from fbreplay.replay.replay import Replay
@@ -57,7 +58,7 @@ def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progres
     if options.dry_run:
         result = run.result
         reason = f"Dry run of `{' '.join(options.arguments())}`: {result.outcome}, {len(result.failures)} failure(s)."
-        replica.log_if_possible(Decision("rehearse", reason, None, *(result.position or (None, None))))
+        replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))))
     return run.result
 
 
@@ -86,7 +87,7 @@ class _Run:
 
     def note_retry(self, state: RetryCallState) -> None:
         if not self._options.dry_run:
-            decision = Decision("retry", f"The connection was lost; try {state.attempt_number + 1} follows.")
+            decision = Decision(Action.RETRY, f"The connection was lost; try {state.attempt_number + 1} follows.")
             self._replica.log_if_possible(decision)
             self.result.count([decision])
 
@@ -99,9 +100,9 @@ class _RunOnCopy(_Run):
                 result = apply(copy, replace(self._options, dry_run=False, on_copy=False), self._progress)
         self.result = replace(
             result,
-            outcome="would_apply" if result.outcome == "applied" else result.outcome,
+            outcome=Outcome.WOULD_APPLY if result.outcome == Outcome.APPLIED else result.outcome,
             dry_run=True,
-            decisions=[decision for decision in result.decisions if decision.action != "hand_back"],
+            decisions=[decision for decision in result.decisions if decision.action != Action.HAND_BACK],
             quarantined=[],
             notes=[*result.notes, "This ran on a scratch copy of the replica, which has been removed."],
         )
@@ -111,4 +112,4 @@ def log_refusal(replica: Replica, options: ApplyOptions, error: FbreplayError) -
     if not options.dry_run:
         transaction = options.skip[0] if len(options.skip) == 1 else None
         details = {"command": options.arguments(), "cause": error.cause}
-        replica.log_if_possible(Decision("refuse", error.message, transaction, details=details))
+        replica.log_if_possible(Decision(Action.REFUSE, error.message, transaction, details=details))

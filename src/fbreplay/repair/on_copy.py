@@ -9,15 +9,15 @@ from fbreplay.engine import objects
 from fbreplay.errors import RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import describe, split
+from fbreplay.model.decisions import Action
 from fbreplay.planner.transactions import committed_ddl
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.scope import find_scope
 from fbreplay.replica import Replica
-from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 from fbreplay.steps.options import ApplyOptions
-from fbreplay.takeover.channel import statement
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -28,7 +28,7 @@ def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
         if transaction.number in scope.exclusions.transactions or transaction.end >= scope.stop:
             continue
         for change in committed_ddl(transaction, takeover.journal):
-            if ddl.reaches_outside(change) and not scope.exclusions.covers(change):
+            if Ddl.of(change).reaches_outside and not scope.exclusions.covers(change):
                 raise RefusedError(
                     f"The statement at {describe(change.at)} changes the server's users, settings or files, which a "
                     "scratch copy shares with the replica.",
@@ -37,7 +37,7 @@ def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
     if scope.script:
         external = objects.names_that_reach_outside(takeover.live) | {"EXTERNAL"}
         for item in scope.script.statements():
-            if external.intersection(item.words) or ddl.reaches_outside(statement(item.text)):
+            if external.intersection(item.words) or Ddl(item.text).reaches_outside:
                 message = f"Line {item.line} of {options.run_sql} can write outside the database, even from a copy."
                 raise RefusedError(message, "Rehearse with a file that lacks this statement.")
 
@@ -69,5 +69,7 @@ def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
         (source / path.name).symlink_to(path.absolute())
     state = ControlState(ledger.checkpoint, takeover.facts.sequence)
     (source / takeover.source.control_path(takeover.guid).name).write_bytes(state.pack())
-    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in ("skip", "skip_op", "run_sql")]
+    earlier = [
+        d for d in (*ledger.log, *ledger.unconfirmed) if d.action in (Action.SKIP, Action.SKIP_OP, Action.RUN_SQL)
+    ]
     DecisionLog(scratch.need_state_dir()).append(earlier)

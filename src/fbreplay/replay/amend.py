@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import describe, split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.replay.release import taking_over
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions
@@ -64,13 +64,15 @@ class Amendment:
             and ledger.control.fenced
             and (reason := takeover.why_server_would_discard(ledger.checkpoint))
         ):
-            self.decisions.append(Decision("hold", reason, None, *split(ledger.checkpoint.at)))
+            self.decisions.append(Decision(Action.HOLD, reason, None, *split(ledger.checkpoint.at)))
             ledger.log.append(self.decisions[-1:])
             ledger.arguments = ["apply"]  # only a replay can get past those segments
             ledger.finish(takeover.channel, ledger.checkpoint, reason)
         elif ledger.control.fenced and not self.dry_run:
             at = takeover.journal.settle(ledger.checkpoint.at)
-            self.decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *split(at)))
+            self.decisions.append(
+                Decision(Action.HAND_BACK, f"The server goes on from {describe(at)}.", None, *split(at))
+            )
             ledger.log.append(self.decisions[-1:])
             ledger.finish(takeover.channel, ledger.checkpoint)
 

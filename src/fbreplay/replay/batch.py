@@ -1,24 +1,24 @@
 """One replica transaction: whole source transactions, their sequence values, and the decisions about them."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
 from fbreplay.journal.operations import Change, Row, SequenceValue, Statement
 from fbreplay.journal.position import describe, split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.plan import Planned, Planner
 from fbreplay.planner.transactions import Transaction, changes
 from fbreplay.planner.waitlist import Waiting
 from fbreplay.planner.windows import Window
-from fbreplay.records import charsets
 from fbreplay.replay.decisions import TransactionDecisions
 from fbreplay.replay.error_queue import ErrorQueue
 from fbreplay.replay.explain import Explainer
 from fbreplay.replay.reshaped import misread_rows
 from fbreplay.replay.sender import KnownErrors, Sender, StartAgainError
 from fbreplay.sql import ddl
+from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.conflicts import Resolver, resolve_names
 from fbreplay.steps.fetch_parents import Fetcher
 from fbreplay.steps.options import ApplyOptions
@@ -56,6 +56,8 @@ class Batch:
         self.transactions: dict[int, Transaction] = {}
         self.statements: list[Statement] = []
         """DDL goes last: rows sent after it, in the same transaction, can land in the wrong table."""
+        self._names_in: dict[int, set[str]] = {}
+        """The names in each of the statements, by its position."""
         if not takeover.channel.active:  # a rehearsal of --run-sql has begun it
             takeover.channel.begin(rehearsal=options.dry_run)
 
@@ -94,7 +96,10 @@ class Batch:
             text = "A segment with this transaction's start, or with some of its rows, is gone; only a part is here."
             self._fail(
                 Fault(
-                    first or self._takeover.journal.operations(transaction.blocks[-1])[-1], None, "missing_start", text
+                    first or self._takeover.journal.operations(transaction.blocks[-1])[-1],
+                    None,
+                    Cause.MISSING_START,
+                    text,
                 )
             )
             return None
@@ -104,7 +109,7 @@ class Batch:
                     f"{row.table} was altered after this row was journalled, and kept its length, so the engine would "
                     "give the row wrong values. Leave the transaction out, and use `verify --fix`."
                 )
-                self._fail(Fault(row, None, "format_mismatch", text, server_passes=True))
+                self._fail(Fault(row, None, Cause.FORMAT_MISMATCH, text, server_passes=True))
                 return None
         planned = self._planner.plan(transaction)
         if planned.netting:
@@ -120,6 +125,7 @@ class Batch:
             if isinstance(change, Statement):
                 if all(self._may_pass_ddl(change, name) for name in self._shared_objects(change)):
                     self.statements.append(change)
+                    self._names_in[change.at] = Ddl.of(change).names
             elif not self.statements:
                 rows.append(change)
             elif (table := self._takeover.catalog.table(change.table)) and table.system:
@@ -133,21 +139,19 @@ class Batch:
     def _shared_objects(self, statement: Statement) -> list[str]:
         """Two DDL transactions about one table's columns give other field ids or defaults in one commit."""
         earlier = [other for other in self.statements if other.transaction != statement.transaction]
-        if not (earlier and ddl.changes_columns(statement)):
+        if not (earlier and Ddl.of(statement).changes_columns):
             return []
-        names = ddl.subjects([statement]) | (ddl.subjects(earlier) & ddl.names_in(statement))
+        names = ddl.subjects([statement]) | (ddl.subjects(earlier) & Ddl.of(statement).names)
         return sorted(names)
 
     def _may_pass_ddl(self, change: Change | SequenceValue, name: str) -> bool:
         """Only a child that waits, or an entangled transaction, keeps a batch open past DDL."""
         if not self.statements:
             return True
-        spelled = re.escape(name.replace('"', '""'))
-        mention = re.compile(rf"(?<![\w$]){spelled}(?![\w$])|\bDOMAIN\b", re.I)
         for statement in self.statements:
             owner = self.transactions.get(statement.transaction)
             after = change.transaction != statement.transaction and (owner is None or change.at > owner.last_data)
-            if after and mention.search(charsets.readable(statement.text, statement.charset)):
+            if after and {name, "DOMAIN"} & self._names_in[statement.at]:
                 why = (
                     f"the DDL at {describe(statement.at)} must be committed before the change to {name} at "
                     f"{describe(change.at)}, and no commit can come"
@@ -156,7 +160,7 @@ class Batch:
                     late = f"Its parent comes too late: {why} between a child and its parent."
                     self._sender.give_up([(entry, late) for entry in self._sender.waitlist])
                 else:
-                    self._fail(Fault(change, None, "unknown", f"Transactions are entangled: {why} between them."))
+                    self._fail(Fault(change, None, Cause.UNKNOWN, f"Transactions are entangled: {why} between them."))
                 return False
         return True
 
@@ -165,14 +169,14 @@ class Batch:
         if value.at in self._planner.exclusions.operations or value.name in self._options.exclude_sequences:
             reason = f"The value {value.value} of sequence {value.name} is left out on request."
             details = {"sequence": value.name, "value": value.value, "operations": [list(split(value.at))]}
-            self._decisions.note(Decision("skip_op", reason, value.transaction, *split(value.at), details))
+            self._decisions.note(Decision(Action.SKIP_OP, reason, value.transaction, *split(value.at), details))
             return
         value = replace(value, name=self._options.map_sequences.get(value.name, value.name))
         known = self._sequences.get(value.name)
         owner = self.transactions.get(value.transaction)
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
             reason = f"The replica has no sequence {value.name}, and its transaction is not applied."
-            self._decisions.note(Decision("drop", reason, value.transaction, *split(value.at)))
+            self._decisions.note(Decision(Action.DROP, reason, value.transaction, *split(value.at)))
         elif (known is None or value.value > known.value) and self._may_pass_ddl(value, value.name):
             self._sequences[value.name] = replace(known, value=value.value) if known else value
 

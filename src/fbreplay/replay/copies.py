@@ -11,6 +11,7 @@ from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, 
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BEGINS, ENDS
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.causes import Cause
 from fbreplay.planner.transactions import Fate, changes, ends_all
 from fbreplay.planner.windows import transactions_from
 from fbreplay.records.formats import DecodeError
@@ -36,7 +37,7 @@ def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | N
             f"{finding} Either this is a fresh copy that has those segments, or a journal of its own has got that far.",
             "Give --config the server's replication.conf, and run as an account that can read the replica's own "
             "journal_directory, if it has one.",
-            cause="control_file",
+            cause=Cause.CONTROL_FILE,
         )
     reason = f"{finding} This is a fresh copy of the primary, which has every segment up to that one."
     return Correction(Checkpoint(end, _open_in_copy(takeover, start, archive)), reason)
@@ -81,7 +82,7 @@ def refuse_copy_of_unknown_age(takeover: Takeover, start: Checkpoint) -> None:
             f"{describe(held.at)}. It must be a fresh copy that {why}, so which segments it has cannot be told, and a "
             "replay would double rows.",
             REMAKE,
-            cause="control_file",
+            cause=Cause.CONTROL_FILE,
         )
 
 

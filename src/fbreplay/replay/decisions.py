@@ -9,7 +9,7 @@ from fbreplay.journal.encoder import as_transaction
 from fbreplay.journal.log import read_log
 from fbreplay.journal.operations import Change, Row
 from fbreplay.journal.position import describe, position, split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count
 from fbreplay.planner.plan import Planned, Planner
 from fbreplay.planner.summaries import summarize
@@ -42,33 +42,33 @@ class TransactionDecisions:
             if planned.excluded:
                 self._skip_operations(planned)
             reason = f"Committed on the primary, with {count(transaction.rows + transaction.statements, 'change')}."
-            self.note(Decision("apply", reason, number, *where))
+            self.note(Decision(Action.APPLY, reason, number, *where))
         elif number in self._planner.exclusions.transactions:
             self._skip(transaction)
         elif number in self._aside:
             self._set_aside(transaction, self._aside[number])
         elif transaction.fate is Fate.ROLLED_BACK and transaction.last_data:
-            self.note(Decision("drop", "The primary rolled it back.", number, *where))
+            self.note(Decision(Action.DROP, "The primary rolled it back.", number, *where))
 
     def _note_dropped(self, planned: Planned) -> None:
         number = planned.transaction.number
         if planned.undone and (stretches := planned.undone.stretches):
             reason = f"The primary undid {count(len(stretches), 'part')} of it by savepoint."
-            self.note(Decision("drop", reason, number, *split(stretches[0][0] or planned.transaction.start)))
+            self.note(Decision(Action.DROP, reason, number, *split(stretches[0][0] or planned.transaction.start)))
         if planned.netting and planned.netting.rows:
             reason = f"{count(planned.netting.rows, 'row')} held a key only in passing; only the net change is sent."
-            self.note(Decision("drop", reason, number, *split(planned.netting.first)))
+            self.note(Decision(Action.DROP, reason, number, *split(planned.netting.first)))
 
     def _skip(self, transaction: Transaction) -> None:
         where = split(transaction.start)
         if transaction.fate is Fate.ROLLED_BACK:
             reason = "Left out on request. The primary rolled it back, so there is nothing to keep."
-            self.note(Decision("skip", reason, transaction.number, *where))
+            self.note(Decision(Action.SKIP, reason, transaction.number, *where))
             return
         entry = self._whole(transaction, SKIPPED)
         entry = replace(entry, reason=f"Left out on request, with its {count(entry.operations, 'change')}.")
         details = self._shelf.put(entry, map(self._takeover.journal.raw, transaction.blocks))
-        self.note(Decision("skip", entry.reason, transaction.number, *where, details))
+        self.note(Decision(Action.SKIP, entry.reason, transaction.number, *where, details))
 
     def _set_aside(self, transaction: Transaction, why: SetAside) -> None:
         entry = self._whole(transaction, SET_ASIDE)
@@ -77,7 +77,7 @@ class TransactionDecisions:
         details |= {"cause": why.cause, "error": why.error, "depends_on": why.depends_on}
         if why.conflict:
             self.note(why.conflict)
-        self.note(Decision("quarantine", why.reason, transaction.number, *split(transaction.start), details))
+        self.note(Decision(Action.QUARANTINE, why.reason, transaction.number, *split(transaction.start), details))
 
     def _whole(self, transaction: Transaction, kind: str) -> QuarantineEntry:
         summary = summarize(transaction, self._takeover.journal)
@@ -96,7 +96,7 @@ class TransactionDecisions:
         entry = replace(self._entry(planned.transaction, OPERATIONS, first, planned.excluded, tables), reason=reason)
         details = self._shelf.put(entry, as_transaction(number, left_out(), self._takeover.journal.blob))
         details["operations"] = [list(split(c.at)) for c in left_out() if c.at in planner.exclusions.operations]
-        self.note(Decision("skip_op", reason, number, *split(first), details))
+        self.note(Decision(Action.SKIP_OP, reason, number, *split(first), details))
 
     def _entry(self, transaction: Transaction, kind: str, at: int, size: int, tables: Iterable[str]) -> QuarantineEntry:
         segment, offset = split(at)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fbreplay.journal.operations import Row, Statement
+from fbreplay.model.causes import Cause, facts_of
 from fbreplay.model.decisions import Decision
 from fbreplay.model.results import Failure
 from fbreplay.planner.dependence import Dependence, LeftOut
@@ -15,22 +16,11 @@ from fbreplay.steps.options import ApplyOptions
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.takeover import Takeover
 
-_DATA_CAUSES = {
-    "missing_parent",
-    "parent_out_of_order",
-    "duplicate_key",
-    "no_key",
-    "blob_error",
-    "missing_table",
-    "format_mismatch",
-    "missing_start",
-}
-
 
 @dataclass(frozen=True, slots=True)
 class SetAside:
     reason: str
-    cause: str
+    cause: Cause
     error: str | None = None
     depends_on: int | None = None
     conflict: Decision | None = None
@@ -83,7 +73,7 @@ class ErrorQueue:
         if isinstance(fault, ConflictFault):
             return fault.set_aside
         bad_value = isinstance(fault.operation, Row) and bool(fault.error and fault.error.is_bad_value)
-        return self._options.on_error == "quarantine" and (failure.cause in _DATA_CAUSES or bad_value)
+        return self._options.on_error == "quarantine" and (facts_of(failure.cause).is_in_the_data or bad_value)
 
     def sift(self, window: Window) -> list[Fault]:
         """Set aside the window's dependents, before any of it is sent. Those with DDL cannot be, and so are faults."""
@@ -99,7 +89,7 @@ class ErrorQueue:
                 text = (
                     f"It builds on transaction {found[0].name}, which is set aside, but it holds DDL, which cannot be."
                 )
-                faults.append(Fault(first, None, "depends", text))
+                faults.append(Fault(first, None, Cause.DEPENDS, text))
         return faults
 
     def _needs(self, transaction: Transaction) -> tuple[LeftOut, str] | None:
@@ -110,7 +100,7 @@ class ErrorQueue:
         if found := self._needs(transaction):
             number, table = found[0].name, found[1]
             reason = f"Its change to {table} builds on transaction {number}, which is set aside."
-            self._put(transaction, SetAside(reason, "depends", depends_on=number))
+            self._put(transaction, SetAside(reason, Cause.DEPENDS, depends_on=number))
         return bool(found)
 
     def _put(self, transaction: Transaction, why: SetAside) -> None:

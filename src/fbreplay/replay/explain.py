@@ -5,29 +5,33 @@ import re
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, offset_of, segment_of
-from fbreplay.model.causes import CAUSES, cause_of_message
+from fbreplay.model.causes import Cause, cause_of_message, facts_of
 from fbreplay.model.results import Failure, Parent
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Exclusions
 from fbreplay.planner.summaries import decode, describe_operation
-from fbreplay.records import charsets
 from fbreplay.records.tables import ForeignKey
 from fbreplay.records.values import show_row
+from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.faults import Fault, foreign_key
 from fbreplay.takeover.lookahead import Arrival, Lookahead
+
+_NAMED_BY_MESSAGE = (
+    Cause.MISSING_TABLE,
+    Cause.MISSING_SEQUENCE,
+    Cause.FORMAT_MISMATCH,
+    Cause.NO_KEY,
+    Cause.BLOB_ERROR,
+    Cause.MISSING_START,
+)
+"""The engine's applier raises these with no error code of their own."""
 
 
 def likely_culprit(statements: list[Statement], message: str) -> Statement:
     """DDL is checked at commit, with no word of which statement failed. Take the one that shares most names."""
-    names = set(re.findall(r"[A-Z][A-Z0-9_$]*\b", message)) | {
-        name.upper() for name in re.findall(r'"([^"]+)"', message)
-    }
-
-    def shared(statement: Statement) -> int:
-        text = charsets.readable(statement.text, statement.charset).upper()
-        return sum(bool(re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text)) for name in names)
-
-    return max(reversed(statements), key=shared)
+    quoted = re.findall(r'"([^"]+)"', message)
+    names = {*re.findall(r"[A-Z][A-Z0-9_$]*\b", message), *quoted}
+    return max(reversed(statements), key=lambda statement: len(names & Ddl.of(statement).names))
 
 
 class Explainer:
@@ -49,37 +53,30 @@ class Explainer:
 
     def explain(self, fault: Fault) -> Failure:
         operation, error = describe_operation(fault.operation, self._keys.schema), fault.error
-        cause, explanation, parent = "unknown", "fbreplay does not know this error, and makes no guess.", None
-        if isinstance(error, LockConflictError):
-            cause, explanation = "local_lock", "A transaction on the replica holds what this needs."
-        elif isinstance(fault.operation, Statement):
-            cause, explanation = "ddl_failed", "The primary ran this statement, but the replica refuses it."
-        elif error and error.is_foreign_key and isinstance(fault.operation, Row):
-            cause, explanation, parent = self._orphan(fault.operation, error)
-        elif error and error.is_unique_key:
-            cause = "duplicate_key"
-            explanation = (
-                f"Another {operation.table} row on the replica has this value in unique key {error.constraint}."
-            )
-        elif error and (known := cause_of_message(error.message)):
-            cause, explanation = known, CAUSES[known][1].format(table=operation.table, sequence=operation.sequence)
+        constraint = error.constraint if error else fault.constraint
+        cause = _cause_of(fault)
+        template = facts_of(cause).explanation or ""
+        explanation = template.format(table=operation.table, sequence=operation.sequence, constraint=constraint)
+        parent = None
+        if error and cause is Cause.MISSING_PARENT and isinstance(fault.operation, Row):
+            cause, explanation, parent = self._orphan(fault.operation, error) or (cause, explanation, None)
         return Failure(
             cause=fault.cause or cause,
             transaction=fault.operation.transaction,
             operation=operation,
             message=error.message if error else None,
             explanation=fault.explanation or explanation,
-            constraint=error.constraint if error else fault.constraint,
+            constraint=constraint,
             server_passes=fault.server_passes,
             parent=parent,
         )
 
-    def _orphan(self, row: Row, error: EngineError) -> tuple[str, str, Parent | None]:
+    def _orphan(self, row: Row, error: EngineError) -> tuple[Cause, str, Parent] | None:
         schema = self._keys.schema
         key, values = foreign_key(schema, row, error.constraint), decode(schema, row.table, row.new)
         child, table = schema.table(row.table), key and schema.table(key.parent)
         if not (key and values and child and table):
-            return "missing_parent", "Its parent row is not on the replica.", None
+            return None
         names = zip(table.column_names(key.target.fields), child.column_names(key.fields), strict=True)
         wanted = {theirs: values.get(ours) for theirs, ours in names}
         lack = f"{key.parent} has no row with {show_row(wanted)}"
@@ -88,7 +85,7 @@ class Explainer:
             skipped = self.arrival(row, key, left_out=True)
             why = f"transaction {skipped.transaction} brings it, but that is left out" if skipped else None
             return (
-                "missing_parent",
+                Cause.MISSING_PARENT,
                 f"{lack}, and {why or 'nothing in the backlog brings it'}.",
                 Parent(table=key.parent, key=wanted),
             )
@@ -106,5 +103,26 @@ class Explainer:
         )
         if arrival.committed and arrival.at < row.at:
             text = f"{lack}: {who} inserts it earlier, at {describe(arrival.at)}, but it fails or is gone again by now."
-            return "missing_parent", text, parent
-        return "parent_out_of_order", text + ("." if arrival.committed else ", but its commit has not arrived."), parent
+            return Cause.MISSING_PARENT, text, parent
+        return (
+            Cause.PARENT_OUT_OF_ORDER,
+            text + ("." if arrival.committed else ", but its commit has not arrived."),
+            parent,
+        )
+
+
+def _cause_of(fault: Fault) -> Cause:
+    """Go by the engine's error codes where they tell, and else by its message."""
+    error = fault.error
+    if isinstance(error, LockConflictError):
+        return Cause.LOCAL_LOCK
+    if isinstance(fault.operation, Statement):
+        return Cause.DDL_FAILED
+    if error is None:
+        return Cause.UNKNOWN
+    if error.is_foreign_key:
+        return Cause.MISSING_PARENT
+    if error.is_unique_key:
+        return Cause.DUPLICATE_KEY
+    named = cause_of_message(error.message)
+    return named if named and named in _NAMED_BY_MESSAGE else Cause.UNKNOWN

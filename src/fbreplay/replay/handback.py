@@ -3,8 +3,9 @@
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.states import Outcome
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.windows import Entanglement, Scanner
 from fbreplay.replay.explain import Explainer
@@ -70,11 +71,11 @@ class HandBack:
         result.position = split(self._takeover.journal.settle(reached.at))
         worked = result.transactions or result.decisions or self._takeover.ledger.moved
         if failed:
-            result.outcome = "failed"
+            result.outcome = Outcome.FAILED
         elif untried or gap or result.waiting_for or discards:
-            result.outcome = "incomplete"
+            result.outcome = Outcome.INCOMPLETE
         elif worked:
-            result.outcome = "would_apply" if self._options.dry_run else "applied"
+            result.outcome = Outcome.WOULD_APPLY if self._options.dry_run else Outcome.APPLIED
         if not self._options.dry_run:
             self._release(reached)
 
@@ -97,11 +98,11 @@ class HandBack:
         where = split(at)
         if self._hold:
             result.handed_back = False
-            decisions.append(Decision("hold", " ".join(self._hold), None, *where))
+            decisions.append(Decision(Action.HOLD, " ".join(self._hold), None, *where))
         elif ledger.control.fenced:
-            decisions.append(Decision("hand_back", f"The server goes on from {describe(at)}.", None, *where))
-            if result.outcome == "nothing_to_do" and (ledger.found_fenced or self._takeover.sequence_has_moved):
-                result.outcome = "applied"
+            decisions.append(Decision(Action.HAND_BACK, f"The server goes on from {describe(at)}.", None, *where))
+            if result.outcome == Outcome.NOTHING_TO_DO and (ledger.found_fenced or self._takeover.sequence_has_moved):
+                result.outcome = Outcome.APPLIED
         ledger.log.append(decisions)  # first: after a crash, a line twice is better than none
         ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)
         result.decisions += decisions
@@ -119,4 +120,4 @@ class HandBack:
 
 def _failed(failure: Failure) -> Decision:
     segment, offset = (failure.operation.segment, failure.operation.offset) if failure.operation else (None, None)
-    return Decision("fail", failure.explanation, failure.transaction, segment, offset, {"cause": failure.cause})
+    return Decision(Action.FAIL, failure.explanation, failure.transaction, segment, offset, {"cause": failure.cause})

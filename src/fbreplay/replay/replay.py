@@ -1,6 +1,5 @@
 """One replay of the backlog, batch by batch. A dry run is this same code, in one batch that is never committed."""
 
-import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -11,7 +10,8 @@ from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, describe, position, split
 from fbreplay.journal.segment import DamagedSegmentError
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.survey import last_end_before
@@ -22,6 +22,7 @@ from fbreplay.replay.explain import Explainer, likely_culprit
 from fbreplay.replay.handback import HandBack
 from fbreplay.replay.scope import damage_gap, find_scope, foresee
 from fbreplay.replay.sender import KnownErrors, StartAgainError
+from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.archive import install
 from fbreplay.steps.conflicts import ConflictFault
 from fbreplay.steps.fetch_parents import Fetcher
@@ -73,7 +74,6 @@ class Replay:
         self._ledger = takeover.ledger
         self._known_errors = KnownErrors()
         self._batch: Batch | None = None
-        self._untried = False
 
     def run(self) -> None:
         takeover, result, options = self._takeover, self._result, self._options
@@ -100,7 +100,7 @@ class Replay:
             result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
             self._reached = scope.start
             self._planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
-            errors = sum(d.action == "quarantine" and not d.details["depends_on"] for d in result.decisions)
+            errors = sum(d.action == Action.QUARANTINE and not d.details["depends_on"] for d in result.decisions)
             self._queue = ErrorQueue(takeover, options, self._planner, errors)
             hand_back = HandBack(takeover, options, result)
             try:
@@ -108,7 +108,7 @@ class Replay:
                 self._go_as_far_as_possible(hand_back)
             except ScriptError as error:
                 result.failures.append(error.failure)
-            hand_back.finish(self._reached, self._planner, self._explainer(), scope.gap, untried=self._untried)
+            hand_back.finish(self._reached, self._planner, self._explainer(), scope.gap, untried=bool(result.untried))
 
     def release(self, arguments: list[str]) -> None:
         """Hand back with no replay, after the run with these arguments has ended in an error."""
@@ -124,7 +124,7 @@ class Replay:
     def _mend_files(self) -> None:
         """The position first, behind the fence: the server must not meet a whole segment from a wrong place."""
         scope, where = self._scope, split(self._ledger.checkpoint.at)
-        corrected = [Decision("correct", " ".join(scope.corrections), None, *where)] if scope.corrections else []
+        corrected = [Decision(Action.CORRECT, " ".join(scope.corrections), None, *where)] if scope.corrections else []
         supplied = scope.supply.decisions() if scope.supply else []
         if corrected and not self._options.dry_run:
             self._ledger.move(scope.start, corrected[0])
@@ -190,7 +190,7 @@ class Replay:
                 f"The server would pass transaction {stop.fault.operation.transaction} and damage a row, so it is "
                 "kept out. `fbreplay diagnose` gives the commands that go on from here."
             )
-        elif stop.fault.cause == "depends":
+        elif stop.fault.cause == Cause.DEPENDS:
             hand_back.hold(
                 "The server would apply it without the transaction that it builds on, so it is kept out. Run again "
                 f"with --skip {stop.fault.operation.transaction} to keep it in the quarantine too."
@@ -204,7 +204,7 @@ class Replay:
         assert isinstance(error, _StopError)
         operation = error.fault.operation
         reason = f"A transaction on the replica holds a lock; try {state.attempt_number + 1} follows."
-        decision = Decision("retry", reason, operation.transaction, *split(operation.at))
+        decision = Decision(Action.RETRY, reason, operation.transaction, *split(operation.at))
         self._ledger.log.append([decision])
         self._result.count([decision])
 
@@ -223,8 +223,7 @@ class Replay:
                 self._takeover.channel.abandon()
                 if self._queue.spoiled:
                     continue
-                self._untried = True
-                self._result.notes.append(f"{enough} What follows was not tried.")
+                self._result.stop_short(str(enough))
                 break
             except (_StopError, EntangledError, DamagedSegmentError):
                 self._takeover.channel.abandon()
@@ -292,7 +291,7 @@ class Replay:
         self._reached = after
 
     def _after_ddl(self, statements: list[Statement]) -> None:
-        if any(re.search(rb"SEQUENCE|GENERATOR", statement.text, re.I) for statement in statements):
+        if any(Ddl.of(statement).has_keyword("SEQUENCE", "GENERATOR") for statement in statements):
             self._takeover.reconnect()
         self._takeover.forget_metadata()
         self._planner.keys = self._takeover.keys

@@ -12,6 +12,7 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of
 from fbreplay.journal.segment import BEGINS, ENDS
+from fbreplay.model.causes import Cause
 from fbreplay.planner.keys import Token
 from fbreplay.planner.transactions import Fate, Transaction, changes
 from fbreplay.planner.windows import Limits, Scanner
@@ -42,7 +43,7 @@ def true_start(takeover: Takeover, told: bool | None) -> Correction | None:
             f"{describe(record.checkpoint.at)}. It must be an older copy, and going on from it would double rows.",
             "Stop the server and put the newest control file back. If the database was restored together with this "
             f"one, delete {takeover.replica.need_state_dir() / 'run.json'}.",
-            cause="control_file",
+            cause=Cause.CONTROL_FILE,
         )
     if not evidence:
         return None
@@ -103,7 +104,7 @@ def _rest_is_applied(takeover: Takeover, start: Checkpoint) -> bool:
         "applied this segment to its end and then moved back to replay that transaction; the rows do not tell.",
         f"Look on the replica for the changes of transaction {numbers}. If they are there, add --rewound; if not, "
         "add --not-rewound.",
-        cause="control_file",
+        cause=Cause.CONTROL_FILE,
     )
 
 

@@ -9,6 +9,8 @@ from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of,
 from fbreplay.journal.reader import damage_in
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action
 from fbreplay.model.results import Consequence, Preview
 from fbreplay.planner.forecast import forecast
 from fbreplay.planner.plan import Exclusions, Planner
@@ -53,7 +55,7 @@ class Scope:
 def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
     segment = takeover.journal.segments[damage.sequence]
     first = damage_in(segment) or damage  # the position may lie deep in the damage
-    return Gap("damaged_segment", damage.sequence, f"{first.message}.", (segment.path,), whole=True)
+    return Gap(Cause.DAMAGED_SEGMENT, damage.sequence, f"{first.message}.", (segment.path,), whole=True)
 
 
 def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
@@ -137,7 +139,7 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
             f"The control file stands at {describe(start.at)}, where no block begins. The server must have walked "
             "over a damaged copy of this segment, which has been replaced since.",
             "Put the damaged file back, and give the good one's folder as --archive; or make the replica afresh.",
-            cause="damaged_segment",
+            cause=Cause.DAMAGED_SEGMENT,
         )
     return None
 
@@ -163,14 +165,14 @@ def _check_skips(takeover: Takeover, options: ApplyOptions, scope: Scope, passed
     if not (absent or passed):
         return
     ledger = takeover.ledger
-    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in ("skip", "skip_op")]
+    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in (Action.SKIP, Action.SKIP_OP)]
     for number in absent:
         if number in scope.backlog.unfinished:
             raise RefusedError(
                 f"The end of transaction {number} has not arrived, so the rest of it would come after the skip.",
                 scope.gap.explanation if scope.gap else "End it on the primary, wait for that segment, and try again.",
             )
-        if not any(decision.action == "skip" and decision.transaction == number for decision in earlier):
+        if not any(decision.action == Action.SKIP and decision.transaction == number for decision in earlier):
             raise RefusedError(
                 f"Transaction {number} is not in the backlog after {describe(scope.start.at)}.",
                 "It may be applied already. Use the journal's number, which `fbreplay diagnose` gives; the numbers in "

@@ -1,6 +1,5 @@
 """Sends a batch's changes, finds the one that fails, and holds back children until their parents are in."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -9,8 +8,8 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
-from fbreplay.model.causes import cause_of_message
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import fails_every_row_like_it
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.keys import Token
 from fbreplay.planner.waitlist import Waiting, Waitlist
 from fbreplay.takeover.faults import Fault
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 _CHUNK_BYTES, _CHUNK_ROWS = 3 << 18, 10_000
 """About a block of the journal, so that the engine is busy with one for as long as it takes to read the next."""
 _PIECE = 200
-_ALWAYS_FAILS = re.compile(r"Table .* has no unique key")
 
 
 class StartAgainError(Exception):
@@ -45,9 +43,7 @@ class KnownErrors:
 
     def learn(self, row: Row, error: EngineError) -> None:
         self.errors[row.at] = error
-        if cause_of_message(error.message) in ("missing_table", "format_mismatch") or _ALWAYS_FAILS.match(
-            error.message
-        ):
+        if fails_every_row_like_it(error.message):
             self.errors_by_shape[_shape(row)] = error
 
 
@@ -232,7 +228,7 @@ class Sender:
         until = f", until after {describe(newest.row.at)} in transaction {newest.row.transaction}" if newest else ""
         why = f"waited for its parent in {error.constraint}" if error else "kept its place behind a row that waited"
         details = {"table": row.table, "constraint": error and error.constraint}
-        return Decision("reorder", f"{what} {why}{until}.", row.transaction, *split(row.at), details)
+        return Decision(Action.REORDER, f"{what} {why}{until}.", row.transaction, *split(row.at), details)
 
     def retry_orphans(self) -> None:
         self.flush()

@@ -1,104 +1,198 @@
-"""What a DDL statement is about, and what it does to a table's rows, none of which shows in the journal as a row."""
+"""The one reader of DDL: what a statement is about, and what it may do to a table's rows.
 
-import re
+None of that shows in the journal as a row. Where the text leaves a doubt, an answer errs towards "it may".
+"""
+
 from collections.abc import Iterable
-from itertools import dropwhile, islice, pairwise
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile, pairwise
+from typing import Self
 
 from fbreplay.journal.operations import Change, Statement
 from fbreplay.records import charsets
 from fbreplay.records.tables import Table
+from fbreplay.sql import lexer
+from fbreplay.sql.effects import Effect, effects
+from fbreplay.sql.lexer import name_of
 
-_WORDS = re.compile(r"""--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|([\w$]+)""", re.S)
+_VERBS = ("CREATE", "RECREATE", "ALTER", "DROP")
+_OTHER_VERBS = ("GRANT", "REVOKE", "COMMENT", "DECLARE")
 _BEFORE_THE_KIND = frozenset(
     ["OR", "ALTER", "UNIQUE", "ASC", "ASCENDING", "DESC", "DESCENDING", "GLOBAL", "TEMPORARY", "EXTERNAL"]
 )
+_CLAUSES = frozenset(["ADD", "ALTER", "DROP"])
 _BEYOND_A_PLAIN_COLUMN = frozenset(["PRIMARY", "UNIQUE", "REFERENCES", "ALTER", "DROP"])
 
 
-def _words(statement: Statement) -> list[str]:
-    found = _WORDS.findall(charsets.readable(statement.text, statement.charset))
-    return [quoted.replace('""', '"').rstrip(" ") or plain.upper() for quoted, plain in found if quoted or plain]
+@dataclass(frozen=True, slots=True)
+class NewObject:
+    """An object that a statement makes. A column or a constraint has its table's name ahead of its own."""
+
+    kind: str
+    names: tuple[str, ...]
 
 
-def emptied_table(statement: Statement) -> str | None:
-    match _words(statement):
-        case ["DROP", "TABLE", "IF", "EXISTS", name] | ["DROP" | "RECREATE", "TABLE", name, *_]:
-            return name
-    return None
+class Ddl:
+    """One statement."""
 
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._words = lexer.words(text)
 
-def obscures(statement: Statement, table: str) -> bool:
-    """May the table's rows be gone after it, or be spelled otherwise, or change without a trace in the journal?"""
-    match _words(statement):
-        case ["ALTER", "TABLE", name, *_]:
-            return name == table
-        case ["ALTER", "DOMAIN", *words]:
-            return "TYPE" in words
-        case ["ALTER", "DATABASE", *words]:
-            return "DISABLE" in words or ("EXCLUDE" in words and (table in words or "ALL" in words))
-    return emptied_table(statement) == table
+    @classmethod
+    def of(cls, statement: Statement) -> Self:
+        return cls(charsets.readable(statement.text, statement.charset))
 
+    @property
+    def verb(self) -> str:
+        return self._words[0] if self._words else ""
 
-def changes_columns(statement: Statement) -> bool:
-    """May it add, alter or drop a column of any table?"""
-    match _words(statement):
-        case ["ALTER", "TABLE", _, "ADD", "CONSTRAINT" | "PRIMARY" | "FOREIGN" | "UNIQUE" | "CHECK", *words]:
-            return not {"ADD", "ALTER", "DROP"}.isdisjoint(words)
-        case ["ALTER" | "DROP" | "RECREATE", "TABLE" | "DOMAIN", *_]:
-            return True
-    return False
+    @property
+    def is_ddl(self) -> bool:
+        """False for any other SQL."""
+        if self.verb == "SET":
+            return self._words[1:2] in (["GENERATOR"], ["STATISTICS"])
+        return self.verb in _VERBS or self.verb in _OTHER_VERBS
 
+    def has_keyword(self, *keywords: str) -> bool:
+        return any(keyword in self._words for keyword in keywords)
 
-def reshapes(statement: Statement, table: Table) -> bool:
-    """May it lay the table's fields out otherwise, and keep the length by which the engine tells a row's format?"""
-    match _words(statement):
-        case ["ALTER", "TABLE", name, *words] if name == table.name:
-            drops = (after for word, after in pairwise(words) if word == "DROP")
-            return "TYPE" in words or any(after not in ("CONSTRAINT", "DEFAULT", "NOT", "IDENTITY") for after in drops)
-        case ["ALTER", "DOMAIN", name, *words]:
-            return "TYPE" in words and name in table.domains.values()
-    return False
+    @cached_property
+    def names(self) -> set[str]:
+        """Every word and quoted name in it, and so each object that it may be about."""
+        return {name_of(word) for word in self._words if lexer.is_name(word)}
 
+    @cached_property
+    def _kind_and_name(self) -> list[str]:
+        if self.verb not in _VERBS:
+            return []
+        return list(dropwhile(_BEFORE_THE_KIND.__contains__, self._words[1:]))[:2]
 
-def redefines(statement: Statement, table: str) -> bool:
-    """May it change the table's keys, or what its columns are or were given? Adding a plain column does not."""
-    match _words(statement):
-        case ["ALTER", "TABLE", name, "ADD", *words] if name == table:
-            return not _BEYOND_A_PLAIN_COLUMN.isdisjoint(words)
-        case ["CREATE", "UNIQUE", *words]:
-            return table in words
-    return subject(statement) == table
+    @property
+    def kind(self) -> str | None:
+        """The kind of object that it makes, alters or drops, such as TABLE."""
+        return self._kind_and_name[0] if self._kind_and_name else None
 
+    @property
+    def subject(self) -> str | None:
+        """The name of the object that it makes, alters or drops."""
+        return name_of(self._kind_and_name[1]) if len(self._kind_and_name) == 2 else None
 
-def reaches_outside(statement: Statement) -> bool:
-    """Does it change the server's security database or settings, or make a file?"""
-    match _words(statement):
-        case ["GRANT" | "REVOKE", *words]:
-            return ("CREATE", "DATABASE") in pairwise(words)
-        case ["ALTER", "DATABASE" | "SCHEMA", *words]:
-            return "FILE" in words
-        case ["COMMENT", "ON", kind, *_]:
-            return kind in ("USER", "GLOBAL")
-        case ["CREATE" | "RECREATE" | "ALTER" | "DROP", *words]:
-            named = list(dropwhile(lambda word: word in ("OR", "ALTER", "CURRENT"), words))[:2]
-            return named in (["GLOBAL", "MAPPING"], ["EXTERNAL", "CONNECTIONS"]) or named[:1] in (["USER"], ["SHADOW"])
-    return False
-
-
-def names_in(statement: Statement) -> set[str]:
-    """Every word and quoted name in it, and so each object that it may be about."""
-    return set(_words(statement))
-
-
-def subject(statement: Statement) -> str | None:
-    """The name of the object that it makes, alters or drops."""
-    words = _words(statement)
-    if words[:1] not in (["CREATE"], ["RECREATE"], ["ALTER"], ["DROP"]):
+    @property
+    def table(self) -> str | None:
+        """The table that it is about, or on which it makes an index or a trigger."""
+        for word, following in pairwise(self._words):
+            if word in ("TABLE", "ON", "FOR") and lexer.is_name(following):
+                return name_of(following)
         return None
-    rest = dropwhile(lambda word: word in _BEFORE_THE_KIND, words[1:])
-    return next(islice(rest, 1, None), None)
+
+    @property
+    def new_object(self) -> NewObject | None:
+        """The object that it makes, if it makes just one and replaces none."""
+        match self._words:
+            case ["CREATE", second, *_] if second != "OR" and self.kind and self.subject:
+                return NewObject(self.kind, (self.subject,))
+            case ["ALTER", "TABLE", _, "ADD", *rest] if any(a == "," and b in _CLAUSES for a, b in pairwise(rest)):
+                return None
+            case ["ALTER", "TABLE", table, "ADD", "CONSTRAINT", name, *_]:
+                return NewObject("CONSTRAINT", (name_of(table), name_of(name)))
+            case ["ALTER", "TABLE", table, "ADD", name, *_]:
+                return NewObject("COLUMN", (name_of(table), name_of(name)))
+        return None
+
+    @property
+    def effects(self) -> list[Effect]:
+        """What it does to tables' stored columns and keys, one by one."""
+        return list(effects(self._words))
+
+    @property
+    def is_plain_grant(self) -> bool:
+        """Is it a GRANT or REVOKE to which GRANTED BY can be added?"""
+        if self.verb not in ("GRANT", "REVOKE") or self._words[1:4] == ["ALL", "ON", "ALL"]:
+            return False
+        return not self.has_keyword("AS", ";") and ("GRANTED", "BY") not in pairwise(self._words)
+
+    @property
+    def emptied_table(self) -> str | None:
+        """The table whose rows are gone after it."""
+        match self._words:
+            case ["DROP", "TABLE", "IF", "EXISTS", name] | ["DROP" | "RECREATE", "TABLE", name, *_]:
+                return name_of(name)
+        return None
+
+    @property
+    def changes_columns(self) -> bool:
+        """May it add, alter or drop a column of any table?"""
+        match self._words:
+            case ["ALTER", "TABLE", _, "ADD", "CONSTRAINT" | "PRIMARY" | "FOREIGN" | "UNIQUE" | "CHECK", *rest]:
+                return not _CLAUSES.isdisjoint(rest)
+            case ["ALTER" | "DROP" | "RECREATE", "TABLE" | "DOMAIN", *_]:
+                return True
+        return False
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Does it change the server's security database or settings, or make a file?"""
+        match self._words:
+            case ["GRANT" | "REVOKE", *rest]:
+                return ("CREATE", "DATABASE") in pairwise(rest)
+            case ["ALTER", "DATABASE" | "SCHEMA", *rest]:
+                return "FILE" in rest
+            case ["COMMENT", "ON", kind, *_]:
+                return kind in ("USER", "GLOBAL")
+        match self._after_the_verb():
+            case ["GLOBAL", "MAPPING", *_] | ["EXTERNAL", "CONNECTIONS", *_] | ["USER" | "SHADOW", *_]:
+                return True
+        return False
+
+    @property
+    def is_beyond_the_schema(self) -> bool:
+        """Does it make, alter or drop the database itself, a session, a user, a mapping or a shadow?"""
+        match self._after_the_verb():
+            case ["DATABASE" | "SCHEMA" | "SESSION" | "USER" | "SHADOW" | "MAPPING", *_]:
+                return True
+            case ["GLOBAL", "MAPPING", *_] | ["EXTERNAL", "CONNECTIONS", *_]:
+                return True
+        return False
+
+    def _after_the_verb(self) -> list[str]:
+        if self.verb not in _VERBS:
+            return []
+        return list(dropwhile(lambda word: word in ("OR", "ALTER", "CURRENT"), self._words[1:]))
+
+    def obscures(self, table: str) -> bool:
+        """May the table's rows be gone after it, or be stored otherwise, or change without a trace in the journal?"""
+        match self._words:
+            case ["ALTER", "TABLE", name, *_]:
+                return name_of(name) == table
+            case ["ALTER", "DOMAIN", *rest]:
+                return "TYPE" in rest
+            case ["ALTER", "DATABASE", *rest]:
+                return "DISABLE" in rest or ("EXCLUDE" in rest and (table in self.names or "ALL" in rest))
+        return self.emptied_table == table
+
+    def reshapes(self, table: Table) -> bool:
+        """May it lay the table's fields out otherwise, and keep the length by which the engine tells a row's format?"""
+        match self._words:
+            case ["ALTER", "TABLE", name, *rest] if name_of(name) == table.name:
+                dropped = {following for word, following in pairwise(rest) if word == "DROP"}
+                return "TYPE" in rest or bool(dropped - {"CONSTRAINT", "DEFAULT", "NOT", "IDENTITY"})
+            case ["ALTER", "DOMAIN", name, *rest]:
+                return "TYPE" in rest and name_of(name) in table.domains.values()
+        return False
+
+    def redefines(self, table: str) -> bool:
+        """May it change the table's keys, or what its columns are or were given? Adding a plain column does not."""
+        match self._words:
+            case ["ALTER", "TABLE", name, "ADD", *rest] if name_of(name) == table:
+                return not _BEYOND_A_PLAIN_COLUMN.isdisjoint(rest)
+            case ["CREATE", "UNIQUE", *_]:
+                return table in self.names
+        return self.subject == table
 
 
 def subjects(changes: Iterable[Change]) -> set[str]:
-    statements = (change for change in changes if isinstance(change, Statement))
-    return {name for name in map(subject, statements) if name}
+    """The objects that the statements among these changes make, alter or drop."""
+    found = (Ddl.of(change).subject for change in changes if isinstance(change, Statement))
+    return {name for name in found if name}

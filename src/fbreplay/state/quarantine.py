@@ -8,7 +8,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from fbreplay.errors import FormatError, InputError, unreadable
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment, pack_header
 from fbreplay.model.decisions import now
+from fbreplay.model.plain import to_plain_dict
 from fbreplay.planner.transactions import Fate, Transaction, rebuild
 from fbreplay.state import files
 
@@ -61,7 +62,7 @@ class QuarantineEntry:
     """The replica transaction of its retry."""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return to_plain_dict(self)
 
 
 def read_entry(folder: Path) -> QuarantineEntry:

@@ -12,7 +12,8 @@ from fbreplay.journal.position import Checkpoint, describe, position, segment_of
 from fbreplay.journal.reader import Journal, damage_in
 from fbreplay.journal.segment import BEGINS, ENDS, HEADER, Block, DamagedSegmentError, Segment
 from fbreplay.journal.source import SourceDirectory
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.state import files
 from fbreplay.takeover.takeover import Takeover
 
@@ -31,7 +32,7 @@ class Supply:
     def decisions(self) -> list[Decision]:
         return [
             Decision(
-                "supply",
+                Action.SUPPLY,
                 f"Segment {spare.sequence} is {'damaged' if bad else 'missing'}; a copy comes from {spare.path}.",
                 None,
                 spare.sequence,
@@ -100,7 +101,7 @@ class Archive:
                 f"{bad.path} is damaged from {describe(first.at)}, and the server has gone on past that, to "
                 f"{describe(start.at)}. What it missed cannot be told apart from what it applied.",
                 "Make the replica afresh from a copy of the primary.",
-                cause="damaged_segment",
+                cause=Cause.DAMAGED_SEGMENT,
             )
         # No commit in the damaged block can have run, since a commit is its block's last byte.
         listed = {number: segment for number, segment in start.open.items() if number != first.transaction}

@@ -9,7 +9,8 @@ from fbreplay.errors import InputError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.netting import FirstHalf, GuardedInsert, as_guarded_insert
 from fbreplay.planner.summaries import decode
 from fbreplay.records.formats import BLOB_TYPES, DecodeError, Field, with_nulls
@@ -22,11 +23,11 @@ from fbreplay.takeover.takeover import Takeover
 from fbreplay.takeover.writer import OverwritingInsert
 
 _STORIES = {
-    "insert_exists": "already has a row",
-    "update_missing": "has no row to update",
-    "update_differs": "has other values than the primary had in the row to update",
-    "delete_missing": "has no row to delete",
-    "delete_differs": "has other values than the primary had in the row to delete",
+    Cause.INSERT_EXISTS: "already has a row",
+    Cause.UPDATE_MISSING: "has no row to update",
+    Cause.UPDATE_DIFFERS: "has other values than the primary had in the row to update",
+    Cause.DELETE_MISSING: "has no row to delete",
+    Cause.DELETE_DIFFERS: "has other values than the primary had in the row to delete",
 }
 _ENDINGS = {
     "overwrite": "The primary's change goes in.",
@@ -62,7 +63,7 @@ class Referee(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    kind: str
+    kind: Cause
     row: Row
     target: Target
     key: dict[str, JsonValue]
@@ -85,7 +86,7 @@ class Conflict:
             "new": decode(schema, row.table, row.becomes if isinstance(row, FirstHalf) else row.new),
             "replica": lookup.row(self.target, self.condition) if self.condition else None,
         }
-        return Decision("conflict", f"{self.story()} {ending}", row.transaction, *split(row.at), details)
+        return Decision(Action.CONFLICT, f"{self.story()} {ending}", row.transaction, *split(row.at), details)
 
 
 def resolve_names(policies: Mapping[str | None, Policy], schema: Schema) -> dict[str | None, Policy]:
@@ -126,7 +127,7 @@ class Resolver:
         try:
             conflict = self._find(row)
         except DecodeError as error:
-            return Fault(row, None, "format_mismatch", error.message)
+            return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
         if conflict is None:
             return Ruling(row)
         policy = self._policies.get(row.table) or self._policies[None]
@@ -150,14 +151,16 @@ class Resolver:
             return None
         if not row.old:
             holders = self._lookup.holders(target)
-            return Conflict("insert_exists", row, target, holders[0].values, holders[0].condition) if holders else None
+            return (
+                Conflict(Cause.INSERT_EXISTS, row, target, holders[0].values, holders[0].condition) if holders else None
+            )
         if not (target.table.lookup_key or self._matching):
             return None  # the engine says that there is no key
         own_row = (self._lookup.own_row(target) or target.equal) if target.keyless else target.by_key
         seen, verb = self._lookup.find(target, own_row), "update" if row.new or isinstance(row, FirstHalf) else "delete"
         if seen is None:
-            return Conflict(f"{verb}_missing", row, target, target.key, None)
-        return None if seen.equal else Conflict(f"{verb}_differs", row, target, target.key, own_row)
+            return Conflict(Cause(f"{verb}_missing"), row, target, target.key, None)
+        return None if seen.equal else Conflict(Cause(f"{verb}_differs"), row, target, target.key, own_row)
 
     def _compare(self, conflict: Conflict, policy: Policy) -> tuple[str, str]:
         """NULL loses to any value, and the primary wins a tie."""
@@ -186,9 +189,9 @@ def _overwriting(conflict: Conflict) -> Row | None:
         return None
     if conflict.condition is None and conflict.target.keyless:
         return as_guarded_insert(row)
-    if conflict.kind == "insert_exists":
+    if conflict.kind == Cause.INSERT_EXISTS:
         return OverwritingInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
-    if conflict.kind == "update_differs" and row.blobs:
+    if conflict.kind == Cause.UPDATE_DIFFERS and row.blobs:
         # The engine keeps the replica's blob where both images name the same one, and it may be what differs.
         return replace(row, old=with_nulls(row.old, (field.id for field in conflict.target.format.blobs)))
     return row

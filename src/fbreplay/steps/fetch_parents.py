@@ -12,7 +12,7 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.netting import GuardedInsert
 from fbreplay.records.formats import with_nulls
@@ -124,7 +124,7 @@ class Fetcher:
             if not proved:
                 details["doubt"] = self._accept_unproved(row, version, child)
         reason = f"Copied the {name} from {origin}; {child.table} needs it."
-        return row, Decision("fetch", reason, child.transaction, *split(child.at), details)
+        return row, Decision(Action.FETCH, reason, child.transaction, *split(child.at), details)
 
     def _accept_unproved(self, parent: Row, version: int, child: Row) -> str:
         """The doubt that remains about a row whose later changes are not all known.

@@ -9,7 +9,8 @@ from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Failure
 from fbreplay.model.words import count
 from fbreplay.replica import same_path
@@ -30,7 +31,9 @@ class ScriptError(Exception):
 class ScriptRun:
     def __init__(self, takeover: Takeover, script: Script) -> None:
         self._takeover, self._script = takeover, script
-        earlier = [d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == "run_sql"]
+        earlier = [
+            d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == Action.RUN_SQL
+        ]
         same_text = [ran for ran in earlier if _is_same_text(ran, script)]
         done = {ran.get("step") for ran in same_text}
         self.steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}
@@ -114,10 +117,10 @@ class ScriptRun:
             for item, changed in zip(step, rows, strict=True)
         )
         reason = f"On request, from {script.path}: {'; '.join(effects)}."
-        return Decision("run_sql", reason, None, *split(self._takeover.ledger.checkpoint.at), details)
+        return Decision(Action.RUN_SQL, reason, None, *split(self._takeover.ledger.checkpoint.at), details)
 
     def _failed(self, item: ScriptStatement, error: EngineError) -> ScriptError:
-        cause = "local_lock" if isinstance(error, LockConflictError) else "sql_failed"
+        cause = Cause.LOCAL_LOCK if isinstance(error, LockConflictError) else Cause.SQL_FAILED
         text = f"The statement at line {item.line} of {self._script.path} failed, so the backlog was not started."
         return ScriptError(
             Failure(cause=cause, transaction=None, operation=None, message=error.message, explanation=text)

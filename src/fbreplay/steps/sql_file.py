@@ -3,29 +3,18 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbreplay.errors import FormatError, InputError, RefusedError, unreadable
 from fbreplay.journal.text import encoding_of
 from fbreplay.records import charsets
+from fbreplay.sql import lexer
+from fbreplay.sql.ddl import Ddl
+from fbreplay.sql.lexer import Kind
 
 MAX_SIZE = 16 << 20
-_TOKEN = re.compile(
-    r"""(?P<blank>\s+|--[^\r\n]*|/\*.*?\*/)
-      | (?P<text>[qQ]'(?:\(.*?\)|\[.*?\]|\{.*?\}|<.*?>|(?P<mark>[^(\[{<]).*?(?P=mark))'|'(?:[^']|'')*')
-      | (?P<name>"(?:[^"]|"")*")
-      | (?P<word>[A-Za-z_][\w$]*)
-      | (?P<unclosed>['"]|/\*)
-      | .""",
-    re.S | re.X,
-)
 _SET_TERM = re.compile(r"SET\s+TERM(?:INATOR)?\s+(\S+)\s*", re.I)
-_BEYOND_THE_DATABASE = re.compile(
-    r"(CREATE OR ALTER|CREATE|RECREATE|ALTER|DROP) (CURRENT |GLOBAL (?=MAPPING))?"
-    r"(DATABASE|SCHEMA|SESSION|USER|SHADOW|MAPPING|EXTERNAL CONNECTIONS)\b"
-)
-_DDL = re.compile(r"(CREATE|RECREATE|ALTER|DROP|GRANT|REVOKE|COMMENT|DECLARE|SET GENERATOR|SET STATISTICS)\b")
 _DML = re.compile(r"(INSERT|UPDATE|DELETE|MERGE|EXECUTE BLOCK|EXECUTE PROCEDURE)\b")
 _HARMLESS = re.compile(
     r"SET (SQL DIALECT|NAMES \S+|CLIENTLIB|(AUTODDL|AUTO|ECHO|BAIL|COUNT|STATS|LIST|WARNINGS|WNG)( ON| OFF)?)(?= |$)"
@@ -79,7 +68,8 @@ def read_script(path: Path) -> Script:
             steps.append([])
             exited = head == "EXIT"
             continue
-        is_ddl = bool(_DDL.match(head)) and not _BEYOND_THE_DATABASE.match(head)
+        ddl = Ddl(statement)
+        is_ddl = ddl.is_ddl and not ddl.is_beyond_the_schema
         if not (is_ddl or _DML.match(head)):
             raise RefusedError(
                 f"{path}, line {line}: fbreplay does not send a statement that begins {' '.join(words[:2]) or '?'}.",
@@ -100,13 +90,13 @@ def read_script(path: Path) -> Script:
 
 def normal_form(text: str, *, comments: bool = False) -> tuple[str, ...]:
     """The text's tokens, without what an editor may change: blanks, line ends, and the case of keywords."""
-    tokens = []
-    for token in _TOKEN.finditer(_with_plain_line_ends(text)):
-        if not token["blank"]:
-            tokens.append(token[0].upper() if token["word"] else token[0])
+    found = []
+    for token in lexer.tokens(_with_plain_line_ends(text)):
+        if token.kind is not Kind.BLANK:
+            found.append(token.normal)
         elif comments:
-            tokens += token[0].split()
-    return tuple(tokens)
+            found += token.text.split()
+    return tuple(found)
 
 
 def _with_plain_line_ends(text: str) -> str:
@@ -176,19 +166,17 @@ def _split(text: str, path: Path) -> Iterator[tuple[int, str, tuple[str, ...]]]:
                 yield line, statement, tuple(words)
             start, words = None, []
             continue
-        token = _TOKEN.match(text, at)
-        assert token
-        if start is None and not token["blank"]:
-            start, line, counted = at, line + text.count("\n", counted, at), at
-        if token["unclosed"]:
+        token = lexer.token_at(text, at)
+        if token.kind is Kind.WORD:  # the terminator may follow with no space, as in END$$
+            token = replace(token, text=token.text.partition(terminator)[0])
+        if start is None and token.kind is not Kind.BLANK:
+            line += text.count("\n", counted, at)
+            start = counted = at
+        if token.kind is Kind.UNCLOSED:
             raise FormatError(path, at, f"line {line}: a quote or comment is not closed", "Correct the file.")
-        at = token.end()
-        if word := token["word"]:
-            word = word[: word.find(terminator, 1)] if terminator in word[1:] else word  # as in END$$
-            at = token.start() + len(word)
-            words.append(word.upper())
-        elif token["name"]:
-            words.append(token["name"][1:-1].replace('""', '"'))
+        at += len(token.text)
+        if token.kind in (Kind.WORD, Kind.QUOTED_NAME) and not token.text[0].isdigit():
+            words.append(lexer.name_of(token.normal))
     if start is not None:
         problem = f"line {line}: the last statement does not end with {terminator}, so the file may be cut short"
         raise FormatError(path, start, problem, f"Check that the statement is whole, and end it with {terminator}")

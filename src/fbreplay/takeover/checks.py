@@ -7,6 +7,7 @@ from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import PRIVILEGES, DatabaseFacts
 from fbreplay.errors import RefusedError, UnavailableError
 from fbreplay.journal.control import ControlState
+from fbreplay.model.causes import Cause
 from fbreplay.replica import Replica, same_path
 from fbreplay.sql import quote
 from fbreplay.takeover.situation import Situation
@@ -34,17 +35,17 @@ def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None 
         "Set ISC_PASSWORD first. If gfix says that the database is in use, try again. A read-write replica needs no "
         "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: "
         "that statement would stop the replica.",
-        cause="no_privilege",
+        cause=Cause.NO_PRIVILEGE,
     )
 
 
 def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> None:
     if not facts.is_replica:
         hint = "If it is the right database, and nobody has written to it, run gfix -replica read_only on it."
-        raise RefusedError(f"{facts.path} is not a replica.", hint, cause="not_a_replica")
+        raise RefusedError(f"{facts.path} is not a replica.", hint, cause=Cause.NOT_A_REPLICA)
     if facts.read_only:
         hint = "Run gfix -mode read_write on it. Its replica mode keeps users from writing."
-        raise RefusedError(f"{facts.path} is a read-only file.", hint, cause="database_unavailable")
+        raise RefusedError(f"{facts.path} is a read-only file.", hint, cause=Cause.DATABASE_UNAVAILABLE)
     sources = [entry.source_dir for entry in replica.configured if same_path(entry.database, facts.path)]
     targets = [entry.database for entry in replica.configured if same_path(entry.source_dir, source_dir)]
     if sources and not any(same_path(source, source_dir) for source in sources):
@@ -76,7 +77,7 @@ def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situati
         hint = "Check --database. After a fresh copy of the primary, let the server take its first segment first."
     if not situation.known:
         hint += " If the replica has a journal of its own, give --config the server's replication.conf."
-    raise RefusedError(f"{finding}: {why}.", hint, cause="control_file")
+    raise RefusedError(f"{finding}: {why}.", hint, cause=Cause.CONTROL_FILE)
 
 
 def _moved_by_own_journal(facts: DatabaseFacts, state: ControlState, situation: Situation) -> bool:

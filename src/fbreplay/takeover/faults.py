@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
+from fbreplay.model.causes import Cause
 from fbreplay.records.tables import ForeignKey, Schema
 
 
@@ -14,7 +15,7 @@ class Fault:
 
     operation: op.Operation
     error: EngineError | None = None
-    cause: str | None = None
+    cause: Cause | None = None
     explanation: str | None = None
     constraint: str | None = None
     server_passes: bool = False

@@ -21,7 +21,8 @@ from fbreplay.engine.monitor import replication_sequence
 from fbreplay.errors import FormatError, RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import Checkpoint, describe, split
-from fbreplay.model.decisions import Decision, now
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision, now
 from fbreplay.replica import Replica, same_path
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
@@ -61,7 +62,7 @@ class Ledger:
                 f"An interrupted run fenced {lock.path}, and the record in {self._state_dir} does not fit it and the "
                 "database. One of them must be an older copy, so what has been applied cannot be told.",
                 "Give the --state-dir that the last run used, as it left it. Do not delete or edit the control file.",
-                cause="control_file",
+                cause=Cause.CONTROL_FILE,
             )
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
         self.arguments: list[str] = []
@@ -74,7 +75,7 @@ class Ledger:
         try:
             control, record = self._lock.read(), self._file.load()
         except FormatError as error:
-            raise RefusedError(error.message, error.hint, cause="control_file") from None
+            raise RefusedError(error.message, error.hint, cause=Cause.CONTROL_FILE) from None
         same_database = record and (record.database_sequence == control.database_sequence or self._has_own_journal)
         ours = record and same_database and record.source == self._guid
         if control.fenced:
@@ -83,7 +84,7 @@ class Ledger:
                     f"An interrupted run fenced {self._lock.path}, and its record is not in {self._state_dir}. "
                     "Without it, whether the run's last commit happened cannot be told.",
                     "Give the --state-dir that the run used. Do not delete or edit the control file.",
-                    cause="control_file",
+                    cause=Cause.CONTROL_FILE,
                 )
             return record, control
         here = record and record.source == self._guid and same_path(record.source_dir, self._source_dir)
@@ -138,7 +139,7 @@ class Ledger:
             reason = (
                 f"A run was interrupted. Its last commit {fate}; the replica stands at {describe(self.checkpoint.at)}."
             )
-            decisions.append(Decision("recover", reason, None, *split(self.checkpoint.at)))
+            decisions.append(Decision(Action.RECOVER, reason, None, *split(self.checkpoint.at)))
             self.log.append(decisions[-1:])
             self._save(self.checkpoint if self.control.fenced else self.record.checkpoint, active=self.control.fenced)
         self._committed = None
@@ -209,7 +210,7 @@ class Ledger:
 
     def _confirm(self, intent: Intent, logged: int) -> None:
         self.quarantine.confirm(intent.entries)
-        for details in (record["details"] for record in intent.decisions if record["action"] == "reapply"):
+        for details in (record["details"] for record in intent.decisions if record["action"] == Action.REAPPLY):
             self.quarantine.settle(details["entry"], APPLIED, details["replica_transaction"])
         self.log.append_records(intent.decisions[logged:], intent.token)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fbreplay.errors import RefusedError, unreadable
 from fbreplay.journal.control import MAX_SIZE, SEQUENCE_OFFSET, VERSION_OFFSET, ControlState, parse_control
+from fbreplay.model.causes import Cause
 from fbreplay.state.files import writing
 from fbreplay.state.locks import try_lock
 
@@ -54,7 +55,7 @@ class ControlLock:
         assert self._descriptor is not None
         if not (self.path.exists() and os.path.samestat(os.fstat(self._descriptor), self.path.stat())):
             hint = "Stop the server, put that very file back, and run the same command again."
-            raise RefusedError(f"{self.path} was removed or replaced during the run.", hint, cause="control_file")
+            raise RefusedError(f"{self.path} was removed or replaced during the run.", hint, cause=Cause.CONTROL_FILE)
         fenced = ControlState(state.checkpoint, state.database_sequence, fenced=True).pack()
         version = slice(VERSION_OFFSET, VERSION_OFFSET + 2)
         self._put(fenced[version], VERSION_OFFSET)

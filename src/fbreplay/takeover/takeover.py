@@ -17,6 +17,7 @@ from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
 from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.causes import Cause
 from fbreplay.planner.keys import Keys
 from fbreplay.replica import Replica
 from fbreplay.state.locks import require_locking
@@ -48,7 +49,7 @@ def open_replica(replica: Replica) -> Database:
     try:
         return Database(login)
     except EngineError as error:
-        if error.cause == "no_privilege":
+        if error.cause == Cause.NO_PRIVILEGE:
             raise checks.missing_privileges(login, ("IGNORE_DB_TRIGGERS",)) from None
         raise
 
@@ -120,7 +121,7 @@ class Takeover:
             raise RefusedError(
                 f"{directory} has no control file{' for its segments' if guid else ''}, so the position is not known.",
                 "The server makes one when it takes its first segment. Check --source-dir, and that the server runs.",
-                cause="control_file",
+                cause=Cause.CONTROL_FILE,
             )
         self.guid = guid
         self._lock = ControlLock(source.control_path(guid), write=self.write)

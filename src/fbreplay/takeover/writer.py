@@ -13,7 +13,8 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConfl
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.netting import GuardedInsert, as_guarded_insert
 from fbreplay.records.formats import DecodeError, with_nulls
 from fbreplay.records.values import show_row
@@ -69,7 +70,7 @@ class RowWriter:
         try:
             return self._send(row)
         except DecodeError as error:
-            return Fault(row, None, "format_mismatch", error.message)
+            return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
         except ConnectionLostError:
             raise
         except EngineError as error:  # in a look at the row, such as from an index's expression
@@ -97,7 +98,7 @@ class RowWriter:
         assert target.table.lookup_key
         index = target.table.lookup_key.index
         done = self._replace(row, target, f"found its row by SQL, since index {index} may not lead the engine to it")
-        if isinstance(done, Fault) and done.cause == "no_key":
+        if isinstance(done, Fault) and done.cause == Cause.NO_KEY:
             text = f"The engine looks for this row in index {index}, which may not lead to it. {done.explanation}"
             return replace(done, explanation=text, server_passes=reach is Reach.WRONG)
         return done
@@ -107,11 +108,11 @@ class RowWriter:
         by_key = self._lookup.own_row(target)
         if other := self._lookup.stranger(target):
             text = f"The row that has its value in {other.name} differs from the old image, and may be another row."
-            return Fault(row, None, "no_key", text)
+            return Fault(row, None, Cause.NO_KEY, text)
         condition = by_key or target.alike
         found = self._lookup.count(target, condition, 2)
         if obstacle := self._obstacle(target, found, keyed=bool(by_key)):
-            return Fault(row, None, "no_key", obstacle)
+            return Fault(row, None, Cause.NO_KEY, obstacle)
         channel = self._takeover.channel
         channel.control(op.SAVE)
         fault = self._delete(row, f"DELETE FROM {target.source} WHERE {condition} ROWS 1") if found else None
@@ -120,7 +121,7 @@ class RowWriter:
             fault = replace(inserted, operation=row) if isinstance(inserted, Fault) else None
         channel.control(op.UNDO if fault else op.RELEASE)
         reason = f"The {op.KINDS[row.tag]} on {row.table} {how}."
-        return fault or Decision("match", reason, row.transaction, *split(row.at), {"table": row.table})
+        return fault or Decision(Action.MATCH, reason, row.transaction, *split(row.at), {"table": row.table})
 
     def _obstacle(self, target: Target, found: int, *, keyed: bool) -> str | None:
         name = target.table.name
@@ -138,7 +139,7 @@ class RowWriter:
         error = attempt(self._takeover, [statement(delete)])
         if error and error.is_foreign_key:
             text = f"Only a DELETE can reach it, and rows that refer to it in {error.constraint} forbid that."
-            return Fault(row, None, "no_key", text)
+            return Fault(row, None, Cause.NO_KEY, text)
         return Fault(row, error) if error else None
 
     def _insert(self, row: Row, target: Target) -> Fault | Decision | None:
@@ -160,7 +161,7 @@ class RowWriter:
             return None
         reason = f"The insert replaced the {row.table} row with {show_row(holder.values)}, which the replica had."
         details = {"table": row.table, "key": holder.values, "replica": replaced}
-        return Decision("overwrite", reason, row.transaction, *split(row.at), details)
+        return Decision(Action.OVERWRITE, reason, row.transaction, *split(row.at), details)
 
     def _insert_new(self, row: Row, target: Target) -> Fault | None:
         hidden = self._lookup.unsearchable(target)
@@ -173,12 +174,12 @@ class RowWriter:
             f"Its key in index {hidden.index} cannot be worked out, so it could overwrite another {row.table} row. "
             "A primary key on the table would settle that."
         )
-        return Fault(row, None, "no_key", text)
+        return Fault(row, None, Cause.NO_KEY, text)
 
     def _collide(self, row: Row, target: Target, holder: Holder) -> Fault | None:
         """Another row has one of the insert's unique values. Some engines fail at that, and some overwrite the row."""
         text = f"Another row of {row.table} on the replica has {show_row(holder.values)} in {holder.key.name}"
-        fault = Fault(row, None, "duplicate_key", f"{text}.", constraint=holder.key.name)
+        fault = Fault(row, None, Cause.DUPLICATE_KEY, f"{text}.", constraint=holder.key.name)
         if isinstance(row, GuardedInsert):
             return fault
         if self._takeover.facts.can_bugcheck:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from fbreplay.engine.connection import Database, open_to_read
-from fbreplay.engine.failures import LOGIN, EngineError
+from fbreplay.engine.failures import LOGIN, ConnectionLostError, EngineError
 from fbreplay.engine.login import Login, holds_password
 from fbreplay.engine.monitor import database_facts
 from fbreplay.engine.primary import check_primary
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.journal.source import SourceDirectory
-from fbreplay.model.decisions import Decision
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.replay.amend import amending
 from fbreplay.replica import Replica
 from fbreplay.takeover.lookahead import Lookahead
@@ -42,7 +43,7 @@ def verify(
             facts = database_facts(database)
             if not facts.is_replica:
                 hint = "Give --database the replica, and --primary the primary."
-                raise RefusedError(f"{facts.path} is not a replica.", hint, cause="not_a_replica")
+                raise RefusedError(f"{facts.path} is not a replica.", hint, cause=Cause.NOT_A_REPLICA)
             primary = exits.enter_context(_open_primary(options.primary))
             writer = source.choose_guid(replica.source_guid) if source else replica.source_guid
             guid = check_primary(primary, writer, facts.path).guid
@@ -67,7 +68,7 @@ def verify(
                 _fix(replica, options, primary, check, status, approve)
             except RefusedError as error:
                 details = {"command": options.arguments(), "cause": error.cause}
-                replica.log_if_possible(Decision("refuse", error.message, details=details))
+                replica.log_if_possible(Decision(Action.REFUSE, error.message, details=details))
                 raise
     return found
 
@@ -79,7 +80,10 @@ def _open_primary(login: Login) -> Database:
     try:
         return open_to_read(login)
     except EngineError as error:
-        error.hint = error.hint.replace("--database", "--primary")
+        if isinstance(error, ConnectionLostError):
+            error.hint = "Check that the primary's server runs, and its host and port: --primary HOST/PORT:PATH."
+        elif error.cause is None:
+            error.hint = "Check the path in --primary; the primary's server must be able to open it."
         if LOGIN.intersection(error.codes):
             error.hint = "Give its user with --primary-username, and its password in FBREPLAY_PRIMARY_PASSWORD."
         raise
@@ -104,4 +108,4 @@ def _fix(
             found.fix = Fixer(amendment, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
     if options.dry_run:
-        replica.log_if_possible(Decision("rehearse", f"Dry run of `verify --fix`: {found.outcome}."))
+        replica.log_if_possible(Decision(Action.REHEARSE, f"Dry run of `verify --fix`: {found.outcome}."))

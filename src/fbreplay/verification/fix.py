@@ -7,6 +7,7 @@ from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
+from fbreplay.model.causes import Cause
 from fbreplay.replay.amend import Amendment
 from fbreplay.takeover.channel import NUMBER
 from fbreplay.takeover.lookahead import Lookahead
@@ -34,7 +35,7 @@ def refuse_formats(names: Iterable[str | None]) -> None:
         raise RefusedError(
             f"The format of {listed} differs from the primary's, so copied values would land in the wrong columns.",
             "`fbreplay verify` shows how. Mend that first, or fix the other tables by naming them with --table.",
-            cause="format_mismatch",
+            cause=Cause.FORMAT_MISMATCH,
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fbreplay.journal.encoder import as_transaction
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import split
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count
 from fbreplay.records.values import show_row
 from fbreplay.replay.amend import Amendment
@@ -40,7 +40,7 @@ class FixCommits:
             key, copies = layout.key_of(row.image), len(row_fix.places) or row_fix.copies
             reason = _REASONS[kind].format(rows=count(copies, "row"), table=layout.name, key=show_row(key))
             details = {"table": layout.name, "kind": kind, "key": key}
-            self._decisions.append((Decision("fix", reason, details=details), bool(row_fix.old)))
+            self._decisions.append((Decision(Action.FIX, reason, details=details), bool(row_fix.old)))
             if row_fix.old:
                 self._replaced += [as_insert(layout.name, row_fix.old)] * copies
             self._size += len(row.image) + sum(map(len, row.blobs.values()))
@@ -51,7 +51,9 @@ class FixCommits:
 
     def add_sequence(self, name: str, held: int | None, value: int) -> None:
         reason = f"Raised sequence {name} from {held} to the primary's {value}."
-        self._decisions.append((Decision("fix", reason, details={"kind": "sequence", "key": {"name": name}}), False))
+        self._decisions.append(
+            (Decision(Action.FIX, reason, details={"kind": "sequence", "key": {"name": name}}), False)
+        )
         self._fix.done["sequence"] += 1
 
     def commit(self) -> None:

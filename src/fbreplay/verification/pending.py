@@ -9,6 +9,7 @@ from fbreplay.journal.operations import Row, SequenceValue
 from fbreplay.journal.reader import Journal
 from fbreplay.planner.transactions import Transaction, changes
 from fbreplay.records.formats import DecodeError
+from fbreplay.sql.ddl import Ddl
 from fbreplay.verification.layout import Layout
 
 _ALL_BLOBS = -1
@@ -60,7 +61,9 @@ class Pending:
         for change in changes(transaction, journal):
             if not isinstance(change, Row):
                 self.has_ddl = True
-                self.unreadable.update(name for name in self._layouts if _may_name(change.text, name))
+                named = Ddl.of(change).names
+                # Under character set NONE, a name outside ASCII may be spelled in any code page.
+                self.unreadable.update(name for name in self._layouts if name in named or not name.isascii())
             elif layout := self._layouts.get(change.table):
                 self.tables.add(layout.name)
                 try:
@@ -84,8 +87,3 @@ def _new_blobs(layout: Layout, update: Row) -> int:
         return 0
     old, new = layout.format.decode(update.old), layout.format.decode(update.new)
     return sum(1 << bit for bit, field in enumerate(layout.blobs[:63]) if old[field.name] != new[field.name])
-
-
-def _may_name(statement: bytes, table: str) -> bool:
-    """A statement comes in its client's character set, so only a plain name can be looked for."""
-    return not table.isascii() or '"' in table or table.upper().encode() in statement.upper()
