@@ -28,7 +28,7 @@ from fbreplay.records.typenames import format_differences
 from fbreplay.replay.scope import foresee
 from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.options import ApplyOptions
-from fbreplay.takeover.lookahead import Lookahead
+from fbreplay.takeover.backlog import BacklogIndex
 
 _NEED_THE_PRIMARY = {
     Cause.MISSING_PARENT: "copies the parent",
@@ -61,7 +61,7 @@ class Adviser:
         self._options, self._failures = options, trial.rehearsal.failures
         self._claims = Claims(trial, comparison)
         self._published = comparison.published if comparison else None
-        self._backlog = Lookahead(self._takeover, trial.start)
+        self._backlog = BacklogIndex(self._takeover, trial.start)
 
     def close(self) -> None:
         self._backlog.close()
@@ -262,7 +262,7 @@ class Adviser:
         changes = (backlog.next_change(table, key, 0) for key in keys.unique(table, row.image))
         return any(change and keys.identity(table, change.old) == keys.identity(table, row.image) for change in changes)
 
-    def _up_to_the_primary(self, table: str) -> Lookahead | None:
+    def _up_to_the_primary(self, table: str) -> BacklogIndex | None:
         return self._backlog.up_to_the_primary(self._comparison.lag, table) if self._comparison else None
 
     def _deletion(self, table: str, rows: list[OwnRow], notes: list[str]) -> Iterator[_Fix]:

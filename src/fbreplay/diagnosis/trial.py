@@ -23,9 +23,9 @@ from fbreplay.replay.probe import Probed, probe
 from fbreplay.replay.replay import Replay
 from fbreplay.replay.scope import damage_gap, find_scope
 from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -191,8 +191,8 @@ class Trial:
         return None
 
     def _describe(self, fault: Fault) -> Failure:
-        with closing(Lookahead(self.takeover, self.start)) as lookahead:
-            return Explainer(self.takeover.keys, lookahead, Exclusions()).explain(fault)
+        with closing(BacklogIndex(self.takeover, self.start)) as backlog:
+            return Explainer(self.takeover.keys, backlog, Exclusions()).explain(fault)
 
 
 def _place(failure: Failure) -> tuple[int, int] | None:

@@ -127,12 +127,12 @@ class Scanner:
         window.after = Checkpoint(at, {transaction.number: transaction.first_segment for transaction in begun})
 
 
-def transactions_from(journal: Blocks, start: Checkpoint) -> Generator[Transaction, None, bool]:
+def transactions_from(journal: Blocks, start: Checkpoint, stop: int = END) -> Generator[Transaction, None, bool]:
     """The transactions that end, in that order, then the open ones. Returns whether damage cut the list short."""
     scanner, damaged = None, False
     try:
         scanner = Scanner(journal, start)
-        for window in scanner.windows(Limits()):
+        for window in scanner.windows(Limits(), stop):
             yield from window.ended
             scanner.unreported = []
     except DamagedSegmentError:

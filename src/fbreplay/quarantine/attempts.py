@@ -19,8 +19,8 @@ from fbreplay.state.quarantine import QuarantineEntry
 from fbreplay.steps.conflicts import resolve_names
 from fbreplay.steps.options import ApplyOptions
 from fbreplay.steps.policies import parse_policies
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.lag import lag_behind
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.takeover.shelf import Shelf
 
 
@@ -32,12 +32,12 @@ class Bench:
         self._takeover, self._options, self.held = takeover, options, held
         self._policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
         lag = enter(lag_behind(takeover, login)) if login else None
-        self._lookahead = enter(closing(Lookahead(takeover, takeover.ledger.checkpoint)))
-        self._fetcher = EarlyFetcher(takeover, self._lookahead, lag) if lag and options.fetch_parents else None
+        self._backlog = enter(closing(BacklogIndex(takeover, takeover.ledger.checkpoint)))
+        self._fetcher = EarlyFetcher(takeover, self._backlog, lag) if lag and options.fetch_parents else None
         self._known_errors: defaultdict[int, KnownErrors] = defaultdict(KnownErrors)
         tables = spellings(options.exclude_tables)
         self._left_out = Exclusions(operations={position(*place) for place in options.skip_operations}, tables=tables)
-        history = enter(closing(History(takeover, options.archive, chosen, lag)))
+        history = enter(closing(History(takeover, self._backlog, options.archive, chosen, lag)))
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}
         matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == Action.MATCH}
         self.sources = Sources(held, history, lag, retries, matched)
@@ -53,7 +53,7 @@ class Bench:
                 journal=journal,
                 planner=Planner(journal, takeover.keys, self._left_out),
                 referee=referee,
-                explainer=Explainer(takeover.keys, self._lookahead, Exclusions()),
+                explainer=Explainer(takeover.keys, self._backlog, Exclusions()),
                 fetcher=self._fetcher,
                 known_errors=self._known_errors[entry.id],
             )
@@ -67,6 +67,6 @@ class Bench:
 
     def after_ddl(self) -> None:
         self._takeover.reconnect()
-        for cache in (self._lookahead, self.held, self.sources.history):
+        for cache in (self._backlog, self.held, self.sources.history):
             cache.forget()
         self._known_errors.clear()

@@ -13,8 +13,8 @@ from fbreplay.planner.summaries import decode, describe_operation
 from fbreplay.records.tables import ForeignKey
 from fbreplay.records.values import show_row
 from fbreplay.sql.ddl import Ddl
+from fbreplay.takeover.backlog import Arrival, BacklogIndex
 from fbreplay.takeover.faults import Fault, foreign_key
-from fbreplay.takeover.lookahead import Arrival, Lookahead
 
 _NAMED_BY_MESSAGE = (
     Cause.MISSING_TABLE,
@@ -35,14 +35,14 @@ def likely_culprit(statements: list[Statement], message: str) -> Statement:
 
 
 class Explainer:
-    def __init__(self, keys: Keys, lookahead: Lookahead, exclusions: Exclusions) -> None:
-        self._keys, self._lookahead, self._exclusions = keys, lookahead, exclusions
+    def __init__(self, keys: Keys, backlog: BacklogIndex, exclusions: Exclusions) -> None:
+        self._keys, self._backlog, self._exclusions = keys, backlog, exclusions
 
     def arrival(self, row: Row, key: ForeignKey, *, left_out: bool = False) -> Arrival | None:
         """The next change that supplies this row's parent, or else the last; with `left_out`, of those left out."""
         token = self._keys.references(row.table, row.new).get(key.constraint)
         out = self._exclusions
-        arrivals = self._lookahead.arrivals_for(key.parent, token, row.at) if token else []
+        arrivals = self._backlog.arrivals_for(key.parent, token, row.at) if token else []
         found = [
             arrival
             for arrival in arrivals

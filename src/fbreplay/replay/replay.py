@@ -28,9 +28,9 @@ from fbreplay.steps.conflicts import ConflictFault
 from fbreplay.steps.fetch_parents import Fetcher
 from fbreplay.steps.options import ApplyOptions, Progress
 from fbreplay.steps.run_sql import ScriptError
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag, lag_behind
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.takeover.takeover import Takeover
 
 ON_COPY = (
@@ -91,11 +91,11 @@ class Replay:
         if not options.dry_run:
             self._ledger.protect_sequence()
         with ExitStack() as exits:
-            self._lookahead = exits.enter_context(closing(Lookahead(takeover, scope.start)))
+            self._backlog = exits.enter_context(closing(BacklogIndex(takeover, scope.start)))
             self._fetcher = None
             if options.fetch_parents and options.primary:
                 lag = self._lag or exits.enter_context(lag_behind(takeover, options.primary))
-                self._fetcher = Fetcher(takeover, self._lookahead, lag)
+                self._fetcher = Fetcher(takeover, self._backlog, lag)
             self._mend_files()
             result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
             self._reached = scope.start
@@ -117,7 +117,7 @@ class Replay:
         self._ledger.recover()
         self._scope = scope = find_scope(takeover, replace(self._options, dry_run=True))
         planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
-        with closing(Lookahead(takeover, scope.start)) as self._lookahead:
+        with closing(BacklogIndex(takeover, scope.start)) as self._backlog:
             hand_back = HandBack(takeover, self._options, self._result)
             hand_back.finish(self._ledger.checkpoint, planner, self._explainer(), scope.gap, untried=False)
 
@@ -149,7 +149,7 @@ class Replay:
             self._rehearsed.count(script.rehearse())
 
     def _explainer(self) -> Explainer:
-        return Explainer(self._takeover.keys, self._lookahead, self._scope.exclusions)
+        return Explainer(self._takeover.keys, self._backlog, self._scope.exclusions)
 
     def _go_as_far_as_possible(self, hand_back: HandBack) -> None:
         """At something that cannot be passed, go again, and stop just short of it."""
@@ -295,7 +295,7 @@ class Replay:
             self._takeover.reconnect()
         self._takeover.forget_metadata()
         self._planner.keys = self._takeover.keys
-        self._lookahead.forget()
+        self._backlog.forget(self._ledger.checkpoint)
         self._known_errors.errors_by_shape.clear()
 
     def _stop_at_ddl(self, statement: Statement) -> None:

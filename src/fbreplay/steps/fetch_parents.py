@@ -18,10 +18,10 @@ from fbreplay.planner.netting import GuardedInsert
 from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import ForeignKey, Table
 from fbreplay.records.values import show_row, to_json
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import held_blob
 from fbreplay.takeover.faults import Fault, foreign_key
 from fbreplay.takeover.lag import Lag
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.takeover.writer import RowWriter
 
@@ -41,8 +41,8 @@ class _ObstacleError(Exception):
 
 
 class Fetcher:
-    def __init__(self, takeover: Takeover, lookahead: Lookahead, lag: Lag) -> None:
-        self._takeover, self._primary, self._lookahead, self._lag = takeover, lag.primary, lookahead, lag
+    def __init__(self, takeover: Takeover, backlog: BacklogIndex, lag: Lag) -> None:
+        self._takeover, self._primary, self._backlog, self._lag = takeover, lag.primary, backlog, lag
 
     def fetch(self, child: Row, error: EngineError) -> Fetched:
         """Insert the parent that `error` asks for, after its own parents. All or nothing."""
@@ -67,7 +67,7 @@ class Fetcher:
                     if error.is_foreign_key or error.is_unique_key:
                         raise _ObstacleError(f"the replica refuses a {row.table} row: {error.message}")
                     raise error  # its blobs may have stayed behind, so nothing more can be sent
-                arrivals = self._lookahead.arrivals_for(key.parent, token, child.at)
+                arrivals = self._backlog.arrivals_for(key.parent, token, child.at)
                 if any(arrival.at > child.at or not arrival.committed for arrival in arrivals):
                     fetched.awaits = token
                     return False
@@ -99,18 +99,18 @@ class Fetcher:
         shown = format.extractor(key.fields)(child.new)
         wanted = {field.name: to_json(value) for field, value in zip(targets, shown, strict=True)}
         name = f"{key.parent} row with {show_row(wanted)}"
-        if self._lookahead.arrivals_for(key.parent, token, child.at):
+        if self._backlog.arrivals_for(key.parent, token, child.at):
             raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
         details: dict[str, Any] = {"table": key.parent, "key": wanted}
-        later, known = self._lookahead.next_change(key.parent, token, child.at), self._lookahead
+        later, known = self._backlog.next_change(key.parent, token, child.at), self._backlog
         proved = bool(later) or key.parent not in self._primary.published
-        if not proved and (whole := self._lookahead.up_to_the_primary(self._lag, key.parent)):
+        if not proved and (whole := self._backlog.up_to_the_primary(self._lag, key.parent)):
             if whole.arrivals_for(key.parent, token, child.at):
                 raise _ObstacleError("it is in a segment that has only just arrived. Run again with --reorder-fk")
             later, known, proved = whole.next_change(key.parent, token, child.at), whole, True
         if later:
             row, origin = _before(later, table, child), "its next change in the backlog"
-            if known is not self._lookahead and row.new != later.old:
+            if known is not self._backlog and row.new != later.old:
                 details["doubt"] = (
                     f"The journal lacks the old content of a blob in {key.parent}, so it is NULL until the server "
                     "applies the segments that have only just arrived."
@@ -158,13 +158,13 @@ class Fetcher:
             copied = self._primary.copy_row(table.name, format, condition)
         if version is None or copied is None:
             raise _ObstacleError(f"the primary has no {name} any more")
-        if not self._lookahead.is_readable(table.name):
+        if not self._backlog.is_readable(table.name):
             raise _ObstacleError(f"the backlog changes rows of {table.name} in a format that the replica lacks so far")
         blobs = tuple(held_blob(0, low, data) for low, data in copied.blobs.items())
         return GuardedInsert(op.INSERT, child.transaction, child.at, table.name, b"", copied.image, blobs), version
 
 
-def _check_unique_values(keys: Keys, backlog: Lookahead, row: Row, table: Table) -> None:
+def _check_unique_values(keys: Keys, backlog: BacklogIndex, row: Row, table: Table) -> None:
     """The primary can have given it a value, with publication off, that another row of the backlog has first."""
     for value in keys.unique(row.table, row.new):
         key = next(key for key in table.unique_keys if key.index == value[0])

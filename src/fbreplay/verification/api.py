@@ -14,7 +14,7 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.replay.amend import amending
 from fbreplay.replica import Replica
-from fbreplay.takeover.lookahead import Lookahead
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.situation import find_situation
 from fbreplay.temporary import temporary_files
 from fbreplay.verification.backlog import BacklogReader
@@ -104,7 +104,7 @@ def _fix(
     wait = max(options.wait, _LOCK_WAIT)
     with amending(replica, options.arguments(), dry_run=options.dry_run, wait=wait) as amendment:
         takeover = amendment.takeover
-        with closing(Lookahead(takeover, takeover.ledger.checkpoint)) as backlog:
+        with closing(BacklogIndex(takeover, takeover.ledger.checkpoint)) as backlog:
             found.fix = Fixer(amendment, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
     if options.dry_run:

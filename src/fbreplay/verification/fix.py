@@ -9,8 +9,8 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
 from fbreplay.model.causes import Cause
 from fbreplay.replay.amend import Amendment
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import NUMBER
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.verification import orphans, tables
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix_commits import FixCommits
@@ -46,7 +46,7 @@ class Fixer:
     """
 
     def __init__(
-        self, amendment: Amendment, primary: Database, check: Check, status: Status | None, backlog: Lookahead
+        self, amendment: Amendment, primary: Database, check: Check, status: Status | None, backlog: BacklogIndex
     ) -> None:
         self._amendment, self._takeover, self._primary, self._check = amendment, amendment.takeover, primary, check
         self._databases = primary, self._takeover.database

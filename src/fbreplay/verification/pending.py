@@ -1,21 +1,20 @@
 """What the segments that wait in the source directory will do to the replica."""
 
-import sqlite3
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
 from fbreplay.journal.operations import Row, SequenceValue
 from fbreplay.journal.reader import Journal
+from fbreplay.planner.index import ChangeIndex
 from fbreplay.planner.transactions import Transaction, changes
 from fbreplay.records.formats import DecodeError
 from fbreplay.sql.ddl import Ddl
 from fbreplay.verification.layout import Layout
 
 _ALL_BLOBS = -1
-_NOTE = """INSERT INTO change VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (tab, token) DO UPDATE
-           SET copies = copies + excluded.copies, content = excluded.content, blobs = blobs | excluded.blobs,
-               sure = sure AND excluded.sure"""
+_Effect = tuple[int, bytes | None, int]
+"""The first three members of a `NetEffect`, for one image of one change."""
 
 
 class NetEffect(NamedTuple):
@@ -34,12 +33,11 @@ def fingerprint(text: str) -> bytes:
 
 
 class Pending:
-    """Only the tables in `layouts` are indexed, in a temporary database that spills to disk."""
+    """The changes that are on their way to the tables in `layouts`, and to sequences."""
 
     def __init__(self, layouts: Mapping[str, Layout]) -> None:
         self._layouts = layouts
-        self._index = sqlite3.connect("")
-        self._index.execute("CREATE TABLE change (tab, token, copies, content, blobs, sure, PRIMARY KEY (tab, token))")
+        self._index = ChangeIndex[_Effect]()
         self.tables: set[str] = set()
         self.unreadable: set[str] = set()
         """Tables that DDL names, or whose rows come in another format."""
@@ -50,9 +48,13 @@ class Pending:
         self._index.close()
 
     def change(self, layout: Layout, image: bytes) -> NetEffect | None:
-        query = "SELECT copies, content, blobs, sure FROM change WHERE tab = ? AND token = ?"
-        found = self._index.execute(query, [layout.name, fingerprint(layout.token(image))]).fetchone()
-        return NetEffect(*found) if found else None
+        """What the backlog does to the row of which this is an image, if anything."""
+        net = None
+        for filed in self._index.find(_key(layout, image)):
+            copies, content, blobs = filed.value
+            before = net or NetEffect(copies=0, content=None, blobs=0, sure=True)
+            net = NetEffect(before.copies + copies, content, before.blobs | blobs, before.sure and filed.committed)
+        return net
 
     def add_sequence(self, value: SequenceValue) -> None:
         self.sequences[value.name] = max(value.value, self.sequences.get(value.name, value.value))
@@ -67,19 +69,25 @@ class Pending:
             elif layout := self._layouts.get(change.table):
                 self.tables.add(layout.name)
                 try:
-                    self._add_row(layout, change, sure)
+                    self._index.add(_effects(layout, change), committed=sure)
                 except DecodeError:
                     self.unreadable.add(layout.name)
 
-    def _add_row(self, layout: Layout, row: Row, sure: bool) -> None:
-        if {len(row.old), len(row.new)} - {0, layout.format.length}:
-            raise DecodeError("The image is of another format.")
-        if row.old:
-            self._index.execute(_NOTE, [layout.name, fingerprint(layout.token(row.old)), -1, None, 0, sure])
-        if row.new:
-            blobs = _new_blobs(layout, row) if row.old else _ALL_BLOBS
-            token, content = fingerprint(layout.token(row.new)), fingerprint(layout.content(row.new))
-            self._index.execute(_NOTE, [layout.name, token, 1, content, blobs, sure])
+
+def _key(layout: Layout, image: bytes) -> tuple[str, str]:
+    return layout.name, fingerprint(layout.token(image)).hex()
+
+
+def _effects(layout: Layout, row: Row) -> list[tuple[Row, object, _Effect]]:
+    if {len(row.old), len(row.new)} - {0, layout.format.length}:
+        raise DecodeError("The image is of another format.")
+    effects: list[tuple[Row, object, _Effect]] = []
+    if row.old:
+        effects.append((row, _key(layout, row.old), (-1, None, 0)))
+    if row.new:
+        blobs = _new_blobs(layout, row) if row.old else _ALL_BLOBS
+        effects.append((row, _key(layout, row.new), (1, fingerprint(layout.content(row.new)), blobs)))
+    return effects
 
 
 def _new_blobs(layout: Layout, update: Row) -> int:

@@ -13,9 +13,9 @@ from fbreplay.planner.keys import Token
 from fbreplay.planner.netting import as_guarded_insert
 from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import Table
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import NUMBER, held_blob, statement
 from fbreplay.takeover.faults import Fault
-from fbreplay.takeover.lookahead import Lookahead
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.takeover.writer import RowWriter, attempt
 from fbreplay.verification import orphans
@@ -50,7 +50,7 @@ def as_insert(table: str, row: CopiedRow) -> Row:
 
 
 class RowFixer:
-    def __init__(self, takeover: Takeover, backlog: Lookahead) -> None:
+    def __init__(self, takeover: Takeover, backlog: BacklogIndex) -> None:
         self._backlog = backlog
         self._takeover, self._channel, self._keys = takeover, takeover.channel, takeover.keys
         self._writer = RowWriter(takeover)

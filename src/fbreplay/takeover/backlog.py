@@ -1,0 +1,210 @@
+"""What the backlog does to each key. A table is indexed when it is first asked about."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Generic
+
+from fbreplay.journal.operations import UPDATE, Change, Row
+from fbreplay.journal.position import END, Checkpoint
+from fbreplay.journal.reader import Journal
+from fbreplay.planner.index import ChangeIndex, V
+from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.netting import FirstHalf
+from fbreplay.planner.plan import Planner
+from fbreplay.planner.transactions import Fate, Transaction, committed_ddl
+from fbreplay.planner.windows import transactions_from
+from fbreplay.sql.ddl import Ddl
+from fbreplay.takeover.channel import foreign_blob
+from fbreplay.takeover.lag import Lag
+from fbreplay.takeover.takeover import Takeover
+
+
+@dataclass(frozen=True)
+class View(Generic[V]):
+    """One way to index a journal."""
+
+    changes: Callable[[Planner, Transaction], Iterable[Change]]
+    """The changes of a transaction that count."""
+    entries: Callable[[Keys, Row], Iterable[tuple[object, V]]]
+    """The keys under which a change is filed, each with a value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A change that gives a row a unique value."""
+
+    transaction: int
+    at: int
+    committed: bool
+    inserted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class CommittedDdl:
+    """A statement, with the number of its transaction and the position at which that ends."""
+
+    transaction: int
+    end: int
+    ddl: Ddl
+
+
+class BacklogIndex:
+    """Answers questions about the journal from `start` to `stop`."""
+
+    def __init__(self, takeover: Takeover, start: Checkpoint, journal: Journal | None = None, stop: int = END) -> None:
+        """With `journal`, it reads that in place of the backlog, and closes it in the end."""
+        self._takeover = takeover
+        self._start = start
+        self._stop = stop
+        self._own_journal = journal
+        self._longer: BacklogIndex | None = None
+        self._indexes: dict[View[Any], ChangeIndex[Any]] = {}
+        self._indexed: set[tuple[View[Any], str]] = set()
+        self.ddl: list[CommittedDdl] = []
+        self.damaged = False
+        """These two are known once a table has been indexed."""
+
+    def close(self) -> None:
+        self._drop_indexes()
+        if self._own_journal:
+            self._own_journal.close()
+        if self._longer:
+            self._longer.close()
+
+    def forget(self, start: Checkpoint | None = None) -> None:
+        """Call after DDL, which can change keys and formats. With `start`, the journal is read from there on."""
+        self._drop_indexes()
+        self._start = start or self._start
+        if self._longer:
+            self._longer.forget(start)
+
+    def _drop_indexes(self) -> None:
+        while self._indexes:
+            self._indexes.popitem()[1].close()
+        self._indexed.clear()
+
+    @property
+    def _journal(self) -> Journal:
+        return self._own_journal or self._takeover.journal
+
+    def index(self, view: View[V], tables: Iterable[str]) -> ChangeIndex[V]:
+        """An index that has these tables. Those that it lacked are added in one pass over the journal."""
+        if view not in self._indexes:
+            self._indexes[view] = ChangeIndex()
+        index: ChangeIndex[V] = self._indexes[view]
+        lacking = {table for table in tables if (view, table) not in self._indexed}
+        if not lacking:
+            return index
+        planner = Planner(self._journal, self._takeover.keys)
+        for transaction in self._transactions():
+            if lacking & (transaction.written | transaction.erased):
+                entries = _entries(view, planner, transaction, lacking)
+                index.add(entries, committed=transaction.fate is Fate.COMMITTED)
+            for statement in committed_ddl(transaction, self._journal):
+                self.ddl.append(CommittedDdl(transaction.number, transaction.end, Ddl.of(statement)))
+        self._indexed.update((view, table) for table in lacking)
+        return index
+
+    def _transactions(self) -> Iterator[Transaction]:
+        self.ddl = []
+        self.damaged = yield from transactions_from(self._journal, self._start, self._stop)
+
+    def with_late_segments(self, lag: Lag) -> "BacklogIndex | None":
+        """An index that reaches as far as the primary's snapshot. None if those segments have not all arrived."""
+        if lag.late_segments is None:
+            return None
+        if lag.late_segments and self._longer is None:
+            self._longer = BacklogIndex(self._takeover, self._start, lag.longer_journal())
+        return self._longer or self
+
+    def up_to_the_primary(self, lag: Lag, table: str) -> "BacklogIndex | None":
+        """The same, but None also if it may lack a change to this table."""
+        whole = self.with_late_segments(lag)
+        if whole and whole.is_readable(table) and not whole.damaged:
+            return whole
+        return None
+
+    def arrivals(self, table: str, key: Token) -> list[Arrival]:
+        """The changes that give a row this key, in journal order. Rolled-back and undone ones do not count."""
+        found = self.index(_KEY_CHANGES, [table]).find((_TAKEN, key))
+        return [Arrival(each.transaction, each.at, each.committed, inserted=each.value) for each in found]
+
+    def arrivals_for(self, table: str, key: Token, child: int) -> list[Arrival]:
+        """Those that can be this child's parent. Once the key has been taken away, it comes back as another row."""
+        removals = self.index(_KEY_CHANGES, [table]).find((_FREED, key), after=child)
+        gone = next((removal.at for removal in removals), END)
+        return [arrival for arrival in self.arrivals(table, key) if arrival.at < gone]
+
+    def is_needed(self, child: str, parent: Token) -> bool:
+        """Does a change to the table `child` refer to the row with this key?"""
+        return any(self.index(_PARENTS, [child]).find(parent))
+
+    def next_change(self, table: str, key: Token, after: int) -> Row | None:
+        """The next committed update or delete of the row that has this key. Its old image is the row until then."""
+        found = next(self.index(_OLD_KEYS, [table]).find(key, after), None)
+        if found is None or found.value is None:
+            return None
+        return replace(found.value, blobs=tuple(foreign_blob(part, self._journal.blob) for part in found.value.blobs))
+
+    def is_readable(self, table: str) -> bool:
+        """Do all of the table's changes fit a format of the replica? If not, `next_change` may have missed one."""
+        return not any(self.index(_OLD_KEYS, [table]).find((_UNREADABLE, table)))
+
+
+def _entries(
+    view: View[V], planner: Planner, transaction: Transaction, tables: set[str]
+) -> Iterator[tuple[Row, object, V]]:
+    for change in view.changes(planner, transaction):
+        if isinstance(change, Row) and change.table in tables:
+            for key, value in view.entries(planner.keys, change):
+                yield change, key, value
+
+
+def _net_changes(planner: Planner, transaction: Transaction) -> Iterator[Change]:
+    """The changes as a replay would send them, also of a transaction whose end has not arrived."""
+    if transaction.fate is not Fate.ROLLED_BACK:
+        yield from planner.net_changes(planner.plan(transaction))
+
+
+def _whole_committed_changes(planner: Planner, transaction: Transaction) -> Iterator[Change]:
+    """Here an update that is sent as a delete and an insert is one change again. Only the insert has the blobs."""
+    if transaction.fate is not Fate.COMMITTED:
+        return
+    deletes: dict[int, Row] = {}
+    for change in _net_changes(planner, transaction):
+        if isinstance(change, FirstHalf):
+            deletes[change.at] = change
+        elif isinstance(change, Row) and (delete := deletes.pop(change.at, None)):
+            yield Row(UPDATE, change.transaction, change.at, change.table, delete.old, change.new, change.blobs)
+        else:
+            yield change
+
+
+def _key_changes(keys: Keys, row: Row) -> Iterator[tuple[object, bool]]:
+    """Each unique value that the change takes or frees, with whether it is an insert."""
+    before = keys.unique(row.table, row.old)
+    after = keys.unique(row.table, row.new)
+    for key in after - before:
+        yield (_TAKEN, key), not row.old
+    for key in before - after:
+        yield (_FREED, key), False
+
+
+def _parents(keys: Keys, row: Row) -> Iterator[tuple[object, None]]:
+    for key in keys.parents(row.table, row.new):
+        yield key, None
+
+
+def _old_keys(keys: Keys, row: Row) -> Iterator[tuple[object, Row | None]]:
+    if row.old and keys.identity(row.table, row.old) is None:
+        yield (_UNREADABLE, row.table), None
+    for key in keys.unique(row.table, row.old):
+        yield key, row
+
+
+_TAKEN = "taken"
+_FREED = "freed"
+_UNREADABLE = "unreadable"
+_KEY_CHANGES = View(_net_changes, _key_changes)
+_PARENTS = View(_net_changes, _parents)
+_OLD_KEYS = View(_whole_committed_changes, _old_keys)
