@@ -5,7 +5,10 @@ import os
 import re
 import shutil
 import struct
+import subprocess
+import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -179,3 +182,32 @@ def test_nothing_of_a_damaged_segment_reaches_the_engine(lab4):
         segment.write_bytes(good)
         assert lab.json("apply", "--yes")["transactions"] == 2
     lab.assert_resumed()
+
+
+def test_help_groups_the_options():
+    text = fbreplay("apply", "--help", expect=0).stdout
+    groups = {part.partition(":\n")[0]: part for part in text.split("\n\n")}
+
+    assert "--dry-run" in groups["Options"]
+    assert "--reorder-fk" in groups["Remedies that leave nothing out"]
+    assert "--skip " in groups["Remedies after which the replica may differ from the primary"]
+    assert "--password-file" in groups["Logging in"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [("dia", ["diagnose"]), ("apply --reo", ["--reorder-fk"]), ("quarantine retry --fe", ["--fetch-parents"])],
+)
+def test_the_completion_script_works_in_bash(typed, expected):
+    words = ["fbreplay", *typed.split()]
+    script = f"""
+        eval "$(fbreplay --show-completion)"
+        COMP_WORDS=({" ".join(words)}) COMP_CWORD={len(words) - 1}
+        _fbreplay_completion fbreplay
+        echo "${{COMPREPLY[@]}}"
+    """
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+    done = subprocess.run(["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+
+    assert (done.stdout.split(), done.stderr) == (expected, "")

@@ -10,7 +10,7 @@ from pathlib import Path
 from lab import Lab, wait_for
 from lab.files import sequence_of
 
-BEFORE_APPLY = "before fbreplay.repair.api.apply"
+BEFORE_APPLY = "before fbreplay.repair.api.run_plan"
 AFTER_BLOCKS = "after fbreplay.takeover.channel.Channel.send"
 BEFORE_COMMIT = "before fbreplay.takeover.channel.Channel.commit"
 AFTER_COMMIT = "after fbreplay.takeover.channel.Channel.commit"

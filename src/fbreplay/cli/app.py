@@ -1,5 +1,6 @@
-"""The commands. A command's module is imported only when it is named, so that --help is quick."""
+"""The list of commands, and the errors of their usage. A command's module is imported only when it may run."""
 
+import os
 import re
 from importlib import import_module
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import typer
 
 from fbreplay.cli.common import Version
+from fbreplay.cli.help import GroupedCommand
 from fbreplay.cli.outcome import report
 from fbreplay.errors import InputError
 
@@ -25,25 +27,32 @@ COMMANDS = {
 """Each command's function or group in this package, and its line in --help."""
 
 
+_COMPLETE = "_FBREPLAY_COMPLETE"
+"""The variable through which a shell asks for completions. It then gives no arguments."""
+
+
 def _app(words: list[str]) -> typer.Typer:
-    """A command that is not among the words cannot run, so it needs only its line in --help."""
+    """Build the program for these arguments. A command that they do not name needs only its line in --help."""
     app = typer.Typer(
         help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
         epilog="Exit codes: 0 fine, 1 a finding, 2 bad usage or input, 3 the environment, 4 refused for safety.",
         callback=_options,
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
+    is_completing = _COMPLETE in os.environ
     for name, (home, summary) in COMMANDS.items():
         module, member = home.split(".")
-        found = getattr(import_module(f"fbreplay.cli.{module}"), member) if name in words else lambda: None
+        found = (
+            getattr(import_module(f"fbreplay.cli.{module}"), member) if is_completing or name in words else lambda: None
+        )
         if isinstance(found, typer.Typer):
             app.add_typer(found, name=name, short_help=summary)
         else:
-            app.command(name, short_help=summary)(found)
+            app.command(name, short_help=summary, cls=GroupedCommand)(found)
     return app
 
 
@@ -63,7 +72,7 @@ def run(words: list[str]) -> int:
             # The parser reads `-password x` as `-p assword`, and would quote x as a stray argument.
             if _ISQL_STYLE.fullmatch(word) and before not in ("-p", "--password"):
                 raise InputError(f"No such option: {word}", "Use --username, and ISC_PASSWORD or --password.")
-        return int(_app(words)(prog_name="fbreplay", standalone_mode=False) or 0)
+        return int(_app(words)(prog_name="fbreplay", complete_var=_COMPLETE, standalone_mode=False) or 0)
     except InputError as bad:
         error = bad
     except _UsageError as usage:

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from fbreplay.cli import remedies
 from fbreplay.cli.common import Archive, DryRun, Json, PrimaryOptions, Rewound, Wait, Where, Yes, command, option
+from fbreplay.cli.help import Group
 from fbreplay.cli.replaying import replay
+from fbreplay.steps.options import ApplyOptions
 
 
 @command
@@ -12,9 +14,12 @@ def apply(
     where: Where,
     primary_options: PrimaryOptions,
     dry_run: DryRun = False,
-    on_copy: Annotated[bool, option("--on-copy", help="With --dry-run: rehearse on a scratch copy, DDL too.")] = False,
+    on_copy: Annotated[
+        bool, option("--on-copy", help="With --dry-run: run on a scratch copy of the replica, DDL included.")
+    ] = False,
     skip: Annotated[
-        list[int] | None, option("--skip", metavar="TXN", min=1, help="Leave this transaction out. Repeatable.")
+        list[int] | None,
+        option("--skip", group=Group.LOSSY, metavar="TXN", min=1, help="Leave this transaction out. Repeatable."),
     ] = None,
     reorder_fk: remedies.ReorderFk = False,
     fetch_parents: remedies.FetchParents = False,
@@ -25,27 +30,57 @@ def apply(
     exclude_table: remedies.ExcludeTable = None,
     exclude_sequence: Annotated[
         list[str] | None,
-        option("--exclude-sequence", metavar="NAME", help="Leave a sequence's values out. Repeatable."),
+        option(
+            "--exclude-sequence", group=Group.LOSSY, metavar="NAME", help="Leave a sequence's values out. Repeatable."
+        ),
     ] = None,
     map_sequence: Annotated[
-        list[str] | None, option("--map-sequence", metavar="THEIRS=OURS", help="A sequence's name here. Repeatable.")
+        list[str] | None,
+        option(
+            "--map-sequence",
+            group=Group.LOSSLESS,
+            metavar="THEIRS=OURS",
+            help="Give the values of the primary's sequence THEIRS to the replica's OURS. Repeatable.",
+        ),
     ] = None,
     until: Annotated[
-        int | None, option("--until", metavar="SEGMENT", min=1, help="Stop after this one, where nothing is open.")
+        int | None,
+        option(
+            "--until",
+            group=Group.LIMITS,
+            metavar="SEGMENT",
+            min=1,
+            help="Stop after this segment, as soon as no transaction is open.",
+        ),
     ] = None,
     on_error: Annotated[
         str,
-        option("--on-error", metavar="stop|quarantine", help="Or set aside what fails on its data, and go on [stop]."),
+        option(
+            "--on-error",
+            group=Group.LOSSY,
+            metavar="stop|quarantine",
+            help="At a transaction that fails on its data: stop, or quarantine it and go on [stop].",
+        ),
     ] = "stop",
     max_errors: Annotated[
-        int, option("--max-errors", metavar="N", min=0, show_default=True, help="Stop after setting so many aside.")
+        int,
+        option(
+            "--max-errors",
+            group=Group.LOSSY,
+            metavar="N",
+            min=0,
+            show_default=True,
+            help="Stop after quarantining N failing transactions.",
+        ),
     ] = 100,
     on_conflict: Annotated[
         list[str] | None,
         option(
             "--on-conflict",
+            group=Group.LOSSY,
             metavar="[TABLE=]POLICY",
-            help="Compare each row first: overwrite, discard, maximum:COLUMN, minimum:COLUMN, quarantine or stop. "
+            help="Compare each row with the replica's first. If they conflict: overwrite, discard, "
+            "maximum:COLUMN, minimum:COLUMN, quarantine or stop. "
             "Repeatable.",
         ),
     ] = None,
@@ -53,12 +88,19 @@ def apply(
     as_json: Json = False,
     wait: Wait = 30,
     batch_size: Annotated[
-        int, option("--batch-size", metavar="N", min=1, show_default=True, help="Transactions in one commit.")
+        int,
+        option(
+            "--batch-size",
+            group=Group.LIMITS,
+            metavar="N",
+            min=1,
+            show_default=True,
+            help="How many of the primary's transactions share one commit.",
+        ),
     ] = 2_500,
     rewound: Rewound = None,
 ) -> int:
     """Replay the backlog, then hand the replica back to the server."""
-    from fbreplay.steps.options import ApplyOptions
 
     replica = where.replica()
     mapped = remedies.pairs(map_sequence, r"(.+?)=(.+)", "--map-sequence", "THEIRS=OURS, such as RDB$5=RDB$2")

@@ -7,24 +7,28 @@ import os
 import sys
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from fbreplay import __version__
+from fbreplay.cli.help import Group
 from fbreplay.cli.outcome import guarded
 from fbreplay.engine.login import Login, names_host
 from fbreplay.errors import InputError, unreadable
 from fbreplay.journal.text import encoding_of
+from fbreplay.replica import Replica, find_replica
+from fbreplay.state.files import check_access
 
-if TYPE_CHECKING:
-    from fbreplay.replica import Replica
+_PRINTS_JSON = object()
+"""Marks the annotation of the option that asks for JSON, so that an error is printed as JSON too."""
 
 
-def option(*names: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, **{"show_default": False, **settings})
+def option(*names: str, help: str, metavar: str | None = None, group: Group | None = None, **settings: Any) -> Any:
+    settings.setdefault("show_default", False)
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=group, **settings)
 
 
 def _show_version(wanted: bool) -> None:
@@ -34,9 +38,13 @@ def _show_version(wanted: bool) -> None:
 
 
 Version = Annotated[bool, option("--version", "-z", callback=_show_version, is_eager=True, help="Show the version.")]
-Json = Annotated[bool, option("--json", help="Print one JSON document; messages go to standard error.")]
+Json = Annotated[bool, option("--json", help="Print one JSON document; messages go to standard error."), _PRINTS_JSON]
+JsonLines = Annotated[bool, option("--json", help="Print JSON Lines, one for each operation."), _PRINTS_JSON]
+JsonErrors = Annotated[
+    bool, option("--json", help="Print errors as JSON too, and with --output a summary."), _PRINTS_JSON
+]
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask before writing.")]
-DryRun = Annotated[bool, option("--dry-run", help="Let the engine try it, and undo it all.")]
+DryRun = Annotated[bool, option("--dry-run", help="Let the engine try the changes, then undo them.")]
 Wait = Annotated[
     float,
     option(
@@ -50,27 +58,52 @@ Wait = Annotated[
 Rewound = Annotated[
     bool | None,
     option(
-        "--rewound/--not-rewound", help="Only when asked: has the server moved its position back over applied work?"
+        "--rewound/--not-rewound",
+        help="Say whether the server has moved its position back over changes that the replica already has. "
+        "Give this only if fbreplay cannot tell, and stops to ask for it.",
     ),
 ]
 
 
 Archive = Annotated[
-    Path | None, option("--archive", metavar="DIR", help="Spare segments, as in the primary's archive.")
+    Path | None,
+    option(
+        "--archive",
+        group=Group.PRIMARY,
+        metavar="DIR",
+        help="A folder with copies of segments, such as the primary's archive.",
+    ),
 ]
 
 
 @dataclass(frozen=True)
 class PrimaryOptions:
-    primary: Annotated[str | None, option("--primary", metavar="DSN", help="The primary; it is only read.")] = None
+    """The options that name the primary."""
+
+    primary: Annotated[
+        str | None,
+        option("--primary", group=Group.PRIMARY, metavar="DSN", help="The primary database. fbreplay only reads it."),
+    ] = None
     primary_username: Annotated[
-        str | None, option("--primary-username", metavar="NAME", help="If it is not the replica's.")
+        str | None,
+        option(
+            "--primary-username",
+            group=Group.PRIMARY,
+            metavar="NAME",
+            help="The user on the primary, if not the same as on the replica.",
+        ),
     ] = None
     primary_password_file: Annotated[
-        Path | None, option("--primary-password-file", metavar="FILE", help="Or set FBREPLAY_PRIMARY_PASSWORD.")
+        Path | None,
+        option(
+            "--primary-password-file",
+            group=Group.PRIMARY,
+            metavar="FILE",
+            help="A file with that user's password. Or set FBREPLAY_PRIMARY_PASSWORD.",
+        ),
     ] = None
 
-    def login(self, replica: "Replica") -> Login | None:
+    def login(self, replica: Replica) -> Login | None:
         if self.primary is None:
             return None
         own, file = replica.need_login(), self.primary_password_file
@@ -82,37 +115,74 @@ class PrimaryOptions:
 
 @dataclass(frozen=True)
 class Where:
-    """Each field is an option of every command that takes a `Where`."""
+    """The options that name a replica. Each field is an option of every command that takes a `Where`."""
 
-    config: Annotated[Path | None, option("--config", metavar="FILE", help="The server's replication.conf.")] = None
-    database: Annotated[
-        str | None, option("--database", "-d", metavar="DSN", help="The replica; a bare path means the local server.")
+    config: Annotated[
+        Path | None, option("--config", group=Group.REPLICA, metavar="FILE", help="The server's replication.conf.")
     ] = None
-    source_dir: Annotated[Path | None, option("--source-dir", metavar="DIR", help="Its journal_source_directory.")] = (
-        None
-    )
-    log: Annotated[Path | None, option("--log", metavar="FILE", help="replication.log; - is standard input.")] = None
+    database: Annotated[
+        str | None,
+        option(
+            "--database",
+            "-d",
+            group=Group.REPLICA,
+            metavar="DSN",
+            help="The replica; a bare path means the local server.",
+        ),
+    ] = None
+    source_dir: Annotated[
+        Path | None,
+        option("--source-dir", group=Group.REPLICA, metavar="DIR", help="The replica's journal_source_directory."),
+    ] = None
+    log: Annotated[
+        Path | None, option("--log", group=Group.REPLICA, metavar="FILE", help="replication.log; - is standard input.")
+    ] = None
     state_dir: Annotated[
-        Path | None, option("--state-dir", metavar="DIR", help="Decision log and quarantine [SOURCE_DIR.fbreplay].")
+        Path | None,
+        option(
+            "--state-dir",
+            group=Group.REPLICA,
+            metavar="DIR",
+            help="Where fbreplay keeps its decision log and quarantine [SOURCE_DIR.fbreplay].",
+        ),
     ] = None
     source_guid: Annotated[
-        uuid.UUID | None, option("--source-guid", metavar="GUID", help="Which primary, if there are several.")
+        uuid.UUID | None,
+        option(
+            "--source-guid",
+            group=Group.REPLICA,
+            metavar="GUID",
+            help="The primary's GUID, if several feed this replica.",
+        ),
     ] = None
-    username: Annotated[str | None, option("--username", "-u", metavar="NAME", help="[ISC_USER, or SYSDBA]")] = None
+    username: Annotated[
+        str | None,
+        option("--username", "-u", group=Group.LOGIN, metavar="NAME", help="The user [ISC_USER, or SYSDBA]."),
+    ] = None
     password: Annotated[
-        str | None, option("--password", "-p", metavar="TEXT", help="Others can see it; prefer ISC_PASSWORD.")
+        str | None,
+        option(
+            "--password",
+            "-p",
+            group=Group.LOGIN,
+            metavar="TEXT",
+            help="The password. Other users of this host can see it, so prefer ISC_PASSWORD.",
+        ),
     ] = None
     password_file: Annotated[
-        Path | None, option("--password-file", metavar="FILE", help="A file whose first line is the password.")
+        Path | None,
+        option("--password-file", group=Group.LOGIN, metavar="FILE", help="A file whose first line is the password."),
     ] = None
-    role: Annotated[str | None, option("--role", metavar="NAME", help="The SQL role.")] = None
-    embedded: Annotated[bool, option("--embedded", help="Open the file itself, with no server.")] = False
+    role: Annotated[str | None, option("--role", group=Group.LOGIN, metavar="NAME", help="The SQL role.")] = None
+    embedded: Annotated[
+        bool, option("--embedded", group=Group.LOGIN, help="Open the database file directly, with no server.")
+    ] = False
     client_library: Annotated[
-        Path | None, option("--client-library", metavar="FILE", help="The Firebird client library to load.")
+        Path | None,
+        option("--client-library", group=Group.LOGIN, metavar="FILE", help="The Firebird client library to load."),
     ] = None
 
-    def replica(self, *, connect: bool = True) -> "Replica":
-        from fbreplay.replica import find_replica
+    def replica(self, *, connect: bool = True) -> Replica:
 
         given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "password_file"}
         found = find_replica(**{**given, "password": self.secret()})
@@ -123,7 +193,6 @@ class Where:
         return found
 
     def state_directory(self) -> Path:
-        from fbreplay.state.files import check_access
 
         if self.state_dir and not (self.config or self.source_dir or self.database):
             path = self.state_dir
@@ -156,20 +225,31 @@ def read_password(path: Path) -> str:
 
 
 def command(function: Callable[..., int | None]) -> Callable[..., None]:
-    """Spread each group of options into its members, turn errors into messages, and exit with the returned code."""
-    parameters = dict(inspect.signature(function).parameters)
-    groups = {name: parameters.pop(name).annotation for name in ("primary_options", "where") if name in parameters}
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    shared = {name: parameter for group in members.values() for name, parameter in group.items()}
+    """Make a command of a function. If it returns a number, that is a verdict, and becomes the exit code.
+
+    A parameter whose type is a dataclass stands for an option for each of its fields. Errors become messages.
+    """
+    signature = inspect.signature(function)
+    groups: dict[str, Any] = {}
+    options = []
+    for parameter in signature.parameters.values():
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+        else:
+            options.append(parameter)
+    for group in groups.values():
+        options += inspect.signature(group).parameters.values()
+    json_options = [each.name for each in options if _PRINTS_JSON in get_args(each.annotation)]
 
     @functools.wraps(function)
     def run(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{member: given.pop(member) for member in members[name]})
-        as_json, is_verdict = given.get("as_json", False), "wait" in given
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        as_json = any(given[name] for name in json_options)
+        is_verdict = signature.return_annotation is int
         raise typer.Exit(guarded(lambda: function(**given), as_json=as_json, is_verdict=is_verdict))
 
-    every = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*parameters.values(), *shared.values())]
-    run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in options]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
     return run

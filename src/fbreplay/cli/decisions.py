@@ -6,6 +6,7 @@ from typing import Annotated
 from fbreplay.cli.common import Json, Where, command, option
 from fbreplay.cli.describe import show_decisions
 from fbreplay.cli.screen import Screen, print_json
+from fbreplay.state.decision_log import DecisionLog
 
 _ON_SCREEN = 200
 
@@ -13,9 +14,11 @@ _ON_SCREEN = 200
 @command
 def decisions(
     where: Where,
-    transaction: Annotated[int | None, option("--transaction", metavar="TXN", help="Only about this one.")] = None,
+    transaction: Annotated[
+        int | None, option("--transaction", metavar="TXN", help="Only decisions about this transaction.")
+    ] = None,
     action: Annotated[
-        list[str] | None, option("--action", metavar="NAME", help="Only these, such as skip. Repeatable.")
+        list[str] | None, option("--action", metavar="NAME", help="Only this action, such as skip. Repeatable.")
     ] = None,
     last: Annotated[
         int | None, option("--last", metavar="N", min=1, help=f"Only the newest N [{_ON_SCREEN}; all with --json].")
@@ -23,7 +26,6 @@ def decisions(
     as_json: Json = False,
 ) -> None:
     """Read the decision log: what fbreplay did or declined to do, when, for whom, and why."""
-    from fbreplay.state.decision_log import DecisionLog
 
     log = DecisionLog(where.state_directory())
     shown, total = deque(maxlen=last or (None if as_json else _ON_SCREEN)), 0  # type: ignore[var-annotated]

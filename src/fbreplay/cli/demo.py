@@ -9,6 +9,12 @@ from fbreplay.cli.common import Json, command
 from fbreplay.cli.diagnose import show_diagnosis
 from fbreplay.cli.replaying import show_result
 from fbreplay.cli.screen import Screen, print_json, shell_line
+from fbreplay.demo.folder import build, default_folder, same_rows, sites
+from fbreplay.diagnosis.diagnose import diagnose
+from fbreplay.repair.api import apply
+from fbreplay.replica import find_replica
+from fbreplay.state.locks import require_locking
+from fbreplay.steps.options import ApplyOptions
 
 
 @command
@@ -17,12 +23,6 @@ def demo(
     as_json: Json = False,
 ) -> int:
     """Make a real stuck replica on the embedded engine, then diagnose, rehearse and repair it. Needs no server."""
-    from fbreplay.demo.folder import build, default_folder, same_rows, sites
-    from fbreplay.diagnosis.diagnose import diagnose
-    from fbreplay.repair.api import apply
-    from fbreplay.replica import find_replica
-    from fbreplay.state.locks import require_locking
-    from fbreplay.steps.options import ApplyOptions
 
     require_locking()
     folder, screen = (folder or default_folder()).absolute(), Screen(stderr=as_json)

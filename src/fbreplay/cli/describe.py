@@ -1,15 +1,13 @@
 """Results in words, for the screens that share them."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from fbreplay.cli.screen import Screen
+from fbreplay.model.decisions import Decision
+from fbreplay.model.results import Consequence, Operation, TransactionSummary
 from fbreplay.model.words import count
-
-if TYPE_CHECKING:
-    from fbreplay.model.decisions import Decision
-    from fbreplay.model.results import Consequence, Operation, TransactionSummary
-    from fbreplay.quarantine.entries import BlobSample
+from fbreplay.quarantine.entries import BlobSample
+from fbreplay.records.values import show
 
 _VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
 _MOST_COLUMNS = 24
@@ -26,8 +24,7 @@ def place(segment: int, offset: int) -> str:
     return f"segment {segment}, offset {offset}" if offset else f"the end of segment {segment}"
 
 
-def operation(found: "Operation", blobs: "Mapping[str, BlobSample] | None" = None) -> str:
-    from fbreplay.records.values import show
+def operation(found: Operation, blobs: Mapping[str, BlobSample] | None = None) -> str:
 
     if found.sql is not None:
         text = " ".join(found.sql.split())
@@ -48,7 +45,7 @@ def operation(found: "Operation", blobs: "Mapping[str, BlobSample] | None" = Non
     return f"{_VERBS[found.kind]} {found.table}" + (": " + ", ".join(values).replace("\n", "\\n") if values else "")
 
 
-def transaction(summary: "TransactionSummary") -> str:
+def transaction(summary: TransactionSummary) -> str:
     parts = [
         f"{table}: {', '.join(count(number, kind) for kind, number in kinds.items())}"
         for table, kinds in summary.changes.items()
@@ -57,14 +54,14 @@ def transaction(summary: "TransactionSummary") -> str:
     return f"transaction {summary.number} ({summary.fate}); {'; '.join(parts) or 'no rows'}"
 
 
-def forecast(consequences: "list[Consequence]") -> list[str]:
+def forecast(consequences: list[Consequence]) -> list[str]:
     return [
         found.explanation + (f" So will {count(found.count - 1, 'more change')}." if found.count > 1 else "")
         for found in consequences
     ]
 
 
-def show_decisions(screen: Screen, decisions: Iterable["Decision"], *, stamps: bool) -> None:
+def show_decisions(screen: Screen, decisions: Iterable[Decision], *, stamps: bool) -> None:
     first = 0 if stamps else 2
     rows = (
         (d.time, d.user, d.action, d.transaction, d.segment and f"{d.segment}:{d.offset or 'end'}", d.reason)[first:]

@@ -1,15 +1,14 @@
 """`fbreplay diagnose`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from fbreplay.cli import describe
 from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
 from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.diagnosis.diagnose import diagnose as run
+from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.model.states import State
 from fbreplay.model.words import count
-
-if TYPE_CHECKING:
-    from fbreplay.diagnosis.report import Diagnosis
 
 _COLOURS = {State.HEALTHY: "green", State.BEHIND: "green", State.STUCK: "red", State.DIVERGING: "red"}
 _MOST_GROUPS = 6
@@ -28,7 +27,7 @@ def diagnose(
             metavar="SECONDS",
             min=0,
             show_default=True,
-            help="A backlog untouched for this long is a finding.",
+            help="Report a problem if the server has not touched its backlog for this long.",
         ),
     ] = 600,
     as_json: Json = False,
@@ -36,7 +35,6 @@ def diagnose(
     rewound: Rewound = None,
 ) -> int:
     """Say what state the replica is in, why, and which commands mend it. Changes no data."""
-    from fbreplay.diagnosis.diagnose import diagnose as run
 
     replica = where.replica(connect=not no_probe)
     with progress_bar("Trying the backlog") as progress:
@@ -57,7 +55,7 @@ def diagnose(
     return 0 if found.ok else 1
 
 
-def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
+def show_diagnosis(screen: Screen, found: Diagnosis) -> None:
     verdict = "  ".join(filter(None, (found.state.upper(), found.cause, found.database)))
     screen.line(verdict, f"bold {_COLOURS.get(found.state, 'yellow')}")
     screen.line()
@@ -96,7 +94,7 @@ def show_diagnosis(screen: Screen, found: "Diagnosis") -> None:
     screen.section("Unchecked", found.unchecked)
 
 
-def _where(found: "Diagnosis") -> list[str]:
+def _where(found: Diagnosis) -> list[str]:
     lines, logged, operation = [], found.logged, found.operation
     if operation:
         lines.append(f"transaction {found.transaction}, at {describe.place(operation.segment, operation.offset)}")

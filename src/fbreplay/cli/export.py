@@ -3,18 +3,19 @@
 import io
 import re
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, cast
 
 import typer
 
-from fbreplay.cli.common import Where, command, option
+from fbreplay.cli.common import JsonErrors, Where, command, option
+from fbreplay.cli.help import Group
 from fbreplay.cli.schema import need_login, warn
 from fbreplay.cli.screen import print_json, safe
 from fbreplay.errors import InputError, UnavailableError
-
-if TYPE_CHECKING:
-    from fbreplay.export.options import ExportOptions, ExportResult
+from fbreplay.export.api import export_changes
+from fbreplay.export.options import ExportOptions, ExportResult
 
 
 @command
@@ -24,54 +25,106 @@ def export(
         list[Path], typer.Argument(metavar="PATH...", help="Segments, directories of them, or quarantine entries.")
     ],
     format: Annotated[
-        str, option("--format", metavar="debezium|sql", help="JSON Lines [default], or for isql.")
+        str,
+        option(
+            "--format", metavar="debezium|sql", help="Change events as JSON Lines, or a script for isql [debezium]."
+        ),
     ] = "debezium",
     formats: Annotated[
-        Path | None, option("--formats", metavar="FILE", help="Formats from `fbreplay formats`, in place of -d.")
+        Path | None,
+        option(
+            "--formats", group=Group.DECODING, metavar="FILE", help="A file from `fbreplay formats`, in place of -d."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, option("--output", "-o", metavar="FILE", help="A new file [standard output].")
+        Path | None, option("--output", "-o", metavar="FILE", help="The file to write [standard output].")
     ] = None,
-    table: Annotated[list[str] | None, option("--table", metavar="NAME", help="Only its rows. Repeatable.")] = None,
+    table: Annotated[
+        list[str] | None,
+        option("--table", group=Group.FILTERS, metavar="NAME", help="Only this table's rows. Repeatable."),
+    ] = None,
     exclude_table: Annotated[
-        list[str] | None, option("--exclude-table", metavar="NAME", help="Not its rows. Repeatable.")
+        list[str] | None,
+        option("--exclude-table", group=Group.FILTERS, metavar="NAME", help="Leave this table's rows out. Repeatable."),
     ] = None,
     operation: Annotated[
-        list[str] | None, option("--operation", metavar="insert|update|delete", help="Only these. Repeatable.")
+        list[str] | None,
+        option(
+            "--operation",
+            group=Group.FILTERS,
+            metavar="insert|update|delete",
+            help="Only this kind of change. Repeatable.",
+        ),
     ] = None,
     transaction: Annotated[
-        list[int] | None, option("--transaction", metavar="TXN", help="Only this transaction. Repeatable.")
+        list[int] | None,
+        option("--transaction", group=Group.FILTERS, metavar="TXN", help="Only this transaction. Repeatable."),
     ] = None,
-    ddl: Annotated[bool | None, option("--ddl/--no-ddl", help="Include DDL [only in an unfiltered script].")] = None,
-    boundaries: Annotated[bool, option("--boundaries", help="Events for each transaction's BEGIN and END.")] = False,
-    net: Annotated[bool, option("--net", help="No events for keys that a transaction held only in passing.")] = False,
-    times: Annotated[str, option("--times", metavar="iso|epoch", help="Dates and times in events [iso].")] = "iso",
-    triggers: Annotated[str, option("--triggers", metavar="off|fire", help="While a script runs [off].")] = "off",
-    follow: Annotated[bool, option("--follow", help="Wait for new segments.")] = False,
+    ddl: Annotated[
+        bool | None, option("--ddl/--no-ddl", group=Group.CONTENT, help="Include DDL [only in an unfiltered script].")
+    ] = None,
+    boundaries: Annotated[
+        bool, option("--boundaries", group=Group.CONTENT, help="Add events for each transaction's BEGIN and END.")
+    ] = False,
+    net: Annotated[
+        bool, option("--net", group=Group.CONTENT, help="Leave out keys that a transaction took and gave up again.")
+    ] = False,
+    times: Annotated[
+        str, option("--times", group=Group.CONTENT, metavar="iso|epoch", help="How events write dates and times [iso].")
+    ] = "iso",
+    triggers: Annotated[
+        str,
+        option(
+            "--triggers",
+            group=Group.CONTENT,
+            metavar="off|fire",
+            help="Whether the target's triggers fire while a script runs [off].",
+        ),
+    ] = "off",
+    follow: Annotated[bool, option("--follow", group=Group.FOLLOWING, help="Wait for new segments.")] = False,
     gap_wait: Annotated[
-        float, option("--gap-wait", metavar="SECONDS", min=0, help="With --follow: patience for a late segment [30].")
+        float,
+        option(
+            "--gap-wait",
+            group=Group.FOLLOWING,
+            metavar="SECONDS",
+            min=0,
+            help="With --follow: how long to wait for a missing segment [30].",
+        ),
     ] = 30,
     offsets: Annotated[
-        Path | None, option("--offsets", metavar="FILE", help="Keep the place here, and go on from it.")
+        Path | None,
+        option(
+            "--offsets",
+            group=Group.FOLLOWING,
+            metavar="FILE",
+            help="Save the position in this file, and resume from it.",
+        ),
     ] = None,
     on_error: Annotated[
-        str, option("--on-error", metavar="stop|warn|skip", help="For a row that cannot be exported [stop].")
+        str, option("--on-error", metavar="stop|warn|skip", help="What to do at a row that cannot be exported [stop].")
     ] = "stop",
     use_format: Annotated[
         list[str] | None,
-        option("--use-format", metavar="TABLE=N|newest", help="For rows whose format cannot be told. Repeatable."),
+        option(
+            "--use-format",
+            group=Group.DECODING,
+            metavar="TABLE=N|newest",
+            help="The format to use where a row fits several. Repeatable.",
+        ),
     ] = None,
-    max_blob: Annotated[int, option("--max-blob", metavar="MIB", min=0, help="The largest blob to write [64].")] = 64,
+    max_blob: Annotated[
+        int, option("--max-blob", group=Group.CONTENT, metavar="MIB", min=0, help="The largest blob to write [64].")
+    ] = 64,
     charset: Annotated[
-        str | None, option("--charset-none-fields", "-c", metavar="CHARSET", help="How to read NONE text [UTF8].")
+        str | None,
+        option(
+            "--charset-none-fields", "-c", group=Group.DECODING, metavar="CHARSET", help="How to read NONE text [UTF8]."
+        ),
     ] = None,
-    as_json: Annotated[bool, option("--json", help="Errors as JSON too; with --output, a summary.")] = False,
+    as_json: JsonErrors = False,
 ) -> None:
     """Write committed changes, in commit order, as Debezium's events or as an SQL script."""
-    from dataclasses import asdict
-
-    from fbreplay.export.api import export_changes
-    from fbreplay.export.options import ExportOptions
 
     if as_json and format == "sql" and not output:
         raise InputError("--json and a script cannot share standard output.", "Give --output FILE.")
@@ -118,7 +171,7 @@ def _pin(text: str) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
-def _remark(result: "ExportResult", options: "ExportOptions") -> None:
+def _remark(result: ExportResult, options: ExportOptions) -> None:
     if result.left_out:
         warn(f"Rows, statements or transactions left out: {result.left_out}.")
     if options.offsets:

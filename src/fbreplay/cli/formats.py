@@ -9,6 +9,10 @@ import typer
 from fbreplay.cli.common import Json, Where, command, option
 from fbreplay.cli.schema import open_catalog
 from fbreplay.cli.screen import Screen, print_json
+from fbreplay.errors import FbreplayError, InputError
+from fbreplay.records.saved import to_document
+from fbreplay.state import files
+from fbreplay.state.formats_file import load_formats
 
 
 @command
@@ -19,10 +23,6 @@ def formats(
     as_json: Json = False,
 ) -> None:
     """Save a database's record formats, so that `print` and `export` need no connection. They hold no rows."""
-    from fbreplay.errors import FbreplayError, InputError
-    from fbreplay.records.saved import to_document
-    from fbreplay.state import files
-    from fbreplay.state.formats_file import load_formats
 
     target = output or file
     if target and target.exists() and (target.is_dir() or target.stat().st_size):

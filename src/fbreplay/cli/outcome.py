@@ -1,9 +1,11 @@
 """How a command ends: its output flushed, its error put into words, and its exit code."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
 
+from fbreplay.cli.screen import Screen
 from fbreplay.errors import FbreplayError, UnavailableError
 
 
@@ -27,9 +29,6 @@ def guarded(work: Callable[[], int | None], *, as_json: bool = False, is_verdict
 
 
 def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
-    import json
-
-    from fbreplay.cli.screen import Screen
 
     if isinstance(error, OSError):
         error = UnavailableError(str(error), "Mend that, and run the same command again.")

@@ -10,10 +10,15 @@ from typing import Annotated
 
 import typer
 
-from fbreplay.cli.common import Version, Where, command, option
+from fbreplay.cli.common import JsonLines, Version, Where, command, option
+from fbreplay.cli.help import Group
 from fbreplay.cli.outcome import write_lines
 from fbreplay.cli.schema import open_schema, warn
 from fbreplay.errors import InputError
+from fbreplay.printing import events, lines
+from fbreplay.printing.rows import RowReader
+from fbreplay.printing.selection import Selection, find_segments, transaction_at
+from fbreplay.printing.stats import Statistics
 from fbreplay.records.charsets import codec_for_none
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "sql": "magenta", "commit": "cyan"}
@@ -24,33 +29,57 @@ _COLOURS |= {"rollback": "red", "undo": "red", "cleanup": "red", "changed": "bri
 def print_segments(
     where: Where,
     paths: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="Segments, or directories.")] = None,
-    input_file: Annotated[list[Path] | None, option("--input-file", "-i", metavar="FILE", help="The same.")] = None,
-    header: Annotated[bool, option("--print-header", "-H", help="Show each segment's header.")] = False,
-    blobs: Annotated[bool, option("--print-blobs", "-B", help="Show blobs, in hexadecimal.")] = False,
-    records: Annotated[bool, option("--dump-records", "-R", help="Show rows; needs -d or --formats.")] = False,
-    layouts: Annotated[bool, option("--print-format", "-F", help="With -R: show each row's format.")] = False,
+    input_file: Annotated[
+        list[Path] | None, option("--input-file", "-i", metavar="FILE", help="Another way to give a FILE.")
+    ] = None,
+    header: Annotated[
+        bool, option("--print-header", "-H", group=Group.CONTENT, help="Show each segment's header.")
+    ] = False,
+    blobs: Annotated[
+        bool, option("--print-blobs", "-B", group=Group.CONTENT, help="Show blobs, in hexadecimal.")
+    ] = False,
+    records: Annotated[
+        bool, option("--dump-records", "-R", group=Group.CONTENT, help="Show rows; needs -d or --formats.")
+    ] = False,
+    layouts: Annotated[
+        bool, option("--print-format", "-F", group=Group.CONTENT, help="With -R: show each row's format.")
+    ] = False,
     charset: Annotated[
-        str | None, option("--charset-none-fields", "-c", metavar="CHARSET", help="How to read NONE text [UTF8].")
+        str | None,
+        option(
+            "--charset-none-fields", "-c", group=Group.DECODING, metavar="CHARSET", help="How to read NONE text [UTF8]."
+        ),
     ] = None,
     formats: Annotated[
-        Path | None, option("--formats", metavar="FILE", help="Formats from `fbreplay formats`, in place of -d.")
+        Path | None,
+        option(
+            "--formats", group=Group.DECODING, metavar="FILE", help="A file from `fbreplay formats`, in place of -d."
+        ),
     ] = None,
     transaction: Annotated[
-        list[int] | None, option("--transaction", metavar="TXN", help="Only this transaction. Repeatable.")
+        list[int] | None,
+        option("--transaction", group=Group.FILTERS, metavar="TXN", help="Only this transaction. Repeatable."),
     ] = None,
-    table: Annotated[list[str] | None, option("--table", metavar="NAME", help="Only its rows. Repeatable.")] = None,
+    table: Annotated[
+        list[str] | None,
+        option("--table", group=Group.FILTERS, metavar="NAME", help="Only this table's rows. Repeatable."),
+    ] = None,
     at: Annotated[
-        str | None, option("--at", metavar="SEGMENT:OFFSET", help="Only the whole transaction around this position.")
+        str | None,
+        option(
+            "--at",
+            group=Group.FILTERS,
+            metavar="SEGMENT:OFFSET",
+            help="Only the whole transaction around this position.",
+        ),
     ] = None,
-    stats: Annotated[bool, option("--stats", help="Count by table and by transaction, instead of listing.")] = False,
-    as_json: Annotated[bool, option("--json", help="JSON Lines: one for each operation.")] = False,
+    stats: Annotated[
+        bool, option("--stats", group=Group.CONTENT, help="Count by table and by transaction, instead of listing.")
+    ] = False,
+    as_json: JsonLines = False,
     version: Version = False,
 ) -> None:
     """Show segments, with the options and lines of fb_repl_print."""
-    from fbreplay.printing import events, lines
-    from fbreplay.printing.rows import RowReader
-    from fbreplay.printing.selection import Selection, find_segments, transaction_at
-    from fbreplay.printing.stats import Statistics
 
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")

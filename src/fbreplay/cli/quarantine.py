@@ -3,38 +3,44 @@
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fbreplay.cli import describe, remedies
 from fbreplay.cli.common import Archive, DryRun, Json, PrimaryOptions, Wait, Where, Yes, command, option
+from fbreplay.cli.help import Group, GroupedCommand
 from fbreplay.cli.replaying import confirm, show_result
+from fbreplay.cli.schema import open_schema
 from fbreplay.cli.screen import Screen, print_json
 from fbreplay.errors import FbreplayError, InputError
 from fbreplay.model.causes import Cause
 from fbreplay.model.words import count
-
-if TYPE_CHECKING:
-    from fbreplay.records.tables import Schema
-    from fbreplay.state.quarantine import QuarantineEntry
+from fbreplay.quarantine import entries as keeping
+from fbreplay.quarantine.choice import choose, retry_plan
+from fbreplay.quarantine.entries import operations_of
+from fbreplay.quarantine.retry import run_retry
+from fbreplay.records.tables import Schema
+from fbreplay.state.quarantine import DROPPED, Quarantine, QuarantineEntry
+from fbreplay.steps.options import ApplyOptions, settings_of
 
 app = typer.Typer(help="What was left out of the replica, or replaced.", no_args_is_help=True, rich_markup_mode=None)
 
-Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="As `list` gives them.", show_default=False)]
+Ids = Annotated[
+    list[int] | None, typer.Argument(metavar="[ID]...", help="Entry IDs, from `quarantine list`.", show_default=False)
+]
 _ON_SCREEN = 100
 _IN_A_PLAN = 20
 
 
-@app.command("list")
+@app.command("list", cls=GroupedCommand)
 @command
 def list_entries(
     where: Where,
-    every: Annotated[bool, option("--all", help="Also those that were applied or dropped.")] = False,
+    every: Annotated[bool, option("--all", help="Also list the entries that were applied or dropped.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the entries that are held."""
-    from fbreplay.state.quarantine import Quarantine
 
     quarantine = Quarantine(where.state_directory())
     entries = quarantine.entries() if every else quarantine.held()
@@ -49,11 +55,11 @@ def list_entries(
         Screen().line(f"{quarantine.path} holds no entry.")
 
 
-@app.command("show")
+@app.command("show", cls=GroupedCommand)
 @command
 def show(
     where: Where,
-    id: Annotated[int, typer.Argument(metavar="ID", help="As `list` gives it.", show_default=False)],
+    id: Annotated[int, typer.Argument(metavar="ID", help="An entry ID, from `quarantine list`.", show_default=False)],
     formats: Annotated[
         Path | None, option("--formats", metavar="FILE", help="Decode with this file, not with the replica.")
     ] = None,
@@ -63,8 +69,6 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show an entry: why it is here, its error, and its rows."""
-    from fbreplay.quarantine.entries import operations_of
-    from fbreplay.state.quarantine import DROPPED, Quarantine
 
     quarantine = Quarantine(where.state_directory())
     entry = quarantine.entry(id)
@@ -87,8 +91,7 @@ def show(
     screen.section("Files", [str(quarantine.path / str(entry.id))])
 
 
-def _schema(where: Where, formats: Path | None, exits: ExitStack) -> "Schema | None":
-    from fbreplay.cli.schema import open_schema
+def _schema(where: Where, formats: Path | None, exits: ExitStack) -> Schema | None:
 
     try:
         return exits.enter_context(open_schema(where, formats, "utf-8"))
@@ -99,14 +102,14 @@ def _schema(where: Where, formats: Path | None, exits: ExitStack) -> "Schema | N
         return None
 
 
-def _summary(entry: "QuarantineEntry") -> str:
+def _summary(entry: QuarantineEntry) -> str:
     owner = {"operations": f"a part of transaction {entry.transaction}", "replaced": "the replica's former rows"}
     tables = f" in {', '.join(entry.tables)}" if entry.tables else ""
     what = owner.get(entry.kind, f"transaction {entry.transaction}")
     return f"{what}: {count(entry.operations, 'change')}{tables}"
 
 
-def _show_plan(verb: str, entries: "list[QuarantineEntry]", steps: list[str]) -> None:
+def _show_plan(verb: str, entries: list[QuarantineEntry], steps: list[str]) -> None:
     lines = [f"{verb} entry {entry.id}, {_summary(entry)}." for entry in entries[:_IN_A_PLAN]]
     more = f"And {len(entries) - _IN_A_PLAN:,} more." if len(entries) > _IN_A_PLAN else None
     screen = Screen(stderr=True)
@@ -120,7 +123,7 @@ def _chosen(ids: list[int] | None, every: bool) -> list[int] | None:
     return sorted(set(ids)) if ids else None
 
 
-@app.command("retry")
+@app.command("retry", cls=GroupedCommand)
 @command
 def retry(
     where: Where,
@@ -137,17 +140,18 @@ def retry(
     exclude_table: remedies.ExcludeTable = None,
     on_conflict: Annotated[
         list[str] | None,
-        option("--on-conflict", metavar="[TABLE=]POLICY", help="For a row that has changed since: stop or discard."),
+        option(
+            "--on-conflict",
+            group=Group.LOSSY,
+            metavar="[TABLE=]POLICY",
+            help="For a row that has changed since: stop or discard.",
+        ),
     ] = None,
     yes: Yes = False,
     as_json: Json = False,
     wait: Wait = 30,
 ) -> int:
     """Apply entries now. It never overwrites a row that has changed since, nor brings back a deleted one."""
-    from fbreplay.quarantine.choice import check_options, choose
-    from fbreplay.quarantine.retry import retry_quarantined
-    from fbreplay.state.quarantine import Quarantine
-    from fbreplay.steps.options import ApplyOptions
 
     wanted, replica = _chosen(ids, every), where.replica()
     options = ApplyOptions(
@@ -163,12 +167,12 @@ def retry(
         archive=archive,
         wait=wait,
     )
-    check_options(options, wanted)
+    plan = retry_plan(wanted, options)
     entries, _ = choose(Quarantine(replica.need_state_dir()), wanted)
     if (entries or run_sql) and not dry_run:
-        _show_plan("Apply", entries, [*([f"First run {run_sql}."] if run_sql else []), *options.steps()])
+        _show_plan("Apply", entries, [*([f"First run {run_sql}."] if run_sql else []), *plan.sentences()])
         confirm(yes)
-    result = retry_quarantined(replica, wanted, options)
+    result = run_retry(replica, plan, settings_of(options))
     if as_json:
         print_json(result.to_json())
     else:
@@ -178,7 +182,7 @@ def retry(
     return 0 if result.ok else 1
 
 
-@app.command("drop")
+@app.command("drop", cls=GroupedCommand)
 @command
 def drop(
     where: Where,
@@ -188,8 +192,6 @@ def drop(
     as_json: Json = False,
 ) -> None:
     """Delete entries' rows for good. The replica is not touched."""
-    from fbreplay.quarantine import entries as keeping
-    from fbreplay.state.quarantine import DROPPED, Quarantine
 
     wanted, state_dir = _chosen(ids, every), where.state_directory()
     quarantine = Quarantine(state_dir)

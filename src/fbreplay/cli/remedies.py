@@ -5,19 +5,30 @@ from pathlib import Path
 from typing import Annotated
 
 from fbreplay.cli.common import option
+from fbreplay.cli.help import Group
 from fbreplay.errors import InputError
 
-ReorderFk = Annotated[bool, option("--reorder-fk", help="Hold children back until their parents are in.")]
-FetchParents = Annotated[bool, option("--fetch-parents", help="Copy missing parents from --primary.")]
-MatchAllColumns = Annotated[
-    bool, option("--match-all-columns", help="Find rows that have no key by all of their columns.")
+ReorderFk = Annotated[
+    bool, option("--reorder-fk", group=Group.LOSSLESS, help="Hold children back until their parents are in.")
 ]
-RunSql = Annotated[Path | None, option("--run-sql", metavar="FILE", help="Run this SQL first, once.")]
+FetchParents = Annotated[
+    bool, option("--fetch-parents", group=Group.LOSSLESS, help="Copy missing parents from --primary.")
+]
+MatchAllColumns = Annotated[
+    bool,
+    option("--match-all-columns", group=Group.LOSSLESS, help="Find rows that have no key by all of their columns."),
+]
+RunSql = Annotated[
+    Path | None,
+    option("--run-sql", group=Group.LOSSLESS, metavar="FILE", help="Run this SQL file first. It never runs twice."),
+]
 SkipOp = Annotated[
-    list[str] | None, option("--skip-op", metavar="SEGMENT:OFFSET", help="Leave one operation out. Repeatable.")
+    list[str] | None,
+    option("--skip-op", group=Group.LOSSY, metavar="SEGMENT:OFFSET", help="Leave one operation out. Repeatable."),
 ]
 ExcludeTable = Annotated[
-    list[str] | None, option("--exclude-table", metavar="NAME", help="Leave a table's changes out. Repeatable.")
+    list[str] | None,
+    option("--exclude-table", group=Group.LOSSY, metavar="NAME", help="Leave a table's changes out. Repeatable."),
 ]
 
 

@@ -1,37 +1,33 @@
 """What `apply` and `skip` share: show the plan, ask, run, and report."""
 
 import sys
-from typing import TYPE_CHECKING
 
 from fbreplay.cli import describe
 from fbreplay.cli.screen import Screen, print_json, progress_bar
 from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action
+from fbreplay.model.results import ApplyResult, Preview
 from fbreplay.model.states import Outcome
 from fbreplay.model.words import count
-
-if TYPE_CHECKING:
-    from fbreplay.model.results import ApplyResult, Preview
-    from fbreplay.replica import Replica
-    from fbreplay.steps.options import ApplyOptions
+from fbreplay.repair import api
+from fbreplay.replica import Replica
+from fbreplay.steps.options import ApplyOptions, plan_of, settings_of
 
 _MOST_LINES = 20
 
 
-def replay(replica: "Replica", options: "ApplyOptions", *, yes: bool, as_json: bool) -> int:
-    from fbreplay.repair import api
+def replay(replica: Replica, options: ApplyOptions, *, yes: bool, as_json: bool) -> int:
 
-    if not options.dry_run:
-        plan = api.plan(replica, options)
-        if plan.has_work:
-            show_plan(Screen(stderr=True), plan)
-            try:
+    plan = plan_of(options)
+    settings = settings_of(options)
+    if not settings.dry_run:
+        preview = api.preview_plan(replica, plan, settings)
+        if preview.has_work:
+            show_plan(Screen(stderr=True), preview)
+            with api.logging_refusals(replica, plan):
                 confirm(yes)
-            except RefusedError as error:
-                api.log_refusal(replica, options, error)
-                raise
-    with progress_bar("Rehearsing" if options.dry_run else "Applying") as progress:
-        result = api.apply(replica, options, progress)
+    with progress_bar("Rehearsing" if settings.dry_run else "Applying") as progress:
+        result = api.run_plan(replica, plan, settings, progress)
     if as_json:
         print_json(result.to_json())
     else:
@@ -49,7 +45,7 @@ def confirm(yes: bool, what: str = "This writes to the replica") -> None:
         raise RefusedError("You did not say yes, so nothing was changed.")
 
 
-def show_plan(screen: Screen, plan: "Preview") -> None:
+def show_plan(screen: Screen, plan: Preview) -> None:
     span = f"from {describe.place(*plan.start)} to {describe.place(*plan.stop)}"
     work = f"{count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
     screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *_few(plan.steps)])
@@ -61,7 +57,7 @@ def show_plan(screen: Screen, plan: "Preview") -> None:
     screen.line()
 
 
-def show_result(screen: Screen, result: "ApplyResult") -> None:
+def show_result(screen: Screen, result: ApplyResult) -> None:
     done = count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
     facts = [done, *[f"{len(result.skipped):,} skipped"] * bool(result.skipped)]
     facts += [count(len(result.failures), "failure")] * bool(result.failures)
@@ -98,7 +94,7 @@ def show_result(screen: Screen, result: "ApplyResult") -> None:
     screen.section("Next", _next(result))
 
 
-def _next(result: "ApplyResult") -> list[str]:
+def _next(result: ApplyResult) -> list[str]:
     lines = []
     if result.quarantined:
         noun = "entry" if len(result.quarantined) == 1 else "entries"

@@ -10,6 +10,7 @@ from fbreplay.cli.common import Where
 from fbreplay.cli.screen import safe
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
+from fbreplay.state.formats_file import load_formats
 
 if TYPE_CHECKING:
     from fbreplay.engine.catalog import Catalog
@@ -30,6 +31,7 @@ def need_login(where: Where) -> Login:
 
 @contextmanager
 def open_catalog(where: Where, none_codec: str = "utf-8") -> Iterator["Catalog"]:
+    # Importing the driver takes as long as printing a segment, and a formats file does without it.
     from fbreplay.engine.catalog import Catalog
     from fbreplay.engine.connection import open_to_read
 
@@ -40,8 +42,6 @@ def open_catalog(where: Where, none_codec: str = "utf-8") -> Iterator["Catalog"]
 @contextmanager
 def open_schema(where: Where, formats: Path | None, none_codec: str) -> Iterator["Schema"]:
     if formats:
-        from fbreplay.state.formats_file import load_formats
-
         yield load_formats(formats, none_codec)
     else:
         with open_catalog(where, none_codec) as catalog:

@@ -9,6 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from rich import progress
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
 _LABEL_WIDTH = 10
 _NARROWEST = 30
 
@@ -51,18 +56,15 @@ def print_json(document: Any) -> None:
 
 class Screen:
     def __init__(self, *, stderr: bool = False) -> None:
-        from rich.console import Console
 
         self.console: Console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
     def line(self, text: str = "", style: str | None = None) -> None:
-        from rich.text import Text
 
         self.console.print(Text(safe(text), style or ""), soft_wrap=True)
 
     def section(self, label: str, lines: Iterable[str | None], style: str = "") -> None:
         """A label, and paragraphs wrapped beside it."""
-        from rich.text import Text
 
         width = max(_NARROWEST, self.console.width - _LABEL_WIDTH)
         for paragraph in filter(None, lines):
@@ -77,8 +79,6 @@ class Screen:
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Only the last column wraps, and no cell is ever cut short, however narrow the terminal."""
-        from rich.cells import cell_len
-        from rich.text import Text
 
         cells = [["" if cell is None else safe(str(cell)) for cell in row] for row in (headings, *rows)]
         widths = [max(cell_len(row[column]) for row in cells) + 2 for column in range(len(headings) - 1)]
@@ -96,7 +96,6 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich import progress
 
     console = Screen(stderr=True).console
     columns = (

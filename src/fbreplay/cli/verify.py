@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm
 from fbreplay.cli.screen import Screen, print_json, safe
 from fbreplay.errors import InputError
 from fbreplay.model.words import count
-
-if TYPE_CHECKING:
-    from fbreplay.verification.report import Difference, Findings, Fix, Verification
+from fbreplay.records.values import show
+from fbreplay.verification import api
+from fbreplay.verification.report import Difference, Findings, Fix, Verification, VerifyOptions
 
 _ROWS = ("missing", "extra", "changed")
 _MOST_COLUMNS = 12
@@ -27,23 +27,35 @@ _STEPS = {
 def verify(
     where: Where,
     primary_options: PrimaryOptions,
-    table: Annotated[
-        list[str] | None, option("--table", metavar="NAME", help="Only this one; may be repeated.")
-    ] = None,
-    fix: Annotated[bool, option("--fix", help="Give the replica the primary's rows; quarantine its own.")] = False,
+    table: Annotated[list[str] | None, option("--table", metavar="NAME", help="Only this table. Repeatable.")] = None,
+    fix: Annotated[
+        bool, option("--fix", help="Give the replica the primary's rows, and quarantine the rows that this replaces.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     wait: Annotated[
-        float, option("--wait", metavar="SECONDS", min=0, show_default=True, help="For rows that may be on their way.")
+        float,
+        option(
+            "--wait",
+            metavar="SECONDS",
+            min=0,
+            show_default=True,
+            help="How long to wait for rows that may be on their way.",
+        ),
     ] = 90,
     limit: Annotated[
-        int, option("--limit", metavar="N", min=1, show_default=True, help="Rows to list for each table and kind.")
+        int,
+        option(
+            "--limit",
+            metavar="N",
+            min=1,
+            show_default=True,
+            help="How many rows to list for each table and kind of difference.",
+        ),
     ] = 100,
     as_json: Json = False,
 ) -> int:
     """Compare formats, rows and sequences with the primary's, and look for orphans. The primary may be in use."""
-    from fbreplay.verification import api
-    from fbreplay.verification.report import VerifyOptions
 
     replica = where.replica()
     primary = primary_options.login(replica)
@@ -51,7 +63,7 @@ def verify(
         raise InputError("verify compares the replica with its primary.", "Name it with --primary HOST:PATH.")
     options = VerifyOptions(primary=primary, tables=table or (), wait=wait, limit=limit, fix=fix, dry_run=dry_run)
 
-    def approve(found: "Verification") -> None:
+    def approve(found: Verification) -> None:
         _status("")
         _show_plan(Screen(stderr=True), found)
         confirm(yes)
@@ -79,7 +91,7 @@ def _clearing_status() -> Iterator[None]:
         _status("")
 
 
-def _show_plan(screen: Screen, found: "Verification") -> None:
+def _show_plan(screen: Screen, found: Verification) -> None:
     _show_findings(screen, "Differs", found.differences)
     steps = [
         _STEPS[kind].format(rows=count(number, "row"), table=table)
@@ -91,7 +103,7 @@ def _show_plan(screen: Screen, found: "Verification") -> None:
     screen.line()
 
 
-def _show(screen: Screen, found: "Verification") -> None:
+def _show(screen: Screen, found: Verification) -> None:
     facts = [f"{count(found.rows, 'row')} in {count(found.tables, 'table')}"]
     facts += [count(len(found.differences), "difference")] * bool(found.differences)
     facts += [f"{len(found.undecided):,} undecided"] * bool(found.undecided)
@@ -108,7 +120,7 @@ def _show(screen: Screen, found: "Verification") -> None:
         screen.section("Next", ["Add --fix --dry-run to rehearse giving the replica the primary's rows."])
 
 
-def _show_fix(screen: Screen, fix: "Fix") -> None:
+def _show_fix(screen: Screen, fix: Fix) -> None:
     done = ", ".join(f"{number:,} {kind}" for kind, number in fix.done.items())
     screen.section("Would fix" if fix.dry_run else "Fixed", [done])
     _show_findings(screen, "Left", fix.left)
@@ -117,7 +129,7 @@ def _show_fix(screen: Screen, fix: "Fix") -> None:
     screen.section("Note", [kept, *(decision.reason for decision in fix.decisions)])
 
 
-def _show_findings(screen: Screen, label: str, findings: "Findings", *, rows_share_a_reason: bool = False) -> None:
+def _show_findings(screen: Screen, label: str, findings: Findings, *, rows_share_a_reason: bool = False) -> None:
     lines, shared = [], dict[str, None]()
     for (table, kind), number in findings.counts.items():
         listed = [each for each in findings.listed if (each.table, each.kind) == (table, kind)]
@@ -130,8 +142,7 @@ def _show_findings(screen: Screen, label: str, findings: "Findings", *, rows_sha
     screen.section(label, [*lines, *shared])
 
 
-def _line(difference: "Difference") -> str:
-    from fbreplay.records.values import show
+def _line(difference: Difference) -> str:
 
     def few(items: list[str]) -> str:
         more = [f"and {len(items) - _MOST_COLUMNS} more"] * (len(items) > _MOST_COLUMNS)

@@ -18,7 +18,7 @@ from fbreplay.planner.windows import transactions_from
 from fbreplay.sql import ddl
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import REPLACED
-from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.plan import RepairPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +32,16 @@ class Claims:
     def __init__(self, trial: Trial, comparison: Comparison | None) -> None:
         self._trial, self._takeover, self._comparison = trial, trial.takeover, comparison
 
-    def untried(self, mended: set[str]) -> Claim:
-        """For a replay that is meant to lose nothing. Its SQL brings the columns of the tables `mended` into step."""
-        misread = [doubt for table, doubt in self._misread_tables.items() if table not in mended]
+    def untried(self, corrected: set[str]) -> Claim:
+        """For a replay that is meant to lose nothing. Its SQL gives the tables `corrected` the right columns."""
+        misread = [doubt for table, doubt in self._misread_tables.items() if table not in corrected]
         return Claim([*misread, *self._own_primary_keys(), *self._open_across_ddl])
 
-    def judge(self, options: ApplyOptions, failure: Failure | None, mended: set[str]) -> Claim:
+    def judge(self, plan: RepairPlan, failure: Failure | None, corrected: set[str]) -> Claim:
         """The same after a rehearsal, in which it must get past `failure`."""
-        doubts = self.untried(mended).doubts
+        doubts = self.untried(corrected).doubts
         try:
-            result = self._trial.rehearse(options)
+            result = self._trial.rehearse(plan)
         except ConnectionLostError:
             raise
         except FbreplayError as error:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from fbreplay.diagnosis import engine, unprobed
 from fbreplay.diagnosis import files as on_disk
-from fbreplay.diagnosis import unprobed
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import BusyError, InputError, NoCopyError, RefusedError
@@ -47,8 +47,6 @@ def diagnose(
         return found
     obstacle = _why_no_connection(replica)
     if obstacle is None:
-        from fbreplay.diagnosis import engine  # here, so that a diagnosis from files loads no database client
-
         if not engine.check_availability(replica, files, found):
             return found
         obstacle = _why_no_probe(probe)
@@ -81,8 +79,6 @@ def _conclude_untried(replica: Replica, files: on_disk.Files, archive: Path | No
     unprobed.conclude(files, found)
     on_disk.advise_on_files(files, found)
     if found.message and found.cause in (None, Cause.LOCAL_LOCK) and not _why_no_connection(replica):
-        from fbreplay.diagnosis import engine
-
         engine.name_lock_holder(replica, found)
 
 

@@ -17,7 +17,7 @@ from fbreplay.records.tables import Table
 class Divergence:
     cause: Cause
     explanation: str
-    mend: CorrectiveSql | None = None
+    correction: CorrectiveSql | None = None
 
 
 def divergences(comparison: Comparison) -> Iterator[Divergence]:
@@ -41,8 +41,8 @@ def _own_indexes(comparison: Comparison, theirs: Table, ours: Table) -> Iterator
             f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
             "already holds overwrites that other row, and rows may have been lost so."
         )
-        mend = CorrectiveSql(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
-        yield Divergence(Cause.DUPLICATE_KEY, text, mend)
+        correction = CorrectiveSql(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
+        yield Divergence(Cause.DUPLICATE_KEY, text, correction)
 
 
 def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Divergence]:

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 
 from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis.adviser import Adviser
 from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.origins import who_holds_the_lock
-from fbreplay.diagnosis.remedies import Adviser
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.trial import Trial, group
@@ -22,7 +22,7 @@ from fbreplay.planner.transactions import Fate
 from fbreplay.replay.replay import NO_CONFIG, ON_COPY
 from fbreplay.replay.scope import SEQUENCE_HAS_MOVED
 from fbreplay.replica import Replica
-from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
 from fbreplay.takeover.lag import lag_behind
 from fbreplay.takeover.takeover import Takeover, open_replica
 
@@ -100,8 +100,8 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
             takeover.prepare_rehearsal()
         lag = exits.enter_context(lag_behind(takeover, options.primary)) if options.primary else None
         comparison = Comparison(takeover.catalog, lag, takeover.ledger.checkpoint) if lag else None
-        trial = Trial(takeover, options, progress, lag)
-        adviser = exits.enter_context(closing(Adviser(trial, options, comparison, found)))
+        trial = Trial(takeover, plan_of(options), settings_of(options), progress, lag)
+        adviser = exits.enter_context(closing(Adviser(trial, comparison, found)))
         if files.control.fenced:
             _advise_on_hold(trial, adviser, found)
             return files
@@ -186,7 +186,8 @@ def _conclude_with_no_failing_operation(
         summary = (
             "Take checked copies from the archive" if Action.SUPPLY in actions else "Correct the position, and replay"
         )
-        found.remedies.insert(0, adviser.plain_replay(summary))
+        if remedy := adviser.plain_replay(summary):
+            found.remedies.insert(0, remedy)
     elif found.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT):
         lacking = f"{options.archive} has no whole copy of that segment." if options.archive else None
         found.notes.append(lacking or "If a folder has a whole copy, diagnose again with --archive DIR.")
@@ -197,7 +198,8 @@ def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagno
     if divergences:
         found.conclude(State.DIVERGING, divergences[0].cause, divergences[0].explanation)
         found.notes += [each.explanation for each in divergences[1:]]
-        found.remedies = [adviser.for_divergence(each.mend) for each in divergences if each.mend]
+        remedies = (adviser.for_divergence(each.correction) for each in divergences if each.correction)
+        found.remedies = list(filter(None, remedies))
         found.prevention = (
             "Make replicas with nbackup, never with gbak or a script; run DDL on the primary only, while no "
             "transaction is writing to the table. A replica whose field ids differ has to be made afresh."

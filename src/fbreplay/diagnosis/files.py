@@ -18,9 +18,10 @@ from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.replica import Replica, same_path
 from fbreplay.state.run_record import RunRecordFile
+from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.options import stored_plan
+from fbreplay.steps.plan import OnBacklog
 
-_LOSSY = {"skip", "--skip", "--skip-op", "--exclude-table", "--exclude-sequence", "--on-error", "--on-conflict"}
-_NEEDS_PROOF = {"--run-sql", "--fetch-parents"}
 _UNPROVED = "It writes rows that are not in the journal, and those have not been compared with the primary's."
 
 _TAKEN = (
@@ -129,9 +130,10 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     """Explain a fenced control file."""
     try:
         record = RunRecordFile(replica.need_state_dir()).load()
+        plan = stored_plan(record.plan) if record else None
     except FbreplayError:
-        record = None
-    if record is None or not record.active:
+        record = plan = None
+    if record is None or plan is None or not record.active:
         explanation = f"An fbreplay run fenced the control file, and its record cannot be read in {replica.state_dir}."
         found.conclude(
             State.STUCK, Cause.CONTROL_FILE, explanation + " Give the --state-dir that it used, as the same user."
@@ -142,13 +144,12 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     else:
         explanation = "An fbreplay run is still going, or was interrupted. Until it finishes, it keeps the server out."
         found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
-    words = record.arguments
-    if archive and "--archive" not in words and words[:1] == ["apply"]:
-        words = [*words, "--archive", str(archive.absolute())]
-    leaves_nothing_out = _LOSSY.isdisjoint(words)
-    doubts = [_UNPROVED] if leaves_nothing_out and not _NEEDS_PROOF.isdisjoint(words) else []
-    command = ["fbreplay", *words, *replica.arguments()]
-    found.remedies = [Remedy("Finish the run", leaves_nothing_out and not doubts, command, doubts=doubts)]
+    takes_an_archive = isinstance(plan.work, OnBacklog) and not plan.work.only_past_skips
+    if archive and takes_an_archive and not plan.find(SupplySegments):
+        plan = plan.with_steps([SupplySegments(str(archive.absolute()))])
+    doubts = [_UNPROVED] if plan.lossless and plan.needs_proof else []
+    command = ["fbreplay", *plan.arguments(), *replica.arguments()]
+    found.remedies = [Remedy("Finish the run", plan.lossless and not doubts, command, doubts=doubts)]
 
 
 def gap_is_next(files: Files) -> Gap | None:

@@ -79,8 +79,8 @@ class Comparison:
     def _is_altered_later(self, table: Table) -> bool:
         return table.name in ddl.subjects(self._ddl_to_come)
 
-    def mend(self, failure: Failure, row: Row | None) -> CorrectiveSql | None:
-        """`row` is the change that fails. A mend with no statements only explains."""
+    def correction(self, failure: Failure, row: Row | None) -> CorrectiveSql | None:
+        """`row` is the change that fails. A correction with no statements only explains."""
         operation = failure.operation
         if operation and operation.sequence and failure.cause == Cause.MISSING_SEQUENCE:
             return self._sequence(operation.sequence)

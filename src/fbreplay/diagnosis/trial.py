@@ -18,11 +18,13 @@ from fbreplay.model.states import State
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 from fbreplay.planner.windows import transactions_from
+from fbreplay.replay.dry_run import DryRun
 from fbreplay.replay.explain import Explainer, likely_culprit
 from fbreplay.replay.probe import Probed, probe
-from fbreplay.replay.replay import Replay
 from fbreplay.replay.scope import damage_gap, find_scope
-from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.options import Progress
+from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag
@@ -30,12 +32,19 @@ from fbreplay.takeover.takeover import Takeover
 
 
 class Trial:
-    def __init__(self, takeover: Takeover, options: ApplyOptions, progress: Progress | None, lag: Lag | None) -> None:
+    """Probes where the server stops, and rehearses plans. Making one runs the probe, and rehearses `plan`."""
+
+    def __init__(
+        self, takeover: Takeover, plan: RepairPlan, settings: RunSettings, progress: Progress | None, lag: Lag | None
+    ) -> None:
+        self.takeover = takeover
+        self.plan = plan
+        self.settings = settings
+        self._progress = progress
         self._lag = lag
-        self.takeover, self._options, self._progress = takeover, options, progress
         self.start = takeover.ledger.checkpoint
         self.next_segment = self.start.next_segment
-        as_it_is = find_scope(takeover, replace(options, archive=None))
+        as_it_is = find_scope(takeover, plan.without(SupplySegments))
         self.damage = as_it_is.gap if as_it_is.gap and as_it_is.gap.whole else None
         """A damaged segment that the server takes for a sound one."""
         try:
@@ -43,22 +52,18 @@ class Trial:
             self._probed = None if moved_on else probe(takeover, self.start)
         except DamagedSegmentError as damage:
             self._probed, self.damage = None, damage_gap(takeover, damage)
-        self._rehearsed: dict[tuple[str, ...], ApplyResult] = {}
-        self.rehearsal = self.rehearse(options)
+        self._rehearsed: dict[RepairPlan, ApplyResult] = {}
+        self.rehearsal = self.rehearse(plan)
 
-    def rehearse(self, options: ApplyOptions) -> ApplyResult:
-        """A dry run of this command. Each is made once."""
-        command = tuple(options.arguments())
-        if command not in self._rehearsed:
-            self._rehearsed[command] = self._dry_run(options)
-        return self._rehearsed[command]
-
-    def _dry_run(self, options: ApplyOptions) -> ApplyResult:
-        result = ApplyResult(dry_run=True)
-        if options.archive:  # an earlier rehearsal has put its spares in place of the files
-            self.takeover.rescan()
-        Replay(self.takeover, replace(options, dry_run=True), result, self._progress, self._lag).run()
-        return result
+    def rehearse(self, plan: RepairPlan) -> ApplyResult:
+        """A dry run of this plan. Each is made once."""
+        if plan not in self._rehearsed:
+            if plan.find(SupplySegments):  # an earlier rehearsal has put its spares in place of the files
+                self.takeover.rescan()
+            result = ApplyResult(dry_run=True)
+            DryRun(self.takeover, plan, self.settings, result, self._progress).run(self._lag)
+            self._rehearsed[plan] = result
+        return self._rehearsed[plan]
 
     def transaction(self, number: int) -> Transaction | None:
         first = self.start.open.get(number)
@@ -210,7 +215,7 @@ def _end(segment: int, offset: int) -> int:
 
 
 def group_key(failure: Failure) -> tuple[Cause, str | None, str | None]:
-    operation = None if failure.cause == Cause.MISSING_START else failure.operation  # one lost file beheads them all
+    operation = None if failure.cause == Cause.MISSING_START else failure.operation  # one lost file fails them all
     return failure.cause, (operation.table or operation.sequence) if operation else None, failure.constraint
 
 

@@ -1,7 +1,8 @@
 """What a replay reports. The screen and the JSON are both drawn from these."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
@@ -128,6 +129,14 @@ class ApplyResult:
     @property
     def ok(self) -> bool:
         return self.outcome in (Outcome.APPLIED, Outcome.WOULD_APPLY, Outcome.NOTHING_TO_DO)
+
+    def copy(self) -> Self:
+        return deepcopy(self)
+
+    def restore(self, earlier: Self) -> None:
+        """Become again what a `copy` was, as when a rehearsal is undone and starts again."""
+        for member in fields(self):
+            setattr(self, member.name, getattr(earlier, member.name))
 
     def stop_short(self, reason: str) -> None:
         self.untried = f"{reason} What follows was not tried."

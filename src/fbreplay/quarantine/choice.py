@@ -1,16 +1,19 @@
 """Which entries a retry takes on, and with which options."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.quarantine.held import in_order
 from fbreplay.state.quarantine import APPLIED, DROPPED, HELD, REPLACED, Quarantine, QuarantineEntry
-from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.options import ApplyOptions, plan_of
+from fbreplay.steps.plan import OnEntries, RepairPlan
 from fbreplay.steps.policies import parse_policies
 
 
-def check_options(options: ApplyOptions, ids: list[int] | None) -> None:
+def _check_options(options: ApplyOptions, ids: list[int] | None) -> None:
     if options.skip or options.until or options.on_copy or options.on_error != "stop":
         raise InputError("A retry takes no --skip, --until, --on-copy or --on-error.", "Leave the option out.")
     if any(policy.name not in ("discard", "stop") for policy in parse_policies(options.on_conflict).values()):
@@ -20,15 +23,16 @@ def check_options(options: ApplyOptions, ids: list[int] | None) -> None:
         raise InputError("--skip-op names a place in one entry, as `quarantine show` gives it.", "Give one ID.")
 
 
-def command_line(ids: list[int] | None, options: ApplyOptions) -> list[str]:
-    words = ["quarantine", "retry", *(["--all"] if ids is None else map(str, ids)), *options.arguments()[1:]]
-    if options.primary and not options.fetch_parents:
-        words += ["--primary", options.primary.dsn, "--primary-username", options.primary.username]
-    return words
+def retry_plan(ids: list[int] | None, options: ApplyOptions) -> RepairPlan:
+    """The plan that retries these entries, or with None all that are held. A retry only reads the archive."""
+    _check_options(options, ids)
+    archive = str(options.archive.absolute()) if options.archive else None
+    work = OnEntries(None if ids is None else tuple(ids), archive)
+    return replace(plan_of(options).without(SupplySegments), work=work)
 
 
 def choose(
-    quarantine: Quarantine, ids: list[int] | None, source: uuid.UUID | None = None, done: Collection[int] = ()
+    quarantine: Quarantine, ids: Sequence[int] | None, source: uuid.UUID | None = None, done: Collection[int] = ()
 ) -> tuple[list[QuarantineEntry], list[str]]:
     """The entries to try, and notes on the others. `done` went in with a commit that is not confirmed yet."""
     entries = [e for e in quarantine.held() if e.kind != REPLACED] if ids is None else map(quarantine.entry, ids)

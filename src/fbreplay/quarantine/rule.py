@@ -26,14 +26,17 @@ from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import show_row
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
-from fbreplay.steps.conflicts import Conflict, ConflictFault, Ruling
+from fbreplay.steps.conflicts import Conflict, ConflictFault
 from fbreplay.steps.policies import Policy
+from fbreplay.steps.step import RowAction, RowHandler
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lookup import Target
 from fbreplay.takeover.takeover import Takeover
 
 
-class RetryReferee:
+class RetryRule(RowHandler):
+    """Applies the rule to each change of one entry."""
+
     def __init__(
         self,
         takeover: Takeover,
@@ -53,7 +56,7 @@ class RetryReferee:
     def watches(self, row: Row) -> bool:
         return True
 
-    def sent(self, row: Row) -> None:
+    def after_row(self, row: Row) -> None:
         old, new = self._names(row)
         self.written[old] -= 1
         self.written[new] += 1
@@ -68,7 +71,7 @@ class RetryReferee:
             raise DecodeError(f"A row does not fit format {target.format.number} of {target.table.name}.")
         return name
 
-    def rule(self, row: Row) -> Ruling | Fault:
+    def before_row(self, row: Row) -> RowAction | Fault:
         if (row.at, row.tag) not in self._ruled:  # a child that waits is ruled on again
             self._ruled.add((row.at, row.tag))
             old_name, new_name = self._names(row)
@@ -77,7 +80,7 @@ class RetryReferee:
         try:
             old, new = self._lookup.target(row, row.old), self._lookup.target(row, row.new)
             if bool(old) != bool(row.old) or bool(new) != bool(row.new):
-                return Ruling(row)  # the engine names what is missing
+                return RowAction(row)  # the engine names what is missing
             if fault := next(filter(None, (self._misread(row, target) for target in (old, new) if target)), None):
                 return fault
             if old and new and (old.keyless or new.keyless or self._name(old) != self._name(new)):
@@ -89,13 +92,15 @@ class RetryReferee:
         except DecodeError as error:
             return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
 
-    def rule_on_ddl(self, statement: Statement) -> Fault | None:
+    def check_ddl(self, statement: Statement) -> Fault | None:
         catalog, name = self._takeover.catalog, Ddl.of(statement).emptied_table
         if not (name and catalog.table(name)):
             return None
         newest = f"SELECT MAX(RDB$RECORD_VERSION) FROM {sql.quote(name, catalog.dialect)} WHERE RDB$RECORD_VERSION"
         others, evidence = "<> CURRENT_TRANSACTION", self._evidence
-        while (found := self._takeover.channel.evaluate(f"({newest} {others})")) and int(found) >= evidence.threshold:
+        while (found := self._takeover.transaction.evaluate(f"({newest} {others})")) and int(
+            found
+        ) >= evidence.threshold:
             if evidence.is_recent(int(found)):
                 text = f"It would empty {name}, which has rows that may be newer. Leave it out with --skip-op."
                 return Fault(statement, None, Cause.DELETE_DIFFERS, text)
@@ -111,7 +116,7 @@ class RetryReferee:
             return Fault(row, None, Cause.FORMAT_MISMATCH, text)
         return None
 
-    def _replacement(self, row: Row, old: Target, new: Target) -> Ruling | Fault:
+    def _replacement(self, row: Row, old: Target, new: Target) -> RowAction | Fault:
         """An update after which the row has another name, or none: its two halves are judged apart."""
         if self._name(old) == self._name(new):
             return self._new_blobs(row, new)
@@ -123,19 +128,19 @@ class RetryReferee:
         if isinstance(addition, Fault):
             return addition
         if removal.row and addition.row:
-            return Ruling(row)
-        return Ruling(removal.row or addition.row, addition.decision or removal.decision)
+            return RowAction(row)
+        return RowAction(removal.row or addition.row, addition.decision or removal.decision)
 
-    def _addition(self, row: Row, new: Target, replacing: Target | None = None) -> Ruling | Fault:
+    def _addition(self, row: Row, new: Target, replacing: Target | None = None) -> RowAction | Fault:
         ruling = self._keyless_insert(row, new) if new.keyless else self._keyed_insert(row, new)
         if isinstance(ruling, Fault) or ruling.row is None:
             return ruling
         for holder in self._lookup.holders(new):
             if not (replacing and self._lookup.exists(new, f"{holder.condition} AND {replacing.alike}")):
                 return self._conflict(Conflict(Cause.INSERT_EXISTS, row, new, holder.values, holder.condition))
-        return Ruling(as_guarded_insert(row))
+        return RowAction(as_guarded_insert(row))
 
-    def _keyed_insert(self, row: Row, new: Target) -> Ruling | Fault:
+    def _keyed_insert(self, row: Row, new: Target) -> RowAction | Fault:
         seen = self._lookup.find(new)
         if seen and seen.equal:
             return self._needless(row, new, "is there already")
@@ -143,7 +148,7 @@ class RetryReferee:
             return self._conflict(Conflict(Cause.INSERT_EXISTS, row, new, new.key, new.by_key))
         since = self._evidence.since(new, self._name(new))
         if since is Since.NOTHING:
-            return Ruling(row)
+            return RowAction(row)
         if since is Since.REMOVED:
             return self._needless(row, new, "has been deleted since, or has got another key")
         if since is Since.CHANGED:
@@ -151,7 +156,7 @@ class RetryReferee:
             return Fault(row, None, Cause.UNDECIDED, text)
         return self._undecided(row, new, "whether the primary has deleted it since")
 
-    def _change(self, row: Row, old: Target, new: Target | None) -> Ruling | Fault:
+    def _change(self, row: Row, old: Target, new: Target | None) -> RowAction | Fault:
         seen, verb = self._lookup.find(old), "update" if new else "delete"
         if seen is None:
             return self._addition(row, new) if new else self._needless(row, old, "is gone already")
@@ -167,52 +172,52 @@ class RetryReferee:
         if since is None:
             return self._undecided(row, old, "whether it has changed since, though it has the old values")
         if since is Since.NOTHING:
-            return Ruling(row)
+            return RowAction(row)
         return self._conflict(Conflict(Cause(f"{verb}_differs"), row, old, old.key, old.by_key))
 
-    def _keyless_insert(self, row: Row, new: Target) -> Ruling | Fault:
+    def _keyless_insert(self, row: Row, new: Target) -> RowAction | Fault:
         name = self._name(new)
         wanted = self._evidence.copies_wanted(new, name, self._ruled_copies[name])
         if wanted is None:
             if self._evidence.is_missing(new, name, max(self.written[name], 0)):
-                return Ruling(row)
+                return RowAction(row)
             return self._undecided(row, new, "whether it would be there twice")
         lacking = wanted - self._lookup.count(new, new.alike)
         if new.has_blobs and lacking != 1:  # which of the rows that are alike is there matters too
             return self._new_blobs(row, new)
-        return Ruling(row) if lacking > 0 else self._needless(row, new, "is there as often as on the primary")
+        return RowAction(row) if lacking > 0 else self._needless(row, new, "is there as often as on the primary")
 
-    def _new_blobs(self, row: Row, new: Target) -> Ruling | Fault:
+    def _new_blobs(self, row: Row, new: Target) -> RowAction | Fault:
         """Rows with no key that differ only in their blobs. No number of rows that are alike shows what is lacking."""
         name, wanted = self._name(new), None
         if row.old and self._put_here(name) >= self._lookup.count(new, new.alike) > 0:
-            return Ruling(row)
+            return RowAction(row)
         if self._evidence.copies_wanted(new, name, 0) is not None:
             wanted = self._evidence.copies_with_blobs(new, name)
         if wanted is None:
             return self._undecided(row, new, "which of the rows that differ only in a blob it is", journal=False)
         if self._lookup.count(new, new.equal) < wanted:
-            return Ruling(row)
+            return RowAction(row)
         return self._needless(row, new, "is there as often as on the primary")
 
-    def _removal(self, row: Row, old: Target) -> Ruling | Fault:
+    def _removal(self, row: Row, old: Target) -> RowAction | Fault:
         """Of a row with no key. No version shows that an equal row has been deleted in its place."""
         name = self._name(old)
         wanted = self._evidence.copies_wanted(old, name, self._ruled_copies[name])
         if wanted is None:
             if self._put_here(name) > 0:
-                return Ruling(row)
+                return RowAction(row)
             return self._undecided(row, old, "whether an equal row is the same one", journal=False)
         surplus = self._lookup.count(old, old.alike) > max(wanted, 0)
-        return Ruling(row) if surplus else self._needless(row, old, "is gone already")
+        return RowAction(row) if surplus else self._needless(row, old, "is gone already")
 
     def _put_here(self, name: str) -> int:
         """How many rows of this name the run itself has put there."""
         return self._written_before[name] + self.written[name]
 
-    def _needless(self, row: Row, target: Target, state: str) -> Ruling:
+    def _needless(self, row: Row, target: Target, state: str) -> RowAction:
         reason = f"The {op.KINDS[row.tag]} is not needed: {_describe(row, target)} {state}."
-        return Ruling(
+        return RowAction(
             None, Decision(Action.DROP, reason, row.transaction, details={"table": row.table, "key": target.key})
         )
 
@@ -220,12 +225,12 @@ class RetryReferee:
         advice = self._evidence.advice(journal=journal)
         return Fault(row, None, Cause.UNDECIDED, f"For {_describe(row, target)}, it cannot be told {doubt}. {advice}")
 
-    def _conflict(self, conflict: Conflict) -> Ruling | Fault:
+    def _conflict(self, conflict: Conflict) -> RowAction | Fault:
         policy = self._policies.get(conflict.row.table) or self._policies.get(None) or Policy("stop")
         ending = "The change is discarded." if policy.name == "discard" else "The entry stays in the quarantine."
         decision = conflict.decision(self._lookup, self._takeover.catalog, policy.name, policy.name, ending)
         if policy.name == "discard":
-            return Ruling(None, decision)
+            return RowAction(None, decision)
         story = f"{conflict.story()} It has changed since; --on-conflict discard keeps it, and applies the rest."
         return ConflictFault(conflict.row, None, conflict.kind, story, decision=decision)
 

@@ -1,65 +1,33 @@
-"""The applier's entry points."""
+"""The entry points of `apply` and `skip`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
 from fbreplay.engine.failures import ConnectionLostError
-from fbreplay.errors import FbreplayError, RefusedError
+from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Preview
 from fbreplay.model.states import Outcome
 from fbreplay.repair.on_copy import check_stays_in_copy, scratch_replica
+from fbreplay.replay.dry_run import DryRun
+from fbreplay.replay.preview import preview
+from fbreplay.replay.real_run import RealRun
 from fbreplay.replay.release import taking_over
-from fbreplay.replay.replay import Replay
-from fbreplay.replay.scope import describe_plan
 from fbreplay.replica import Replica
-from fbreplay.steps.options import ApplyOptions, Progress
+from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
+from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
 
 _DEFAULTS = ApplyOptions()
 
 
-@temporary_files()
-def plan(replica: Replica, options: ApplyOptions = _DEFAULTS) -> Preview:
-    """What `apply` would take on. It refuses what `apply` would refuse, and changes nothing in the replica."""
-    try:
-        with Takeover(replica, write=False, wait=options.wait) as takeover:
-            return describe_plan(takeover, options)
-    except RefusedError as error:
-        log_refusal(replica, options, error)
-        raise
-
-
 def apply(replica: Replica, options: ApplyOptions = _DEFAULTS, progress: Progress | None = None) -> ApplyResult:
     """Replay the backlog, and hand the replica back to the server. It asks nobody."""
-    run = (_RunOnCopy if options.on_copy else _Run)(replica, options, progress)
-    retrying = Retrying(
-        retry=retry_if_exception(lambda error: isinstance(error, ConnectionLostError) and run.connected),
-        stop=lambda state: state.idle_for >= options.wait,
-        wait=wait_exponential(0.2, max=3),
-        before_sleep=run.note_retry,
-        reraise=True,
-    )
-    try:
-        retrying(run.attempt)
-    except RefusedError as error:
-        log_refusal(replica, options, error)
-        raise
-    except ConnectionLostError as error:
-        if run.connected and not options.dry_run:  # the address was right, and the server may be fenced out
-            error.hint = (
-                "The run is not finished, and may keep the server's apply loop out until it is. Once the server can be "
-                "reached, run the same command again."
-            )
-        raise
-    if options.dry_run:
-        result = run.result
-        reason = f"Dry run of `{' '.join(options.arguments())}`: {result.outcome}, {len(result.failures)} failure(s)."
-        replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))))
-    return run.result
+    return run_plan(replica, plan_of(options), settings_of(options), progress)
 
 
 def skip(
@@ -69,47 +37,109 @@ def skip(
     return apply(replica, replace(options, skip=tuple(transactions), only_past_skips=True), progress)
 
 
-class _Run:
-    """Each attempt takes over afresh, and so recovers from the one before as it would from a crash."""
-
-    def __init__(self, replica: Replica, options: ApplyOptions, progress: Progress | None) -> None:
-        self._replica, self._options, self._progress = replica, options, progress
-        self.result = ApplyResult(dry_run=options.dry_run)
-        self.connected = False
-
-    def attempt(self) -> None:
-        if self._options.dry_run:
-            self.result = ApplyResult(dry_run=True)
-        self.result.failures, self.result.notes, self.result.waiting_for = [], [], []
-        with taking_over(self._replica, self._options) as takeover:
-            self.connected = True
-            Replay(takeover, self._options, self.result, self._progress).run()
-
-    def note_retry(self, state: RetryCallState) -> None:
-        if not self._options.dry_run:
-            decision = Decision(Action.RETRY, f"The connection was lost; try {state.attempt_number + 1} follows.")
-            self._replica.log_if_possible(decision)
-            self.result.count([decision])
+@temporary_files()
+def preview_plan(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Preview:
+    """What `run_plan` would take on. It refuses what that would refuse, and changes nothing in the replica."""
+    with logging_refusals(replica, plan), Takeover(replica, write=False, wait=settings.wait) as takeover:
+        return preview(takeover, plan)
 
 
-class _RunOnCopy(_Run):
-    def attempt(self) -> None:
-        with Takeover(self._replica, write=False, wait=self._options.wait) as takeover:
-            check_stays_in_copy(takeover, self._options)
+def run_plan(
+    replica: Replica, plan: RepairPlan, settings: RunSettings, progress: Progress | None = None
+) -> ApplyResult:
+    """Run a plan over the backlog, or rehearse it."""
+    attempts = _Attempts(replica, plan, settings, progress)
+    if not settings.dry_run:
+        with logging_refusals(replica, plan):
+            return attempts.apply()
+    result = attempts.rehearse_on_copy() if settings.on_copy else attempts.rehearse()
+    command = " ".join([*plan.arguments(), *settings.arguments()])
+    reason = f"Dry run of `{command}`: {result.outcome}, {len(result.failures)} failure(s)."
+    replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))))
+    return result
+
+
+@contextmanager
+def logging_refusals(replica: Replica, plan: RepairPlan) -> Iterator[None]:
+    """Put a refusal of this plan into the decision log."""
+    try:
+        yield
+    except RefusedError as error:
+        skipped = list(plan.exclusions.transactions)
+        transaction = skipped[0] if len(skipped) == 1 else None
+        details = {"command": plan.arguments(), "cause": error.cause}
+        replica.log_if_possible(Decision(Action.REFUSE, error.message, transaction, details=details))
+        raise
+
+
+class _Attempts:
+    """Runs a plan again after a lost connection. Each attempt takes over afresh, and recovers as from a crash."""
+
+    def __init__(self, replica: Replica, plan: RepairPlan, settings: RunSettings, progress: Progress | None) -> None:
+        self._replica = replica
+        self._plan = plan
+        self._settings = settings
+        self._progress = progress
+        self._has_connected = False
+        self._result = ApplyResult()
+
+    def apply(self) -> ApplyResult:
+        try:
+            self._repeat(self._apply_once, self._note_retry)
+        except ConnectionLostError as error:
+            if self._has_connected:  # the address was right, and the server may be fenced out
+                error.hint = (
+                    "The run is not finished, and may keep the server's apply loop out until it is. Once the server "
+                    "can be reached, run the same command again."
+                )
+            raise
+        return self._result
+
+    def rehearse(self) -> ApplyResult:
+        self._repeat(self._rehearse_once)
+        return self._result
+
+    def rehearse_on_copy(self) -> ApplyResult:
+        """Make a real run on a scratch copy, and report it as a dry run."""
+        with Takeover(self._replica, write=False, wait=self._settings.wait) as takeover:
+            check_stays_in_copy(takeover, self._plan)
             with scratch_replica(takeover) as copy:
-                result = apply(copy, replace(self._options, dry_run=False, on_copy=False), self._progress)
-        self.result = replace(
+                settings = replace(self._settings, dry_run=False, on_copy=False)
+                result = run_plan(copy, self._plan, settings, self._progress)
+        return replace(
             result,
-            outcome=Outcome.WOULD_APPLY if result.outcome == Outcome.APPLIED else result.outcome,
+            outcome=Outcome.WOULD_APPLY if result.outcome is Outcome.APPLIED else result.outcome,
             dry_run=True,
             decisions=[decision for decision in result.decisions if decision.action != Action.HAND_BACK],
             quarantined=[],
             notes=[*result.notes, "This ran on a scratch copy of the replica, which has been removed."],
         )
 
+    def _repeat(self, attempt: Callable[[], None], note: Callable[[RetryCallState], None] | None = None) -> None:
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, ConnectionLostError) and self._has_connected),
+            stop=lambda state: state.idle_for >= self._settings.wait,
+            wait=wait_exponential(0.2, max=3),
+            before_sleep=note,
+            reraise=True,
+        )
+        retrying(attempt)
 
-def log_refusal(replica: Replica, options: ApplyOptions, error: FbreplayError) -> None:
-    if not options.dry_run:
-        transaction = options.skip[0] if len(options.skip) == 1 else None
-        details = {"command": options.arguments(), "cause": error.cause}
-        replica.log_if_possible(Decision(Action.REFUSE, error.message, transaction, details=details))
+    def _apply_once(self) -> None:
+        """What earlier attempts have committed stays in the result."""
+        self._result = replace(self._result, failures=[], notes=[], waiting_for=[])
+        self._run(RealRun)
+
+    def _rehearse_once(self) -> None:
+        self._result = ApplyResult(dry_run=True)
+        self._run(DryRun)
+
+    def _run(self, replay: type[RealRun | DryRun]) -> None:
+        with taking_over(self._replica, self._plan, self._settings) as takeover:
+            self._has_connected = True
+            replay(takeover, self._plan, self._settings, self._result, self._progress).run()
+
+    def _note_retry(self, state: RetryCallState) -> None:
+        decision = Decision(Action.RETRY, f"The connection was lost; try {state.attempt_number + 1} follows.")
+        self._replica.log_if_possible(decision)
+        self._result.count([decision])

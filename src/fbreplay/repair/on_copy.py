@@ -5,25 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fbreplay.engine import objects
 from fbreplay.errors import RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import describe, split
 from fbreplay.model.decisions import Action
+from fbreplay.model.results import ApplyResult
 from fbreplay.planner.transactions import committed_ddl
 from fbreplay.planner.windows import transactions_from
+from fbreplay.replay.executor import executing
 from fbreplay.replay.scope import find_scope
 from fbreplay.replica import Replica
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
-from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.plan import RepairPlan
 from fbreplay.takeover.takeover import Takeover
 
 
-def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
+def check_stays_in_copy(takeover: Takeover, plan: RepairPlan) -> None:
     """Refuse a run that would change something which the copy shares with the live server."""
-    scope = find_scope(takeover, options)
+    scope = find_scope(takeover, plan)
     for transaction in transactions_from(takeover.journal, scope.start):
         if transaction.number in scope.exclusions.transactions or transaction.end >= scope.stop:
             continue
@@ -34,12 +35,9 @@ def check_stays_in_copy(takeover: Takeover, options: ApplyOptions) -> None:
                     "scratch copy shares with the replica.",
                     "Leave it out of the rehearsal with --skip-op {}:{}.".format(*split(change.at)),
                 )
-    if scope.script:
-        external = objects.names_that_reach_outside(takeover.live) | {"EXTERNAL"}
-        for item in scope.script.statements():
-            if external.intersection(item.words) or Ddl(item.text).reaches_outside:
-                message = f"Line {item.line} of {options.run_sql} can write outside the database, even from a copy."
-                raise RefusedError(message, "Rehearse with a file that lacks this statement.")
+    with executing(takeover, plan, ApplyResult(), scope.start) as executor:
+        for handler in executor.handlers:
+            handler.refuse_if_it_leaves_the_database()
 
 
 @contextmanager

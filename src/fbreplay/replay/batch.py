@@ -14,41 +14,32 @@ from fbreplay.planner.waitlist import Waiting
 from fbreplay.planner.windows import Window
 from fbreplay.replay.decisions import TransactionDecisions
 from fbreplay.replay.error_queue import ErrorQueue
-from fbreplay.replay.explain import Explainer
+from fbreplay.replay.executor import Executor
 from fbreplay.replay.reshaped import misread_rows
-from fbreplay.replay.sender import KnownErrors, Sender, StartAgainError
+from fbreplay.replay.sender import KnownErrors, StartAgainError
 from fbreplay.sql import ddl
 from fbreplay.sql.ddl import Ddl
-from fbreplay.steps.conflicts import Resolver, resolve_names
-from fbreplay.steps.fetch_parents import Fetcher
-from fbreplay.steps.options import ApplyOptions
-from fbreplay.steps.policies import parse_policies
-from fbreplay.takeover.channel import SMALLEST_VALUE
 from fbreplay.takeover.faults import Fault, foreign_key
-from fbreplay.takeover.ledger import Staged
-from fbreplay.takeover.takeover import Takeover
-from fbreplay.takeover.writer import RowWriter, attempt
 
 
 class Batch:
+    """The source transactions that share one commit on the replica. Making one begins that transaction."""
+
     def __init__(
         self,
-        takeover: Takeover,
-        options: ApplyOptions,
+        executor: Executor,
         planner: Planner,
-        explainer: Explainer,
+        queue: ErrorQueue,
         known_errors: KnownErrors,
         fail: Callable[[Fault], None],
-        fetcher: Fetcher | None,
-        queue: ErrorQueue,
     ) -> None:
-        self._takeover, self._options, self._planner = takeover, options, planner
-        self._explainer, self._fail = explainer, fail
-        writer = RowWriter(takeover, match_all_columns=options.match_all_columns)
-        policies = resolve_names(parse_policies(options.on_conflict), takeover.catalog)
-        resolver = Resolver(takeover, policies, match_all_columns=options.match_all_columns) if policies else None
-        self._sender = Sender(takeover, known_errors, self._may_wait, fail, fetcher, writer, resolver)
-        self._decisions = TransactionDecisions(takeover, planner, queue.aside, dry_run=options.dry_run)
+        self._executor = executor
+        self._takeover = executor.takeover
+        self._planner = planner
+        self._explainer = executor.explainer(planner.exclusions)
+        self._fail = fail
+        self._sender = executor.sender(known_errors, fail, lambda row: row.transaction in self._netted)
+        self._decisions = TransactionDecisions(executor.takeover, planner, queue.aside)
         self._queue = queue
         self._netted: set[int] = set()
         self._sequences: dict[str, SequenceValue] = {}
@@ -58,19 +49,17 @@ class Batch:
         """DDL goes last: rows sent after it, in the same transaction, can land in the wrong table."""
         self._names_in: dict[int, set[str]] = {}
         """The names in each of the statements, by its position."""
-        if not takeover.channel.active:  # a rehearsal of --run-sql has begun it
-            takeover.channel.begin(rehearsal=options.dry_run)
 
     @property
     def waiting(self) -> bool:
         """A child is held back, so this is no place to commit."""
         return bool(self._sender.waitlist)
 
-    def take_decisions(self) -> tuple[list[Decision], list[Staged]]:
-        decisions, staged = self._decisions.take()
-        reordered, self._sender.decisions = self._sender.decisions, []
+    def take_decisions(self) -> list[Decision]:
+        decisions = self._sender.decisions + self._decisions.take()
+        self._sender.decisions = []
         self.transactions = {}
-        return reordered + decisions, staged
+        return decisions
 
     def add(self, window: Window) -> None:
         self.transactions.update({transaction.number: transaction for transaction in window.ended})
@@ -85,7 +74,7 @@ class Batch:
             transaction.parsed.clear()  # while a child waits, the batch can grow far past its limits
         for value in window.sequences:
             self._note_sequence(value)
-        if self.waiting and self._options.reorder_fk:
+        if self.waiting and self._executor.plan.lets_children_wait:
             self._drop_hopeless()
         elif self.waiting:
             self.give_up_waiting()
@@ -115,9 +104,6 @@ class Batch:
         if planned.netting:
             self._netted.add(transaction.number)
         return planned
-
-    def _may_wait(self, row: Row) -> bool:
-        return self._options.reorder_fk or row.transaction in self._netted  # netting moves rows, parents too
 
     def _rows(self, run: list[Change]) -> list[Row]:
         rows = []
@@ -166,12 +152,11 @@ class Batch:
 
     def _note_sequence(self, value: SequenceValue) -> None:
         """Values from skipped and rolled-back transactions count too, or a failover would hand out used numbers."""
-        if value.at in self._planner.exclusions.operations or value.name in self._options.exclude_sequences:
-            reason = f"The value {value.value} of sequence {value.name} is left out on request."
-            details = {"sequence": value.name, "value": value.value, "operations": [list(split(value.at))]}
-            self._decisions.note(Decision(Action.SKIP_OP, reason, value.transaction, *split(value.at), details))
+        handled = self._executor.sequence_value(value)
+        if isinstance(handled, Decision):
+            self._decisions.note(handled)
             return
-        value = replace(value, name=self._options.map_sequences.get(value.name, value.name))
+        value = handled
         known = self._sequences.get(value.name)
         owner = self.transactions.get(value.transaction)
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
@@ -213,25 +198,24 @@ class Batch:
             raise StartAgainError
 
     def send_the_rest(self) -> None:
-        """Sequence values and DDL, which no rollback takes back in full. A rehearsal only checks the names."""
+        """Send the sequence values and the DDL, which no rollback takes back in full."""
         with_ddl = {statement.transaction for statement in self.statements}
         values, self._sequences = list(self._sequences.values()), {}
         self._send_sequences([value for value in values if value.transaction not in with_ddl])
-        if not self._options.dry_run:
-            self._send_statements()
-            self._send_sequences([value for value in values if value.transaction in with_ddl])
+        self._send_statements()
+        self._send_sequences([value for value in values if value.transaction in with_ddl])
 
     def _send_sequences(self, values: list[SequenceValue]) -> None:
         for value in values:
-            sent = replace(value, value=SMALLEST_VALUE) if self._options.dry_run else value
-            if error := attempt(self._takeover, [sent]):
+            if error := self._takeover.transaction.raise_sequence(value):
                 self._fail(Fault(value, error))
 
     def _send_statements(self) -> None:
         self._sender.flush()
-        unsent, self._statements_sent = self.statements[self._statements_sent :], len(self.statements)
-        for statement in () if self._options.dry_run else unsent:
-            if error := attempt(self._takeover, [statement]):
+        unsent = self.statements[self._statements_sent :]
+        self._statements_sent = len(self.statements)
+        for statement in unsent:
+            if error := self._takeover.transaction.run_ddl(statement):
                 self._fail(Fault(statement, error))
 
 

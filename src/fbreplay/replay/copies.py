@@ -71,11 +71,11 @@ def refuse_copy_of_unknown_age(takeover: Takeover, start: Checkpoint) -> None:
         why = "has moved its replication sequence with a journal of its own"
     else:
         return
-    takeover.channel.begin(rehearsal=True)
+    takeover.rehearsal.begin()
     try:
         held = next(_rows_already_there(takeover, start), None)
     finally:
-        takeover.channel.abandon()
+        takeover.rehearsal.roll_back()
     if held:
         raise RefusedError(
             f"The replica already has the {held.table} row that transaction {held.transaction} writes at "

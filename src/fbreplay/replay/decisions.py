@@ -17,20 +17,19 @@ from fbreplay.planner.transactions import Fate, Transaction
 from fbreplay.replay.error_queue import SetAside
 from fbreplay.replay.reshaped import misread_rows
 from fbreplay.state.quarantine import OPERATIONS, SET_ASIDE, SKIPPED, QuarantineEntry
-from fbreplay.takeover.ledger import Staged
-from fbreplay.takeover.shelf import Shelf
 from fbreplay.takeover.takeover import Takeover
 
 
 class TransactionDecisions:
-    def __init__(self, takeover: Takeover, planner: Planner, aside: Mapping[int, SetAside], *, dry_run: bool) -> None:
+    """Collects the decisions of one batch, and has the replica's transaction keep what is left out."""
+
+    def __init__(self, takeover: Takeover, planner: Planner, aside: Mapping[int, SetAside]) -> None:
         self._takeover, self._planner, self._aside = takeover, planner, aside
         self._decisions: list[Decision] = []
-        self._shelf = Shelf(takeover, dry_run=dry_run)
 
-    def take(self) -> tuple[list[Decision], list[Staged]]:
+    def take(self) -> list[Decision]:
         taken, self._decisions = self._decisions, []
-        return taken, self._shelf.staged
+        return taken
 
     def note(self, decision: Decision) -> None:
         self._decisions.append(decision)
@@ -67,13 +66,13 @@ class TransactionDecisions:
             return
         entry = self._whole(transaction, SKIPPED)
         entry = replace(entry, reason=f"Left out on request, with its {count(entry.operations, 'change')}.")
-        details = self._shelf.put(entry, map(self._takeover.journal.raw, transaction.blocks))
+        details = self._takeover.transaction.keep(entry, map(self._takeover.journal.raw, transaction.blocks))
         self.note(Decision(Action.SKIP, entry.reason, transaction.number, *where, details))
 
     def _set_aside(self, transaction: Transaction, why: SetAside) -> None:
         entry = self._whole(transaction, SET_ASIDE)
         entry = replace(entry, reason=why.reason, cause=why.cause, error=why.error, depends_on=why.depends_on)
-        details = self._shelf.put(entry, map(self._takeover.journal.raw, transaction.blocks))
+        details = self._takeover.transaction.keep(entry, map(self._takeover.journal.raw, transaction.blocks))
         details |= {"cause": why.cause, "error": why.error, "depends_on": why.depends_on}
         if why.conflict:
             self.note(why.conflict)
@@ -94,7 +93,9 @@ class TransactionDecisions:
         tables = {change.table for change in left_out() if isinstance(change, Row)}
         reason = f"{count(planned.excluded, 'change')} left out on request, from {describe(first)}; the rest goes in."
         entry = replace(self._entry(planned.transaction, OPERATIONS, first, planned.excluded, tables), reason=reason)
-        details = self._shelf.put(entry, as_transaction(number, left_out(), self._takeover.journal.blob))
+        details = self._takeover.transaction.keep(
+            entry, as_transaction(number, left_out(), self._takeover.journal.blob)
+        )
         details["operations"] = [list(split(c.at)) for c in left_out() if c.at in planner.exclusions.operations]
         self.note(Decision(Action.SKIP_OP, reason, number, *split(first), details))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.model.causes import Cause, facts_of
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Failure
 from fbreplay.planner.dependence import Dependence, LeftOut
 from fbreplay.planner.plan import Planner
@@ -12,7 +12,8 @@ from fbreplay.planner.transactions import Transaction, changes
 from fbreplay.planner.windows import Window
 from fbreplay.state.quarantine import SET_ASIDE
 from fbreplay.steps.conflicts import ConflictFault
-from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.plan import RepairPlan
+from fbreplay.steps.quarantine_failures import QuarantineFailures
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.takeover import Takeover
 
@@ -27,14 +28,20 @@ class SetAside:
 
 
 class ErrorQueue:
-    def __init__(self, takeover: Takeover, options: ApplyOptions, planner: Planner, errors_so_far: int) -> None:
-        self._takeover, self._options, self._planner = takeover, options, planner
+    """Decides which transactions of a run are set aside."""
+
+    def __init__(self, takeover: Takeover, plan: RepairPlan, planner: Planner, so_far: list[Decision]) -> None:
+        """`so_far` has the decisions of this run's earlier attempts, whose errors count too."""
+        self._takeover = takeover
+        self._planner = planner
+        self._max_errors = plan.max_errors
+        self._takes_failures = plan.find(QuarantineFailures) is not None
         self._dependence = Dependence(takeover.keys)
-        self._errors = errors_so_far
+        self._errors = sum(each.action == Action.QUARANTINE and not each.details["depends_on"] for each in so_far)
         self.aside: dict[int, SetAside] = {}
         self.spoiled = False
         """The replica transaction holds rows of one that has been set aside since, and must be sent again."""
-        if options.sets_aside:
+        if plan.sets_aside:
             self._remember_earlier_runs()
 
     def _remember_earlier_runs(self) -> None:
@@ -52,7 +59,7 @@ class ErrorQueue:
         if not (owner and self._allows(fault, failure)) or owner.statements:
             return False
         if not self._follows(owner):
-            if self._errors >= self._options.max_errors:
+            if self._errors >= self._max_errors:
                 return False
             self._errors += 1
             conflict = fault.decision if isinstance(fault, ConflictFault) else None
@@ -64,16 +71,16 @@ class ErrorQueue:
     def why_not(self, fault: Fault, failure: Failure, owner: Transaction | None) -> str | None:
         """For a fault that `take` has declined."""
         if self._allows(fault, failure) and owner and not owner.statements:
-            return f"No more transactions are set aside: --max-errors is {self._options.max_errors}."
-        if self._options.on_error == "quarantine":
-            return "Only a transaction that fails on its data, and holds no DDL, is set aside."
+            return f"No more transactions are quarantined: --max-errors is {self._max_errors}."
+        if self._takes_failures:
+            return "A transaction is quarantined automatically only if it fails on its data and contains no DDL."
         return None
 
     def _allows(self, fault: Fault, failure: Failure) -> bool:
         if isinstance(fault, ConflictFault):
             return fault.set_aside
         bad_value = isinstance(fault.operation, Row) and bool(fault.error and fault.error.is_bad_value)
-        return self._options.on_error == "quarantine" and (facts_of(failure.cause).is_in_the_data or bad_value)
+        return self._takes_failures and (facts_of(failure.cause).is_in_the_data or bad_value)
 
     def sift(self, window: Window) -> list[Fault]:
         """Set aside the window's dependents, before any of it is sent. Those with DDL cannot be, and so are faults."""
@@ -87,7 +94,8 @@ class ErrorQueue:
             elif self._planner.sends(transaction) and (found := self._needs(transaction)):
                 first = next(c for c in changes(transaction, self._planner.journal) if isinstance(c, Row | Statement))
                 text = (
-                    f"It builds on transaction {found[0].name}, which is set aside, but it holds DDL, which cannot be."
+                    f"Transaction {transaction.number} depends on quarantined transaction {found[0].name}. "
+                    "It contains DDL, so it cannot be quarantined automatically."
                 )
                 faults.append(Fault(first, None, Cause.DEPENDS, text))
         return faults
@@ -99,7 +107,7 @@ class ErrorQueue:
     def _follows(self, transaction: Transaction) -> bool:
         if found := self._needs(transaction):
             number, table = found[0].name, found[1]
-            reason = f"Its change to {table} builds on transaction {number}, which is set aside."
+            reason = f"Its change to {table} depends on quarantined transaction {number}."
             self._put(transaction, SetAside(reason, Cause.DEPENDS, depends_on=number))
         return bool(found)
 

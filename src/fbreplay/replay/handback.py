@@ -10,13 +10,15 @@ from fbreplay.planner.plan import Planner
 from fbreplay.planner.windows import Entanglement, Scanner
 from fbreplay.replay.explain import Explainer
 from fbreplay.replay.probe import Obstacle, try_open
-from fbreplay.steps.options import ApplyOptions
 from fbreplay.takeover.takeover import Takeover
 
 
 class HandBack:
-    def __init__(self, takeover: Takeover, options: ApplyOptions, result: ApplyResult) -> None:
-        self._takeover, self._options, self._result = takeover, options, result
+    """Collects the reasons to keep the server out, and ends the run."""
+
+    def __init__(self, takeover: Takeover, result: ApplyResult) -> None:
+        self._takeover = takeover
+        self._result = result
         self._hold: list[str] = []
         """Reasons to keep the fence up: the server, left to itself, would do harm and log nothing."""
 
@@ -31,7 +33,7 @@ class HandBack:
         self._result.notes.append(reason)
 
     def conflict(self, decision: Decision) -> None:
-        self._takeover.ledger.log.append([decision])
+        self._takeover.transaction.log([decision])
         self._result.decisions.append(decision)
         self.hold(
             f"The server would pass the conflict in transaction {decision.transaction} in silence, so it is kept out. "
@@ -44,20 +46,30 @@ class HandBack:
         self._result.notes.append(note)
         return note
 
-    def finish(
-        self, reached: Checkpoint, planner: Planner, explainer: Explainer, gap: Gap | None, *, untried: bool
-    ) -> None:
+    def finish(self, reached: Checkpoint, planner: Planner, explainer: Explainer, gap: Gap | None) -> None:
+        """End a run that writes: judge it, then lift the fence, or leave it up for a reason."""
+        self.judge(reached, planner, explainer, gap)
+        if discards := self._takeover.why_server_would_discard(self._spell(reached)):
+            self.hold(discards)
+            if self._result.outcome is not Outcome.FAILED:
+                self._result.outcome = Outcome.INCOMPLETE
+        self._release(reached)
+
+    def judge(self, reached: Checkpoint, planner: Planner, explainer: Explainer, gap: Gap | None) -> None:
+        """Try the transactions that the server will replay, and set the result's position and outcome."""
         result = self._result
         failed = bool(result.failures)
+        untried = bool(result.untried)
         if not untried:
             for obstacle in self._obstacles(reached, planner):
                 if failed and not obstacle.silent:
                     continue  # the failure says it all
                 note = self._wait_for(obstacle.transaction, obstacle.reason)
-                self._hold += [note] * obstacle.silent
+                if obstacle.silent:
+                    self._hold.append(note)
                 if obstacle.fault:
                     result.failures.append(explainer.explain(obstacle.fault))
-        self._takeover.channel.abandon()
+        self._takeover.rehearsal.roll_back()
         if gap and not (failed or untried):
             result.failures.append(
                 Failure(cause=gap.cause, transaction=None, operation=None, message=None, explanation=gap.explanation)
@@ -65,27 +77,21 @@ class HandBack:
         if gap and gap.whole and self._takeover.ledger.control.fenced:
             self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
             result.notes.append(self._hold[-1] + " Give --archive a folder with a whole copy.")
-        discards = None if self._options.dry_run else self._takeover.why_server_would_discard(self._spell(reached))
-        if discards:
-            self.hold(discards)
         result.position = split(self._takeover.journal.settle(reached.at))
         worked = result.transactions or result.decisions or self._takeover.ledger.moved
         if failed:
             result.outcome = Outcome.FAILED
-        elif untried or gap or result.waiting_for or discards:
+        elif untried or gap or result.waiting_for:
             result.outcome = Outcome.INCOMPLETE
         elif worked:
-            result.outcome = Outcome.WOULD_APPLY if self._options.dry_run else Outcome.APPLIED
-        if not self._options.dry_run:
-            self._release(reached)
+            result.outcome = self._takeover.transaction.success
 
     def _obstacles(self, reached: Checkpoint, planner: Planner) -> list[Obstacle]:
         """The server replays open transactions raw, so try them raw."""
         takeover = self._takeover
         if not reached.open:
             return []
-        if not takeover.channel.active:
-            takeover.channel.begin(rehearsal=True)
+        takeover.rehearsal.begin()
         try:
             return try_open(takeover, planner, Scanner(takeover.journal, reached, takeover.lost).open.values())
         except DamagedSegmentError:  # reported as the gap
@@ -104,7 +110,7 @@ class HandBack:
             if result.outcome == Outcome.NOTHING_TO_DO and (ledger.found_fenced or self._takeover.sequence_has_moved):
                 result.outcome = Outcome.APPLIED
         ledger.log.append(decisions)  # first: after a crash, a line twice is better than none
-        ledger.finish(self._takeover.channel, self._spell(reached), " ".join(self._hold) or None)
+        self._takeover.finish_run(self._spell(reached), " ".join(self._hold) or None)
         result.decisions += decisions
 
     def _spell(self, reached: Checkpoint) -> Checkpoint:

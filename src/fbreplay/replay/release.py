@@ -1,15 +1,18 @@
 """What happens to the fence when a run ends in an error: it comes down if it can, and otherwise the error says so."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError, InputError, RefusedError
-from fbreplay.journal.position import position
 from fbreplay.model.results import ApplyResult
-from fbreplay.replay.replay import Replay
+from fbreplay.planner.plan import Planner
+from fbreplay.replay.explain import Explainer
+from fbreplay.replay.handback import HandBack
+from fbreplay.replay.scope import find_scope
 from fbreplay.replica import Replica
-from fbreplay.steps.options import ApplyOptions
+from fbreplay.steps.plan import RepairPlan, RunSettings
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
 
@@ -21,8 +24,9 @@ _KEPT_OUT = (
 
 
 @contextmanager
-def taking_over(replica: Replica, options: ApplyOptions) -> Iterator[Takeover]:
-    takeover = Takeover(replica, write=not options.dry_run, wait=options.wait)
+def taking_over(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Iterator[Takeover]:
+    """Take the replica over for a run of this plan."""
+    takeover = Takeover(replica, write=not settings.dry_run, wait=settings.wait)
     entered = False
     try:
         with takeover, temporary_files():
@@ -30,8 +34,8 @@ def taking_over(replica: Replica, options: ApplyOptions) -> Iterator[Takeover]:
             yield takeover
     except BaseException as error:
         if entered and takeover.write and takeover.ledger.control.fenced:
-            may_release = _may_release(takeover, error) and not _server_would_undo(takeover, options)
-            released = may_release and _release(takeover, options)
+            may_release = _may_release(takeover, error) and not _server_would_undo(takeover, plan)
+            released = may_release and _release(takeover)
             _tell(error, _HANDED_BACK if released else _KEPT_OUT)
         raise
 
@@ -44,23 +48,20 @@ def _may_release(takeover: Takeover, error: BaseException) -> bool:
     return ledger.moved or not (ledger.found_fenced and isinstance(error, RefusedError | InputError))
 
 
-def _server_would_undo(takeover: Takeover, options: ApplyOptions) -> bool:
+def _server_would_undo(takeover: Takeover, plan: RepairPlan) -> bool:
     """Would the server apply something that this run was told to leave out, and has not got past?"""
-    if options.on_conflict or options.exclude_tables or options.exclude_sequences:
-        return True
-    if any(position(*place) >= takeover.ledger.checkpoint.at for place in options.skip_operations):
-        return True
-    with suppress(FbreplayError):
-        return not {entry.transaction for entry in takeover.ledger.quarantine.entries()}.issuperset(options.skip)
-    return True
+    return plan.is_replay and any(step.server_would_undo(takeover) for step in plan.steps)
 
 
-def _release(failed: Takeover, options: ApplyOptions) -> bool:
+def _release(failed: Takeover) -> bool:
     """Take over afresh, and so recover as after a crash. Then hand back where the last commit left the replica."""
-    result = ApplyResult(handed_back=False)
-    plain = ApplyOptions(wait=options.wait)
-    with suppress(Exception), Takeover(failed.replica, write=True, wait=options.wait) as takeover:
-        Replay(takeover, plain, result, None).release(failed.ledger.arguments)
+    with suppress(Exception), Takeover(failed.replica, write=True, wait=failed.wait) as takeover:
+        takeover.start_run(failed.ledger.plan, sends=True)
+        scope = find_scope(takeover, RepairPlan())
+        planner = Planner(takeover.journal, takeover.keys)
+        with closing(BacklogIndex(takeover, scope.start)) as backlog:
+            explainer = Explainer(takeover.keys, backlog, scope.exclusions)
+            HandBack(takeover, ApplyResult()).finish(takeover.ledger.checkpoint, planner, explainer, scope.gap)
         return not takeover.ledger.control.fenced
     return False  # the first error is the one to report
 

@@ -88,14 +88,14 @@ def _rest_is_applied(takeover: Takeover, start: Checkpoint) -> bool:
     if not any(transaction.last_data for transaction in rest):
         return False  # both readings lead to the same rows
     votes: list[bool | None] = []
-    takeover.channel.begin(rehearsal=True)
+    takeover.rehearsal.begin()
     try:
         for vote in _votes(takeover, rest):
             votes.append(vote)
             if len(votes) == _ENOUGH_ROWS and True not in votes and False in votes:
                 break
     finally:
-        takeover.channel.abandon()
+        takeover.rehearsal.roll_back()
     if (True in votes) != (False in votes):
         return True in votes
     numbers = ", ".join(str(transaction.number) for transaction in rest[:5])

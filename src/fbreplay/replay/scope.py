@@ -1,7 +1,8 @@
 """How far a replay goes, what it leaves out, and whether it may start at all. Finding that out writes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.journal.operations import Change, Operation, Row, SequenceValue, Statement
@@ -10,22 +11,17 @@ from fbreplay.journal.reader import damage_in
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
 from fbreplay.model.causes import Cause
-from fbreplay.model.decisions import Action
-from fbreplay.model.results import Consequence, Preview
+from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.results import Consequence
 from fbreplay.planner.forecast import forecast
 from fbreplay.planner.plan import Exclusions, Planner
-from fbreplay.planner.summaries import describe_operation, summarize
 from fbreplay.planner.survey import Survey, quiet_point, survey
-from fbreplay.planner.transactions import Fate, changes, rebuild
+from fbreplay.planner.transactions import Fate, changes
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.copies import refuse_copy_of_unknown_age, start_after_copy
 from fbreplay.replay.rewind import true_start
-from fbreplay.steps.archive import Archive, Supply
-from fbreplay.steps.conflicts import resolve_names
-from fbreplay.steps.options import ApplyOptions
-from fbreplay.steps.policies import parse_policies
-from fbreplay.steps.run_sql import ScriptRun
-from fbreplay.steps.sql_file import read_script
+from fbreplay.steps.archive import Supply, SupplySegments
+from fbreplay.steps.plan import OnBacklog, RepairPlan
 from fbreplay.takeover.checks import check_ddl, is_newer_engine
 from fbreplay.takeover.takeover import Takeover
 
@@ -37,11 +33,12 @@ SEQUENCE_HAS_MOVED = (
 
 @dataclass(slots=True)
 class Scope:
+    """The stretch of the journal that a replay takes on."""
+
     start: Checkpoint
-    corrections: list[str]
-    """Why `start` is not the control file's checkpoint."""
+    correction: Decision | None
+    """Says why `start` is not the control file's checkpoint."""
     supply: Supply | None
-    script: ScriptRun | None
     stop: int
     backlog: Survey
     gap: Gap | None
@@ -51,6 +48,14 @@ class Scope:
     """Those that are left out one by one."""
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def decisions(self) -> list[Decision]:
+        """The decisions about the position and the segments, which come ahead of all others."""
+        found = [self.correction] if self.correction else []
+        if self.supply:
+            found += self.supply.decisions()
+        return found
+
 
 def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
     segment = takeover.journal.segments[damage.sequence]
@@ -58,64 +63,77 @@ def damage_gap(takeover: Takeover, damage: DamagedSegmentError) -> Gap:
     return Gap(Cause.DAMAGED_SEGMENT, damage.sequence, f"{first.message}.", (segment.path,), whole=True)
 
 
-def find_scope(takeover: Takeover, options: ApplyOptions) -> Scope:
-    resolve_names(parse_policies(options.on_conflict), takeover.catalog)
-    script = ScriptRun(takeover, read_script(options.run_sql)) if options.run_sql else None
-    start, corrections, supply = _find_start(takeover, options)
+def find_scope(takeover: Takeover, plan: RepairPlan) -> Scope:
+    """Raises RefusedError if the replica's position is in doubt, or the plan names what the backlog does not have."""
+    assert isinstance(plan.work, OnBacklog)
+    asked = plan.exclusions
+    until = plan.work.until
+    start, reasons, supply = _find_start(takeover, plan)
+    correction = None
+    if reasons:
+        correction = Decision(Action.CORRECT, " ".join(reasons), None, *split(takeover.ledger.checkpoint.at))
     refuse_copy_of_unknown_age(takeover, start)
-    operations, passed = _find_operations(takeover, options, start)
-    backlog = survey(takeover.journal, start, {*options.skip, *(operation.transaction for operation in operations)})
+    operations, passed = _find_operations(takeover, set(asked.operations), start)
+    backlog = survey(takeover.journal, start, {*asked.transactions, *(each.transaction for each in operations)})
     if backlog.protocol != 1:
         hint = "fbreplay repairs Firebird 4 and 5 replicas only."
         raise InputError(f"The journal is in protocol {backlog.protocol}, which is Firebird 6's.", hint)
     gap = damage_gap(takeover, backlog.damage) if backlog.damage else takeover.backlog.gap
     if walked := _damage_behind(takeover, start):
         gap, backlog = damage_gap(takeover, walked), Survey(start.at)
-    scope = Scope(start, corrections, supply, script, backlog.end, backlog, gap, operations=operations)
-    scope.notes += script.notes() if script else []
-    _check_skips(takeover, options, scope, passed)
-    names = {spelling for name in options.exclude_tables for spelling in _spellings(name, takeover.catalog.table(name))}
-    scope.notes += [
-        f"The replica has no table {name}. If it should have, check the spelling: only that name is left out."
-        for name in options.exclude_tables
-        if not (takeover.catalog.table(name) or takeover.catalog.table(name.upper()))
-    ]
-    scope.exclusions = Exclusions(backlog.ends.keys() & set(options.skip), {o.at for o in operations}, names)
-    if options.only_past_skips or options.until is not None:
-        goal = max([*backlog.ends.values(), 0 if options.until is None else position(options.until, FINISHED)])
+    scope = Scope(start, correction, supply, backlog.end, backlog, gap, operations=operations)
+    _check_skips(takeover, asked.transactions, scope, passed)
+    scope.exclusions = Exclusions(
+        transactions=backlog.ends.keys() & set(asked.transactions),
+        operations={operation.at for operation in operations},
+        tables=_table_names(takeover, asked.tables, scope.notes),
+    )
+    if plan.work.only_past_skips or until is not None:
+        goal = max([*backlog.ends.values(), 0 if until is None else position(until, FINISHED)])
         scope.stop = quiet_point(takeover.journal, start, goal, backlog) if goal > start.at else start.at
         if takeover.journal.settle(scope.stop) >= goal:
             scope.gap = None
-        elif options.until is not None and scope.gap is None:
-            scope.notes.append(f"Segment {options.until} has not arrived, so the replay ends before it.")
-    if not options.dry_run:
-        _check_ddl(takeover, scope)
+        elif until is not None and scope.gap is None:
+            scope.notes.append(f"Segment {until} has not arrived, so the replay ends before it.")
     return scope
 
 
-def _spellings(name: str, exists: object) -> set[str]:
-    return {name} if exists else {name, name.upper()}
+def _table_names(takeover: Takeover, typed: Iterable[str], notes: list[str]) -> set[str]:
+    """A name stands for its capitals too, unless the replica has a table with just that name."""
+    names = set()
+    for name in typed:
+        names.add(name)
+        if takeover.catalog.table(name):
+            continue
+        names.add(name.upper())
+        if not takeover.catalog.table(name.upper()):
+            notes.append(
+                f"The replica has no table {name}. If it should have, check the spelling: only that name is left out."
+            )
+    return names
 
 
-def _find_start(takeover: Takeover, options: ApplyOptions) -> tuple[Checkpoint, list[str], Supply | None]:
+def _find_start(takeover: Takeover, plan: RepairPlan) -> tuple[Checkpoint, list[str], Supply | None]:
     """Where the replica truly stands; why, if the control file says otherwise; and what the archive supplies."""
     start, corrections = takeover.ledger.checkpoint, []
-    if copy := start_after_copy(takeover, options.archive):
+    archive = plan.find(SupplySegments)
+    if copy := start_after_copy(takeover, Path(archive.folder) if archive else None):
         start, corrections = copy.checkpoint, [copy.reason]
         takeover.read_from(start)
-    supply = Archive(takeover, options.archive, start).plan() if options.archive else None
+    supply = archive.find_spares(takeover, start) if archive else None
     if supply:
         start, corrections = supply.start, corrections + supply.corrections
     if corrections:
         return start, corrections, supply
     try:
-        rewind = true_start(takeover, options.rewound)
+        rewind = true_start(takeover, plan.rewound)
     except DamagedSegmentError:
         rewind = None  # the survey meets the same damage, and nothing of that segment is sent
     return (rewind.checkpoint, [rewind.reason], supply) if rewind else (start, [], supply)
 
 
-def _check_ddl(takeover: Takeover, scope: Scope) -> None:
+def refuse_ddl_for_an_older_file(takeover: Takeover, scope: Scope) -> None:
+    """Call before a run that writes. An embedded engine that is newer than the database must send no DDL."""
     login = takeover.replica.need_login()
     if not is_newer_engine(login, takeover.facts):
         return
@@ -144,10 +162,9 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
     return None
 
 
-def _find_operations(takeover: Takeover, options: ApplyOptions, start: Checkpoint) -> tuple[list[Operation], list[int]]:
+def _find_operations(takeover: Takeover, wanted: set[int], start: Checkpoint) -> tuple[list[Operation], list[int]]:
     """The operations of --skip-op that are still to come, and the positions of the others."""
     journal, found = takeover.journal, list[Operation]()
-    wanted = {position(segment, min(offset, FINISHED)) for segment, offset in options.skip_operations}
     for sequence in sorted({segment_of(at) for at in wanted} & journal.segments.keys()):
         places = sorted((at for at in wanted if segment_of(at) == sequence), reverse=True)
         for block in journal.blocks(position(sequence, 0), places[0]):
@@ -159,8 +176,8 @@ def _find_operations(takeover: Takeover, options: ApplyOptions, start: Checkpoin
     return found, sorted(wanted - {operation.at for operation in found})
 
 
-def _check_skips(takeover: Takeover, options: ApplyOptions, scope: Scope, passed: list[int]) -> None:
-    asked = dict.fromkeys([*options.skip, *(operation.transaction for operation in scope.operations)])
+def _check_skips(takeover: Takeover, numbers: Iterable[int], scope: Scope, passed: list[int]) -> None:
+    asked = dict.fromkeys([*numbers, *(operation.transaction for operation in scope.operations)])
     absent = [number for number in asked if number not in scope.backlog.ends]
     if not (absent or passed):
         return
@@ -208,43 +225,4 @@ def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions) -> li
         forecast(backlog(), takeover.keys)
         if exclusions.transactions or exclusions.operations or exclusions.tables
         else []
-    )
-
-
-def describe_plan(takeover: Takeover, options: ApplyOptions) -> Preview:
-    scope = find_scope(takeover, options)
-    journal, ledger, start = takeover.journal, takeover.ledger, scope.start
-    found = (
-        rebuild(journal, number, position(start.open[number], 0) if number in start.open else start.at)
-        for number in sorted(scope.exclusions.transactions)
-    )
-    notes = [*scope.notes, *scope.corrections]
-    if ledger.interrupted:
-        notes.append("An earlier run was interrupted; this one finishes it first.")
-    if takeover.sequence_has_moved:
-        notes.append(SEQUENCE_HAS_MOVED)
-    if scope.gap:
-        notes.append(f"The replay stops short. {scope.gap.explanation}")
-    first = [decision.reason for decision in scope.supply.decisions()] if scope.supply else []
-    first += [f"First run: {' '.join(item.text.split())}" for item in scope.script.statements()] if scope.script else []
-    counted = scope.backlog if scope.stop == scope.backlog.end else survey(journal, start, stop=scope.stop)
-    return Preview(
-        database=takeover.facts.path,
-        start=split(journal.settle(start.at)),
-        stop=split(journal.settle(scope.stop)),
-        transactions=counted.transactions,
-        size=journal.size(start.at, scope.stop),
-        steps=first + options.steps(),
-        skips=[summarize(transaction, journal) for transaction in found if transaction],
-        skipped_operations=[describe_operation(operation, takeover.catalog) for operation in scope.operations],
-        forecast=foresee(takeover, start, scope.exclusions),
-        notes=notes,
-        has_work=bool(
-            scope.stop > start.at
-            or first
-            or scope.corrections
-            or ledger.interrupted
-            or ledger.control.fenced
-            or takeover.sequence_has_moved
-        ),
     )

@@ -1,8 +1,7 @@
 """Sends a batch's changes, finds the one that fails, and holds back children until their parents are in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
@@ -10,15 +9,10 @@ from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
 from fbreplay.model.causes import fails_every_row_like_it
 from fbreplay.model.decisions import Action, Decision
-from fbreplay.planner.keys import Token
 from fbreplay.planner.waitlist import Waiting, Waitlist
+from fbreplay.steps.step import Handler, RowAction, RowHandler, TryAgain
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.takeover import Takeover
-from fbreplay.takeover.writer import RowWriter, attempt, undo_on_error
-
-if TYPE_CHECKING:
-    from fbreplay.steps.conflicts import Referee
-    from fbreplay.steps.fetch_parents import Fetcher
 
 _CHUNK_BYTES, _CHUNK_ROWS = 3 << 18, 10_000
 """About a block of the journal, so that the engine is busy with one for as long as it takes to read the next."""
@@ -57,17 +51,19 @@ class Sender:
     def __init__(
         self,
         takeover: Takeover,
+        handlers: Sequence[Handler],
         known_errors: KnownErrors,
         may_wait: Callable[[Row], bool],
         fail: Callable[[Fault], None],
-        fetcher: "Fetcher | None",
-        writer: RowWriter,
-        referee: "Referee | None" = None,
     ) -> None:
-        """`fail` raises, unless this is a rehearsal."""
-        self._takeover, self._channel, self._known_errors = takeover, takeover.channel, known_errors
-        self._may_wait, self._fail = may_wait, fail
-        self._fetcher, self._writer, self._referee = fetcher, writer, referee
+        """If `fail` returns, the row is passed over."""
+        self._transaction = takeover.transaction
+        self._keys = takeover.keys
+        self._handlers = handlers
+        self._row_handlers = [handler for handler in handlers if isinstance(handler, RowHandler)]
+        self._known_errors = known_errors
+        self._may_wait = may_wait
+        self._fail = fail
         self._chunk: list[Row] = []
         self._size = 0
         self._in_flight: list[Row] = []
@@ -82,7 +78,7 @@ class Sender:
         """Some may still be on their way afterwards; `flush` sees them in."""
         known_errors = self._known_errors
         suspects = known_errors.send_in_pieces or known_errors.send_singly or known_errors.errors
-        wary = bool(suspects or self._writer.match_all_columns or self._referee or self.waitlist)
+        wary = bool(suspects or self._row_handlers or self.waitlist)
         for row in rows:
             if type(row) is not Row or (wary and self._goes_alone(row)):
                 self.flush()
@@ -102,20 +98,20 @@ class Sender:
 
     def _goes_alone(self, row: Row) -> bool:
         known_errors = self._known_errors
-        if self._referee and self._referee.watches(row):
+        if any(handler.watches(row) for handler in self._row_handlers):
             return True
-        if self.waitlist and self.waitlist.concerns(self._takeover.keys.footprint(row)):
+        if self.waitlist and self.waitlist.concerns(self._keys.footprint(row)):
             return True
-        return bool(row.at in known_errors.send_singly or known_errors.error_for(row) or self._writer.matches(row))
+        return bool(row.at in known_errors.send_singly or known_errors.error_for(row))
 
     def _launch(self) -> None:
         """Leave a full chunk with the engine, and go on to read the next."""
         chunk, self._chunk, self._size = self._chunk, [], 0
-        block = self._channel.prepare(chunk)
+        block = self._transaction.prepare_rows(chunk)
         if not self._land():  # rows may have begun to wait, which these must not pass
             self._send_again(chunk)
         elif block and not self.waitlist:
-            self._channel.start(block)
+            self._transaction.start_rows(block)
             self._in_flight = chunk
         else:
             self._send_chunk(chunk)
@@ -123,7 +119,7 @@ class Sender:
     def _land(self) -> bool:
         """Did the chunk in flight go in as a whole?"""
         chunk, self._in_flight = self._in_flight, []
-        error = undo_on_error(self._takeover, self._channel.finish) if chunk else None
+        error = self._transaction.finish_rows() if chunk else None
         if error:
             self._after_error(chunk, error)
         return not error
@@ -136,18 +132,14 @@ class Sender:
             self._send_again(chunk)
 
     def _send_chunk(self, chunk: list[Row]) -> None:
-        self._channel.control(op.SAVE)
-        if error := attempt(self._takeover, chunk):
+        if error := self._transaction.write_rows(chunk):
             self._after_error(chunk, error)
-        else:
-            self._channel.control(op.RELEASE)
 
     def _after_error(self, chunk: list[Row], error: EngineError) -> None:
         if not error.can_be_undone:
             suspects = self._known_errors.send_in_pieces if len(chunk) > _PIECE else self._known_errors.send_singly
             suspects.update(row.at for row in chunk)
             raise StartAgainError
-        self._channel.control(op.UNDO)
         self._send_again(chunk)
 
     def _send_again(self, rows: list[Row]) -> None:
@@ -160,11 +152,11 @@ class Sender:
             self.flush()
 
     def _place(self, row: Row) -> None:
-        self._drain(self.waitlist.add(row, self._takeover.keys.footprint(row)))
+        self._drain(self.waitlist.add(row, self._keys.footprint(row)))
 
     def _drain(self, newest: Waiting | None) -> None:
         while entry := self.waitlist.next_ready():
-            fault, ancestor = self._try_with_parents(entry.row)
+            fault = self._try_with_remedies(entry.row)
             if (
                 fault
                 and fault.error
@@ -172,10 +164,10 @@ class Sender:
                 and not fault.explanation
                 and self._may_wait(entry.row)
             ):
-                references = self._takeover.keys.references(entry.row.table, entry.row.new)
+                references = self._keys.references(entry.row.table, entry.row.new)
                 self.errors[entry.order] = fault.error
-                self.waitlist.orphaned(entry, ancestor or references.get(fault.error.constraint or ""))
-                if ancestor:
+                self.waitlist.orphaned(entry, fault.awaits or references.get(fault.error.constraint or ""))
+                if fault.awaits:
                     self.fetched_later.add(entry.order)
                 continue
             if fault:
@@ -185,34 +177,45 @@ class Sender:
             self.errors.pop(entry.order, None)
             self.waitlist.finished(entry)
 
-    def _try_with_parents(self, row: Row) -> tuple[Fault | None, Token | None]:
-        """With a fault, the key that the backlog must bring before the row's parent can be had."""
-        fault = self._try(row)
-        while self._fetcher and fault and fault.error and fault.error.is_foreign_key:
-            fetched = self._fetcher.fetch(row, fault.error)
-            if not fetched.done:
-                return Fault(row, fault.error, None, fetched.obstacle), fetched.awaits
-            self.decisions += fetched.decisions
-            fault = self._try(row)
-        return fault, None
+    def _try_with_remedies(self, row: Row) -> Fault | None:
+        while fault := self._try(row):
+            handled = self._handle(row, fault)
+            if isinstance(handled, Fault):
+                return handled
+            self.decisions += handled.decisions
+        return None
 
-    def _try(self, row: Row) -> Fault | None:
-        if known := self._known_errors.error_for(row):
-            return Fault(row, known)
-        if not (self._referee and self._referee.watches(row)):
-            return self._send_one(row)
-        ruling = self._referee.rule(row)
-        if isinstance(ruling, Fault):
-            return ruling
-        fault = self._send_one(ruling.row) if ruling.row else None
-        if ruling.row and not fault:
-            self._referee.sent(ruling.row)
-        if ruling.decision and not fault:
-            self.decisions.append(ruling.decision)
+    def _handle(self, row: Row, fault: Fault) -> Fault | TryAgain:
+        for handler in self._handlers:
+            handled = handler.at_fault(row, fault)
+            if isinstance(handled, TryAgain):
+                return handled
+            fault = handled
         return fault
 
-    def _send_one(self, row: Row) -> Fault | None:
-        done = self._writer.send(row)
+    def _try(self, row: Row) -> Fault | None:
+        """Each handler that watches the row sees it as the one before has left it."""
+        if known := self._known_errors.error_for(row):
+            return Fault(row, known)
+        sent: Row | None = row
+        asked: list[tuple[RowHandler, RowAction]] = []
+        for handler in self._row_handlers:
+            if sent and handler.watches(sent):
+                action = handler.before_row(sent)
+                if isinstance(action, Fault):
+                    return action
+                asked.append((handler, action))
+                sent = action.row
+        if sent:
+            if fault := self._send_one(sent, by_all_columns=any(action.by_all_columns for _, action in asked)):
+                return fault
+            for handler, _ in asked:
+                handler.after_row(sent)
+        self.decisions += [action.decision for _, action in asked if action.decision]
+        return None
+
+    def _send_one(self, row: Row, *, by_all_columns: bool) -> Fault | None:
+        done = self._transaction.write_row(row, by_all_columns=by_all_columns)
         if isinstance(done, Decision):
             self.decisions.append(done)
             return None

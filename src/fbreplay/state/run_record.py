@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fbreplay.journal.position import FINISHED, Checkpoint, position, split
-from fbreplay.state import files
+from fbreplay.state import files, run_record_v1
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +31,8 @@ class RunRecord:
     database_sequence: int
     active: bool = False
     """The run has fenced the control file, or is about to."""
-    arguments: list[str] = field(default_factory=list)
-    """The command that finishes the run."""
+    plan: dict[str, Any] = field(default_factory=dict)
+    """The plan that finishes the run, as JSON."""
     waiting_for: str | None = None
     """Why a finished run has kept the fence up."""
     intent: Intent | None = None
@@ -51,6 +51,8 @@ class RunRecordFile:
         if content is None:
             return None
         try:
+            if content["version"] == 1:
+                content = run_record_v1.upgrade(content)
             intent = content["intent"]
             return RunRecord(
                 uuid.UUID(content["source"]),
@@ -58,7 +60,7 @@ class RunRecordFile:
                 _checkpoint(content["checkpoint"]),
                 int(content["database_sequence"]),
                 content["active"],
-                content["arguments"],
+                dict(content["plan"]),
                 content["waiting_for"],
                 intent and Intent(**{**intent, "after": _checkpoint(intent["after"])}),
                 content["marker"],
@@ -75,7 +77,7 @@ class RunRecordFile:
             "checkpoint": _json(record.checkpoint),
             "database_sequence": record.database_sequence,
             "active": record.active,
-            "arguments": record.arguments,
+            "plan": record.plan,
             "waiting_for": record.waiting_for,
             "marker": record.marker,
             "control_at": record.control_at,

@@ -15,6 +15,7 @@ from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.state import files
+from fbreplay.steps.step import RepairStep
 from fbreplay.takeover.takeover import Takeover
 
 _DRAFT = "{fbreplay-draft}"
@@ -42,15 +43,35 @@ class Supply:
         ]
 
 
-class Archive:
+@dataclass(frozen=True)
+class SupplySegments(RepairStep):
+    """Take the segments that are missing or damaged from the folder at this absolute path."""
+
+    kind = "supply_segments"
+    lossless = True
+    order = 85
+    brings_work = True
+
+    folder: str
+
+    def arguments(self) -> list[str]:
+        return ["--archive", self.folder]
+
+    def find_spares(self, takeover: Takeover, start: Checkpoint) -> Supply:
+        """Changes no file, but has the takeover read the spares in place of what they replace."""
+        return _Archive(takeover, Path(self.folder), start).find_spares()
+
+
+class _Archive:
+    """Searches a folder for the segments that a replay needs."""
+
     def __init__(self, takeover: Takeover, path: Path, start: Checkpoint) -> None:
         self._takeover = takeover
         self._spares = SourceDirectory.scan(path).by_sequence(takeover.guid)
         self._present = takeover.source.by_sequence(takeover.guid)
         self.supply = Supply(start)
 
-    def plan(self) -> Supply:
-        """Changes no file, but has the takeover read the spares in place of what they replace."""
+    def find_spares(self) -> Supply:
         start = self.supply.start
         first_new = start.next_segment
         oldest = min(

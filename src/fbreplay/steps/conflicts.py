@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from fbreplay import sql
 from fbreplay.errors import InputError
@@ -16,7 +15,9 @@ from fbreplay.planner.summaries import decode
 from fbreplay.records.formats import BLOB_TYPES, DecodeError, Field, with_nulls
 from fbreplay.records.tables import Schema, Table
 from fbreplay.records.values import JsonValue, show_row
-from fbreplay.steps.policies import Policy
+from fbreplay.steps.match_all_columns import MatchAllColumns
+from fbreplay.steps.policies import Policy, parse_policies
+from fbreplay.steps.step import Handler, RepairStep, RowAction, RowHandler, RunContext, repeated
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lookup import RowLookup, Target
 from fbreplay.takeover.takeover import Takeover
@@ -41,24 +42,6 @@ _ENDINGS = {
 class ConflictFault(Fault):
     decision: Decision
     set_aside: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Ruling:
-    """What to send in a row's place, if anything, and the decision to record once that is done."""
-
-    row: Row | None
-    decision: Decision | None = None
-
-
-class Referee(Protocol):
-    """Looks at rows one by one, just before they are sent."""
-
-    def watches(self, row: Row) -> bool: ...
-
-    def rule(self, row: Row) -> Ruling | Fault: ...
-
-    def sent(self, row: Row) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +72,7 @@ class Conflict:
         return Decision(Action.CONFLICT, f"{self.story()} {ending}", row.transaction, *split(row.at), details)
 
 
-def resolve_names(policies: Mapping[str | None, Policy], schema: Schema) -> dict[str | None, Policy]:
+def _resolve_names(policies: Mapping[str | None, Policy], schema: Schema) -> dict[str | None, Policy]:
     """A misspelt table would get another policy in silence, so each must be on the replica."""
     resolved: dict[str | None, Policy] = {}
     for name, policy in policies.items():
@@ -108,38 +91,76 @@ def _column(table: Table, name: str) -> Field | None:
     return fields.get(name) or fields.get(name.upper())
 
 
-class Resolver:
-    def __init__(self, takeover: Takeover, policies: Mapping[str | None, Policy], *, match_all_columns: bool) -> None:
-        self._takeover, self._lookup = takeover, takeover.lookup
-        self._policies, self._matching = policies, match_all_columns
+@dataclass(frozen=True)
+class ResolveConflicts(RepairStep):
+    """Compare each row with the replica's before it is sent. Each rule is POLICY or TABLE=POLICY."""
+
+    kind = "resolve_conflicts"
+    lossless = False
+    order = 55
+
+    rules: tuple[str, ...]
+
+    def arguments(self) -> list[str]:
+        return repeated("--on-conflict", self.rules)
+
+    def sentences(self) -> list[str]:
+        policies = parse_policies(self.rules).items()
+        return [f"Resolve conflicts{f' in {table}' if table else ''} by: {policy}." for table, policy in policies]
+
+    @property
+    def sets_aside(self) -> bool:
+        return any(policy.name == "quarantine" for policy in parse_policies(self.rules).values())
+
+    def server_would_undo(self, takeover: Takeover) -> bool:
+        return True
+
+    def policies(self, schema: Schema) -> dict[str | None, Policy]:
+        """By the table's name on the replica; None stands for all the other tables."""
+        return _resolve_names(parse_policies(self.rules), schema)
+
+    def start(self, context: RunContext) -> Handler:
+        matching = any(isinstance(step, MatchAllColumns) for step in context.steps)
+        return _Resolver(context.takeover, self, match_all_columns=matching)
+
+
+class _Resolver(RowHandler):
+    """Looks for a conflict at each row, and applies its table's policy."""
+
+    def __init__(self, takeover: Takeover, step: ResolveConflicts, *, match_all_columns: bool) -> None:
+        self._takeover = takeover
+        self._step = step
+        self._matching = match_all_columns
+        self.before_batch()
+
+    def before_batch(self) -> None:
+        self._lookup = self._takeover.lookup
+        self._policies = self._step.policies(self._takeover.catalog)
         self._withheld: set[int] = set()
         """The positions of the updates whose first half has not gone in."""
 
     def watches(self, row: Row) -> bool:
         return None in self._policies or row.table in self._policies
 
-    def sent(self, row: Row) -> None:
-        """The replica itself is asked each time, so there is nothing to remember."""
-
-    def rule(self, row: Row) -> Ruling | Fault:
+    def before_row(self, row: Row) -> RowAction | Fault:
         if isinstance(row, GuardedInsert):  # it overwrites nothing
-            return Ruling(None if row.at in self._withheld else row)
+            return RowAction(None if row.at in self._withheld else row)
         try:
             conflict = self._find(row)
         except DecodeError as error:
             return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
         if conflict is None:
-            return Ruling(row)
+            return RowAction(row)
         policy = self._policies.get(row.table) or self._policies[None]
         resolution, why = self._compare(conflict, policy) if policy.column else (policy.name, "")
         ending = why + _ENDINGS[resolution]
         decision = conflict.decision(self._lookup, self._takeover.catalog, str(policy), resolution, ending)
         if resolution == "overwrite":
-            return Ruling(_overwriting(conflict), decision)
+            return RowAction(_overwriting(conflict), decision)
         if isinstance(row, FirstHalf):
             self._withheld.add(row.at)
         if resolution == "discard":
-            return Ruling(None, decision)
+            return RowAction(None, decision)
         aside = resolution == "quarantine"
         return ConflictFault(
             row, None, conflict.kind, f"{conflict.story()} {why}".strip(), decision=decision, set_aside=aside

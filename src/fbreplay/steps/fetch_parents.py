@@ -18,16 +18,17 @@ from fbreplay.planner.netting import GuardedInsert
 from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import ForeignKey, Table
 from fbreplay.records.values import show_row, to_json
+from fbreplay.steps.step import Handler, RepairStep, RunContext, TryAgain
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import held_blob
 from fbreplay.takeover.faults import Fault, foreign_key
 from fbreplay.takeover.lag import Lag
-from fbreplay.takeover.takeover import Takeover
-from fbreplay.takeover.writer import RowWriter
 
 
 @dataclass(slots=True)
-class Fetched:
+class _Fetched:
+    """How the fetch of one parent has ended."""
+
     decisions: list[Decision]
     done: bool = False
     obstacle: str | None = None
@@ -37,25 +38,56 @@ class Fetched:
 
 
 class _ObstacleError(Exception):
-    pass
+    """A parent cannot be fetched. The message says why."""
 
 
-class Fetcher:
-    def __init__(self, takeover: Takeover, backlog: BacklogIndex, lag: Lag) -> None:
-        self._takeover, self._primary, self._backlog, self._lag = takeover, lag.primary, backlog, lag
+@dataclass(frozen=True)
+class FetchParents(RepairStep):
+    """Insert each parent that a row needs and that the backlog does not bring."""
 
-    def fetch(self, child: Row, error: EngineError) -> Fetched:
-        """Insert the parent that `error` asks for, after its own parents. All or nothing."""
-        channel, fetched = self._takeover.channel, Fetched([])
-        channel.control(op.SAVE)
-        try:
-            fetched.done = self._insert_ancestors(child, error, fetched)
-        except _ObstacleError as obstacle:
-            fetched.obstacle = f"Its parent cannot be fetched: {obstacle}."
-        channel.control(op.RELEASE if fetched.done else op.UNDO)
-        return fetched
+    kind = "fetch_parents"
+    lossless = True
+    order = 70
+    needs_proof = True
+    needs_primary = True
 
-    def _insert_ancestors(self, child: Row, first: EngineError, fetched: Fetched) -> bool:
+    def arguments(self) -> list[str]:
+        return ["--fetch-parents"]
+
+    def sentences(self) -> list[str]:
+        return ["Copy parents that the backlog lacks from the primary."]
+
+    def start(self, context: RunContext) -> Handler:
+        return _Fetcher(context, context.lag) if context.lag else self
+
+
+class _Fetcher(Handler):
+    """At a missing parent, inserts that parent after its own parents, or else nothing."""
+
+    def __init__(self, context: RunContext, lag: Lag) -> None:
+        self._takeover = context.takeover
+        self._backlog = context.backlog
+        self._rows_are_older = context.rows_are_older
+        self._primary = lag.primary
+        self._lag = lag
+
+    def at_fault(self, row: Row, fault: Fault) -> Fault | TryAgain:
+        if not (fault.error and fault.error.is_foreign_key):
+            return fault
+        child = replace(row, at=0) if self._rows_are_older else row
+        fetched = _Fetched([])
+        with self._takeover.transaction.savepoint() as savepoint:
+            try:
+                fetched.done = self._insert_ancestors(child, fault.error, fetched)
+            except _ObstacleError as obstacle:
+                fetched.obstacle = f"Its parent cannot be fetched: {obstacle}."
+            if not fetched.done:
+                savepoint.undo()
+        if fetched.done:
+            return TryAgain(fetched.decisions)
+        return Fault(row, fault.error, None, fetched.obstacle, awaits=fetched.awaits)
+
+    def _insert_ancestors(self, child: Row, first: EngineError, fetched: _Fetched) -> bool:
         pending: dict[Token, tuple[Row, Decision]] = {}
         error: EngineError | None = first
         row = child
@@ -76,7 +108,7 @@ class Fetcher:
                 pending[token] = self._parent(row, key, token)
             last = next(reversed(pending))
             row, decision = pending[last]
-            done = RowWriter(self._takeover).send(row)
+            done = self._takeover.transaction.write_row(row)
             fault = done if isinstance(done, Fault) else None
             if fault and fault.constraint:
                 raise _ObstacleError(

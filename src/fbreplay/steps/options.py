@@ -1,12 +1,36 @@
-"""What a replay is asked to do."""
+"""The options of `apply` and of a retry, as a front that builds a plan. It knows every kind of step."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fbreplay.engine.login import Login
-from fbreplay.errors import InputError
+from fbreplay.errors import InputError, RefusedError
+from fbreplay.model.causes import Cause
+from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.conflicts import ResolveConflicts
+from fbreplay.steps.exclude_sequences import ExcludeSequences
+from fbreplay.steps.exclude_tables import ExcludeTables
+from fbreplay.steps.fetch_parents import FetchParents
+from fbreplay.steps.map_sequences import MapSequences
+from fbreplay.steps.match_all_columns import MatchAllColumns
+from fbreplay.steps.plan import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_MAX_ERRORS,
+    DEFAULT_WAIT,
+    OnBacklog,
+    PrimaryName,
+    RepairPlan,
+    RunSettings,
+)
 from fbreplay.steps.policies import parse_policies
+from fbreplay.steps.quarantine_failures import QuarantineFailures
+from fbreplay.steps.reorder_fk import ReorderForeignKeys
+from fbreplay.steps.run_sql import RunSql
+from fbreplay.steps.skip import SkipTransactions
+from fbreplay.steps.skip_operations import SkipOperations
+from fbreplay.steps.step import RepairStep
 
 Progress = Callable[[int, int], None]
 """Told the bytes of journal done, and the bytes to do."""
@@ -14,6 +38,8 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApplyOptions:
+    """What a replay or a retry is asked to do."""
+
     dry_run: bool = False
     on_copy: bool = False
     """Rehearse on a scratch copy of the replica, DDL included. Needs `dry_run`."""
@@ -35,7 +61,7 @@ class ApplyOptions:
     """Stop at the first quiet place after this segment."""
     on_error: str = "stop"
     """Or "quarantine": set aside each transaction that fails on its data, and those that depend on it."""
-    max_errors: int = 100
+    max_errors: int = DEFAULT_MAX_ERRORS
     """How many failing transactions a run may set aside; their dependents do not count."""
     on_conflict: Sequence[str] = ()
     """Each is POLICY or TABLE=POLICY, as on the command line. With none, rows are not compared."""
@@ -43,9 +69,9 @@ class ApplyOptions:
     archive: Path | None = None
     rewound: bool | None = None
     """Whether the server has moved its position back over applied work. Needed only when the rows cannot tell."""
-    wait: float = 30
+    wait: float = DEFAULT_WAIT
     """Seconds to wait for the server to let go, for a lock to clear, or for a lost connection to come back."""
-    batch_size: int = 2_500
+    batch_size: int = DEFAULT_BATCH_SIZE
     """Source transactions in one commit on the replica."""
 
     def __post_init__(self) -> None:
@@ -61,46 +87,73 @@ class ApplyOptions:
         if self.fetch_parents and self.primary is None:
             raise InputError("--fetch-parents copies rows from the primary.", "Name it with --primary HOST:PATH.")
 
+    def _steps(self) -> Iterator[RepairStep]:
+        if self.skip:
+            yield SkipTransactions(tuple(self.skip))
+        if self.skip_operations:
+            yield SkipOperations(tuple((segment, offset) for segment, offset in self.skip_operations))
+        if self.exclude_tables:
+            yield ExcludeTables(tuple(self.exclude_tables))
+        if self.exclude_sequences:
+            yield ExcludeSequences(tuple(self.exclude_sequences))
+        if self.map_sequences:
+            yield MapSequences(tuple(self.map_sequences.items()))
+        if self.reorder_fk:
+            yield ReorderForeignKeys()
+        if self.match_all_columns:
+            yield MatchAllColumns()
+        if self.fetch_parents:
+            yield FetchParents()
+        if self.run_sql:
+            yield RunSql(str(self.run_sql.absolute()))
+        if self.archive:
+            yield SupplySegments(str(self.archive.absolute()))
+        if self.on_conflict:
+            yield ResolveConflicts(tuple(self.on_conflict))
+        if self.on_error == "quarantine":
+            yield QuarantineFailures()
+
     @property
     def sets_aside(self) -> bool:
-        policies = parse_policies(self.on_conflict).values()
-        return self.on_error == "quarantine" or any(policy.name == "quarantine" for policy in policies)
+        return plan_of(self).sets_aside
 
     def arguments(self) -> list[str]:
         """The command line for these options, less the program's name and the replica."""
-
-        def each(option: str, values: Iterable[object]) -> list[str]:
-            return [word for value in values if value is not None for word in (option, str(value))]
-
-        words = ["skip", *map(str, self.skip)] if self.only_past_skips else ["apply", *each("--skip", self.skip)]
-        words += each("--skip-op", (f"{segment}:{offset}" for segment, offset in self.skip_operations))
-        words += each("--exclude-table", self.exclude_tables) + each("--exclude-sequence", self.exclude_sequences)
-        words += each("--map-sequence", (f"{theirs}={ours}" for theirs, ours in self.map_sequences.items()))
-        words += ["--reorder-fk"] * self.reorder_fk + ["--match-all-columns"] * self.match_all_columns
-        if self.fetch_parents and self.primary:
-            words += ["--fetch-parents", "--primary", self.primary.dsn, "--primary-username", self.primary.username]
-        for option, path in (("--run-sql", self.run_sql), ("--archive", self.archive)):
-            words += each(option, [path and path.absolute()])
-        words += each("--until", [self.until]) + each("--on-conflict", self.on_conflict)
-        words += ["--on-error", self.on_error] * (self.on_error != "stop")
-        words += ["--max-errors", str(self.max_errors)] * self.sets_aside
-        if self.rewound is not None:
-            words.append("--rewound" if self.rewound else "--not-rewound")
-        return words + ["--dry-run"] * self.dry_run + ["--on-copy"] * self.on_copy
+        return plan_of(self).arguments() + settings_of(self).arguments()
 
     def steps(self) -> list[str]:
         """These options in words, for the plan."""
-        steps = [f"Leave out every change to {name}, and quarantine it." for name in self.exclude_tables]
-        steps += [f"Leave out the values of sequence {name}." for name in self.exclude_sequences]
-        steps += [f"Give the values of sequence {theirs} to {ours}." for theirs, ours in self.map_sequences.items()]
-        steps += ["Hold each child back until its parent is in."] * self.reorder_fk
-        steps += ["Find rows that have no key by all of their columns."] * self.match_all_columns
-        if self.on_error == "quarantine":
-            steps.append(
-                f"Set aside up to {self.max_errors} transactions that fail on their data, and their dependents."
-            )
-        for table, policy in parse_policies(self.on_conflict).items():
-            steps.append(f"Resolve conflicts{f' in {table}' if table else ''} by: {policy}.")
-        if self.fetch_parents and self.primary:
-            steps.append(f"Copy parents that the backlog lacks from {self.primary.dsn}.")
-        return steps
+        return plan_of(self).sentences()
+
+
+def plan_of(options: ApplyOptions) -> RepairPlan:
+    """The plan that replays the backlog with these options."""
+    plan = RepairPlan(
+        work=OnBacklog(options.until, options.only_past_skips),
+        primary=PrimaryName.of(options.primary),
+        max_errors=options.max_errors,
+        rewound=options.rewound,
+    )
+    return plan.with_steps(options._steps())
+
+
+def settings_of(options: ApplyOptions) -> RunSettings:
+    return RunSettings(
+        dry_run=options.dry_run,
+        on_copy=options.on_copy,
+        wait=options.wait,
+        batch_size=options.batch_size,
+        primary=options.primary,
+    )
+
+
+def stored_plan(document: Mapping[str, Any]) -> RepairPlan:
+    """The plan of a run record."""
+    try:
+        return RepairPlan.from_json(document, RepairStep.__subclasses__())
+    except (KeyError, TypeError, ValueError):
+        raise RefusedError(
+            "The plan in the state directory's run.json cannot be read. The file is damaged, or from a later release.",
+            "Finish the run with the fbreplay that started it, or restore run.json from a backup.",
+            cause=Cause.CONTROL_FILE,
+        ) from None

@@ -1,7 +1,9 @@
 """Runs the administrator's SQL through the replicator, ahead of the backlog, each step of it once."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fbreplay.engine import objects
@@ -14,21 +16,38 @@ from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Failure
 from fbreplay.model.words import count
 from fbreplay.replica import same_path
-from fbreplay.steps.sql_file import Script, ScriptStatement, normal_form
+from fbreplay.sql.ddl import Ddl
+from fbreplay.steps.sql_file import Script, ScriptStatement, normal_form, read_script
+from fbreplay.steps.step import Handler, RepairStep, RunContext, StepFailedError
 from fbreplay.takeover.channel import statement
 from fbreplay.takeover.checks import check_ddl
 from fbreplay.takeover.takeover import Takeover
-from fbreplay.takeover.writer import attempt
 
 _ON_COPY = "--dry-run --on-copy can try it."
 
 
-class ScriptError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
+@dataclass(frozen=True)
+class RunSql(RepairStep):
+    """Run the SQL file at this absolute path."""
+
+    kind = "run_sql"
+    lossless = True
+    order = 80
+    needs_proof = True
+    brings_work = True
+
+    path: str
+
+    def arguments(self) -> list[str]:
+        return ["--run-sql", self.path]
+
+    def start(self, context: RunContext) -> Handler:
+        return _ScriptRun(context.takeover, read_script(Path(self.path)))
 
 
-class ScriptRun:
+class _ScriptRun(Handler):
+    """Runs those steps of a file that have not run before. A step of a file is what lies between two commits."""
+
     def __init__(self, takeover: Takeover, script: Script) -> None:
         self._takeover, self._script = takeover, script
         earlier = [
@@ -36,15 +55,15 @@ class ScriptRun:
         ]
         same_text = [ran for ran in earlier if _is_same_text(ran, script)]
         done = {ran.get("step") for ran in same_text}
-        self.steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}
+        self._steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}
         edited = (ran for ran in earlier if not _is_same_text(ran, script) and same_path(ran["file"], script.path))
         self._refuse_repeats({normal_form(text) for ran in edited for text in ran["sql"]})
-        if takeover.write and any(item.is_ddl or "STATEMENT" in item.words for item in self.statements()):
+        if takeover.write and any(item.is_ddl or "STATEMENT" in item.words for item in self._statements()):
             check_ddl(takeover.replica.need_login(), takeover.facts)
 
     def _refuse_repeats(self, committed: set[tuple[str, ...]]) -> None:
         """Correcting a statement that failed makes it another file, but the steps ahead of it are committed."""
-        for item in self.statements():
+        for item in self._statements():
             if normal_form(item.text) in committed:
                 raise RefusedError(
                     f"{self._script.path}, line {item.line}: this statement was committed before the file was edited.",
@@ -53,21 +72,31 @@ class ScriptRun:
                 )
 
     def notes(self) -> list[str]:
-        done = len(self._script.steps) - len(self.steps)
+        done = len(self._script.steps) - len(self._steps)
         text = (
             f"Steps of {self._script.path} that ran before, and are not repeated: {done} of {len(self._script.steps)}."
         )
-        return [text] * bool(done)
+        return [text] if done else []
 
-    def statements(self) -> list[ScriptStatement]:
-        return [item for step in self.steps.values() for item in step]
+    def first_work(self) -> list[str]:
+        return [f"First run: {' '.join(item.text.split())}" for item in self._statements()]
 
-    def why_not_rehearsed(self) -> str | None:
+    def refuse_if_it_leaves_the_database(self) -> None:
+        external = objects.names_that_reach_outside(self._takeover.live) | {"EXTERNAL"}
+        for item in self._statements():
+            if external.intersection(item.words) or Ddl(item.text).reaches_outside:
+                message = f"Line {item.line} of {self._script.path} can write outside the database, even from a copy."
+                raise RefusedError(message, "Rehearse with a file that lacks this statement.")
+
+    def _statements(self) -> list[ScriptStatement]:
+        return [item for step in self._steps.values() for item in step]
+
+    def _why_not_rehearsable(self) -> str | None:
         """Some effects outlive a rollback: sequence steps, autonomous transactions, the counters behind DDL."""
         active = objects.names_with_code(self._takeover.database)
         external = objects.names_that_reach_outside(self._takeover.database)
         counted = objects.tables_with_identity(self._takeover.database)
-        for item in self.statements():
+        for item in self._statements():
             words = set(item.words)
             if words & external:
                 return f"The dry run stops at line {item.line} of {self._script.path}, which may write elsewhere."
@@ -77,33 +106,32 @@ class ScriptRun:
                 return f"The dry run stops at line {item.line} of {self._script.path}, which {what}. {_ON_COPY}"
         return None
 
-    def rehearse(self) -> list[Decision]:
-        """Send every step inside the rehearsal that is open."""
-        return [self._send(number) for number in self.steps]
+    def before_rows(self) -> Iterator[Decision]:
+        if self._steps:
+            self._takeover.transaction.end_if_rehearsal(self._why_not_rehearsable)
+        for number, step in self._steps.items():
+            transaction = self._takeover.transaction
+            transaction.begin()
+            decision = self._decision(number, [self._send(item) for item in step])
+            if error := refusal(partial(transaction.commit, [decision])):
+                raise self._failed(step[-1], error)
+            if step[0].is_ddl:
+                self._takeover.reconnect()
+            yield decision
 
-    def commit_step(self, number: int) -> Decision:
-        takeover, step, ledger = self._takeover, self.steps[number], self._takeover.ledger
-        ledger.protect_sequence()
-        takeover.channel.begin()
-        decision = self._send(number)
-        if error := refusal(lambda: ledger.commit(takeover.channel, ledger.checkpoint, [decision], [])):
-            raise self._failed(step[-1], error)
-        if step[0].is_ddl:
-            takeover.reconnect()
-        return decision
-
-    def _send(self, number: int) -> Decision:
-        database, rows = self._takeover.database, []
-        for item in self.steps[number]:
-            before = database.rows_changed()
-            if error := attempt(self._takeover, [replace(statement(""), charset=item.charset, text=item.data)]):
-                self._takeover.channel.abandon()
-                raise self._failed(item, error)
-            rows.append(database.rows_changed() - before)
-        return self._decision(number, rows)
+    def _send(self, item: ScriptStatement) -> int:
+        """Returns how many rows the statement has changed."""
+        database = self._takeover.database
+        transaction = self._takeover.transaction
+        before = database.rows_changed()
+        run = transaction.run_ddl if item.is_ddl else transaction.run_sql
+        if error := run(replace(statement(""), charset=item.charset, text=item.data)):
+            transaction.roll_back()
+            raise self._failed(item, error)
+        return database.rows_changed() - before
 
     def _decision(self, number: int, rows: list[int]) -> Decision:
-        step, script = self.steps[number], self._script
+        step, script = self._steps[number], self._script
         details = {
             "file": str(script.path.absolute()),
             "sha256": script.sha256,
@@ -119,10 +147,10 @@ class ScriptRun:
         reason = f"On request, from {script.path}: {'; '.join(effects)}."
         return Decision(Action.RUN_SQL, reason, None, *split(self._takeover.ledger.checkpoint.at), details)
 
-    def _failed(self, item: ScriptStatement, error: EngineError) -> ScriptError:
+    def _failed(self, item: ScriptStatement, error: EngineError) -> StepFailedError:
         cause = Cause.LOCAL_LOCK if isinstance(error, LockConflictError) else Cause.SQL_FAILED
         text = f"The statement at line {item.line} of {self._script.path} failed, so the backlog was not started."
-        return ScriptError(
+        return StepFailedError(
             Failure(cause=cause, transaction=None, operation=None, message=error.message, explanation=text)
         )
 

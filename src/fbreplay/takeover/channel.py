@@ -1,7 +1,7 @@
 """One replica transaction at a time, sent through the engine's replicator."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from fbreplay.engine.connection import Database
@@ -50,7 +50,19 @@ def held_blob(high: int, low: int, content: bytes) -> BlobPart:
     return _HeldBlob(op.BLOB, NUMBER, 0, high, low, 0, len(data), True, data)
 
 
+@dataclass(slots=True)
+class Savepoint:
+    """What is sent inside its `with` block stays, unless `undo` has been called by the end of the block."""
+
+    is_undone: bool = False
+
+    def undo(self) -> None:
+        self.is_undone = True
+
+
 class Channel:
+    """The engine's replicator, with one transaction open at a time. Writers use it through `ReplicaTransaction`."""
+
     def __init__(self, database: Database, read_blob: ReadBlob) -> None:
         self.database = database
         self._read_journal = read_blob
@@ -72,6 +84,14 @@ class Channel:
 
     def control(self, *tags: int) -> None:
         self._replicator.process(frame(self.number, bytes(tags)))
+
+    @contextmanager
+    def savepoint(self) -> Iterator[Savepoint]:
+        """An exception leaves the savepoint open, and the whole transaction must then be rolled back."""
+        savepoint = Savepoint()
+        self.control(op.SAVE)
+        yield savepoint
+        self.control(op.UNDO if savepoint.is_undone else op.RELEASE)
 
     def send(self, operations: Iterable[Operation], *, isolate: bool = True, guarded: bool = True) -> None:
         """After an error the failing operation's savepoint is still open.

@@ -6,6 +6,7 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.model.causes import Cause
+from fbreplay.planner.keys import Token
 from fbreplay.records.tables import ForeignKey, Schema
 
 
@@ -20,6 +21,8 @@ class Fault:
     constraint: str | None = None
     server_passes: bool = False
     """The server would not stop here. It would damage a row, and log no error."""
+    awaits: Token | None = None
+    """For a missing parent: the key that the backlog must bring before that parent can be fetched."""
 
 
 def foreign_key(schema: Schema, row: Row, constraint: str | None) -> ForeignKey | None:

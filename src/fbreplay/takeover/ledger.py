@@ -15,6 +15,7 @@ import secrets
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from fbreplay.engine.connection import Database, refusal
 from fbreplay.engine.monitor import replication_sequence
@@ -65,7 +66,8 @@ class Ledger:
                 cause=Cause.CONTROL_FILE,
             )
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
-        self.arguments: list[str] = []
+        self.plan: dict[str, Any] = {}
+        """The plan that finishes this run if it is interrupted, as JSON."""
         self.moved = False
         self.found_fenced = self.control.fenced
         self.found_held = bool(self.found_fenced and self.record and self.record.waiting_for)
@@ -108,8 +110,8 @@ class Ledger:
         if self._state_lock is not None:
             os.close(self._state_lock)
 
-    def open_for_writing(self, arguments: list[str]) -> None:
-        self.arguments = arguments
+    def open_for_writing(self, plan: dict[str, Any]) -> None:
+        self.plan = plan
         self._state_lock = lock_state(self._replica.make_state_dir())
 
     def protect_sequence(self) -> None:
@@ -223,7 +225,7 @@ class Ledger:
             checkpoint=checkpoint,
             database_sequence=self.control.database_sequence,
             active=active,
-            arguments=self.arguments,
+            plan=self.plan,
             waiting_for=waiting_for,
             intent=intent,
             marker=self._marker,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_random
 
@@ -18,6 +18,7 @@ from fbreplay.journal.position import Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Decision
 from fbreplay.planner.keys import Keys
 from fbreplay.replica import Replica
 from fbreplay.state.locks import require_locking
@@ -31,6 +32,7 @@ from fbreplay.takeover.lock import ControlLock
 from fbreplay.takeover.lookup import RowLookup
 from fbreplay.takeover.scratch import scratch_copy
 from fbreplay.takeover.situation import find_situation
+from fbreplay.takeover.transaction import CommittingTransaction, Rehearsal, ReplicaTransaction
 
 
 def until(condition: Callable[[], bool], seconds: float) -> bool:
@@ -234,11 +236,29 @@ class Takeover:
         self.journal = Journal(self.backlog.segments)
 
     def forget_metadata(self) -> None:
+        """Call between transactions, after DDL. It replaces the catalog, the lookup and the transaction objects."""
         self.catalog = Catalog(self.database)
         self.keys = Keys(self.catalog)
         indexes = UniqueIndexes(self.catalog)
         self.lookup = RowLookup(self.catalog, indexes, self.channel, self.channel.read_blob)
         self.channel.guard = Guard(self.catalog, indexes)
+        parts = self.channel, self.catalog, self.lookup, self.facts, self.ledger
+        self.rehearsal = Rehearsal(*parts)
+        """For a look at the replica, which is undone even in a run that writes."""
+        self.transaction: ReplicaTransaction = CommittingTransaction(*parts) if self.write else self.rehearsal
+
+    def start_run(self, plan: dict[str, Any], *, sends: bool) -> list[Decision]:
+        """Get ready to run the plan that has this JSON. Returns the decisions of recovering from an earlier run."""
+        if self.write:
+            self.ledger.open_for_writing(plan)
+            return self.ledger.recover()
+        if sends:
+            self.prepare_rehearsal()
+        return []
+
+    def finish_run(self, checkpoint: Checkpoint, waiting_for: str | None = None) -> None:
+        """Hand back to the server at this position; or, with a reason, leave the fence up."""
+        self.ledger.finish(self.channel, checkpoint, waiting_for)
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from fbreplay.engine import objects
 from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import ConnectionLostError, EngineError, LockConflictError, stale_key_error
+from fbreplay.engine.monitor import DatabaseFacts
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.journal.position import split
@@ -18,10 +19,9 @@ from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.netting import GuardedInsert, as_guarded_insert
 from fbreplay.records.formats import DecodeError, with_nulls
 from fbreplay.records.values import show_row
-from fbreplay.takeover.channel import statement
+from fbreplay.takeover.channel import Channel, statement
 from fbreplay.takeover.faults import Fault
-from fbreplay.takeover.lookup import Holder, Reach, Target
-from fbreplay.takeover.takeover import Takeover
+from fbreplay.takeover.lookup import Holder, Reach, RowLookup, Target
 
 
 @dataclass(slots=True)
@@ -29,15 +29,15 @@ class OverwritingInsert(Row):
     """An insert that may replace the row that has one of its unique values, since the administrator has said so."""
 
 
-def attempt(takeover: Takeover, operations: Iterable[Operation], *, guarded: bool = True) -> EngineError | None:
+def attempt(channel: Channel, operations: Iterable[Operation], *, guarded: bool = True) -> EngineError | None:
     """Send operations; at the first that fails, undo that one and return its error."""
-    return undo_on_error(takeover, lambda: takeover.channel.send(operations, guarded=guarded))
+    return undo_on_error(channel, lambda: channel.send(operations, guarded=guarded))
 
 
-def undo_on_error(takeover: Takeover, send: Callable[[], None]) -> EngineError | None:
+def undo_on_error(channel: Channel, send: Callable[[], None]) -> EngineError | None:
     error = refusal(send)
     if error and (error.can_be_undone or isinstance(error, LockConflictError)):
-        takeover.channel.control(op.UNDO)
+        channel.control(op.UNDO)
     return error
 
 
@@ -48,27 +48,18 @@ def as_update(insert: Row, target: Target) -> Row:
 
 
 class RowWriter:
-    def __init__(self, takeover: Takeover, *, match_all_columns: bool = False) -> None:
-        """With `match_all_columns`, it also finds the rows for which the engine says that it has no key."""
-        self._takeover, self._lookup = takeover, takeover.lookup
-        self.match_all_columns = match_all_columns
+    """Sends single rows through a channel whose transaction is open."""
+
+    def __init__(self, channel: Channel, lookup: RowLookup, facts: DatabaseFacts) -> None:
+        self._channel = channel
+        self._lookup = lookup
+        self._facts = facts
         self._triggers: dict[str, list[str]] = {}
 
-    def matches(self, row: Row) -> bool:
-        """Is this a row that `match_all_columns` is for?"""
-        target = self._lookup.target(row, row.old) if self.match_all_columns and row.old else None
-        if target is None:
-            return False
-        key = target.table.lookup_key
-        if key is None:
-            return True
-        fields = (target.format.by_id.get(id) for id in key.fields)
-        return key.plain and any(field is None or field.is_null(row.old) for field in fields)
-
-    def send(self, row: Row) -> Fault | Decision | None:
+    def send(self, row: Row, *, by_all_columns: bool = False) -> Fault | Decision | None:
         """The fault, if the row has not gone in; a decision, if it went in another way than the engine's."""
         try:
-            return self._send(row)
+            return self._send(row, by_all_columns)
         except DecodeError as error:
             return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
         except ConnectionLostError:
@@ -76,17 +67,17 @@ class RowWriter:
         except EngineError as error:  # in a look at the row, such as from an index's expression
             return Fault(row, error)
 
-    def _send(self, row: Row) -> Fault | Decision | None:
+    def _send(self, row: Row, by_all_columns: bool) -> Fault | Decision | None:
         target = self._lookup.target(row, row.old or row.new)
-        if target and self.matches(row):
+        if target and by_all_columns:
             return self._replace(row, target, "found its row by all of its columns")
-        error = attempt(self._takeover, [row])
+        error = attempt(self._channel, [row])
         if not (target and error and error.is_alarm):
             return Fault(row, error) if error else None
         return self._change(row, target) if row.old else self._insert(row, target)
 
     def _send_unguarded(self, row: Row, sent: Row) -> Fault | None:
-        error = attempt(self._takeover, [sent], guarded=False)
+        error = attempt(self._channel, [sent], guarded=False)
         return Fault(row, error) if error else None
 
     def _change(self, row: Row, target: Target) -> Fault | Decision | None:
@@ -113,20 +104,22 @@ class RowWriter:
         found = self._lookup.count(target, condition, 2)
         if obstacle := self._obstacle(target, found, keyed=bool(by_key)):
             return Fault(row, None, Cause.NO_KEY, obstacle)
-        channel = self._takeover.channel
-        channel.control(op.SAVE)
-        fault = self._delete(row, f"DELETE FROM {target.source} WHERE {condition} ROWS 1") if found else None
-        if row.new and not fault:
-            inserted = self.send(as_guarded_insert(row))
-            fault = replace(inserted, operation=row) if isinstance(inserted, Fault) else None
-        channel.control(op.UNDO if fault else op.RELEASE)
+        fault = None
+        with self._channel.savepoint() as savepoint:
+            if found:
+                fault = self._delete(row, f"DELETE FROM {target.source} WHERE {condition} ROWS 1")
+            if row.new and not fault:
+                inserted = self.send(as_guarded_insert(row))
+                fault = replace(inserted, operation=row) if isinstance(inserted, Fault) else None
+            if fault:
+                savepoint.undo()
         reason = f"The {op.KINDS[row.tag]} on {row.table} {how}."
         return fault or Decision(Action.MATCH, reason, row.transaction, *split(row.at), {"table": row.table})
 
     def _obstacle(self, target: Target, found: int, *, keyed: bool) -> str | None:
         name = target.table.name
         if name not in self._triggers:
-            self._triggers[name] = objects.delete_triggers(self._takeover.database, name)
+            self._triggers[name] = objects.delete_triggers(self._channel.database, name)
         if self._triggers[name] and (found or not keyed):
             return f"Only a DELETE can reach it, which would fire trigger {self._triggers[name][0]} on the replica."
         if not (found or keyed):
@@ -136,7 +129,7 @@ class RowWriter:
         return None
 
     def _delete(self, row: Row, delete: str) -> Fault | None:
-        error = attempt(self._takeover, [statement(delete)])
+        error = attempt(self._channel, [statement(delete)])
         if error and error.is_foreign_key:
             text = f"Only a DELETE can reach it, and rows that refer to it in {error.constraint} forbid that."
             return Fault(row, None, Cause.NO_KEY, text)
@@ -182,14 +175,14 @@ class RowWriter:
         fault = Fault(row, None, Cause.DUPLICATE_KEY, f"{text}.", constraint=holder.key.name)
         if isinstance(row, GuardedInsert):
             return fault
-        if self._takeover.facts.can_bugcheck:
+        if self._facts.can_bugcheck:
             return replace(fault, explanation=f"{text}; this engine may overwrite it, or bugcheck.", server_passes=True)
         overwrites = replace(fault, explanation=f"{text}; the engine would overwrite it.", server_passes=True)
         if self._lookup.has_stale_entry(target):
             return Fault(row, stale_key_error()) if isinstance(row, OverwritingInsert) else overwrites
         if isinstance(row, OverwritingInsert):
             return self._send_unguarded(row, row)
-        self._takeover.channel.control(op.SAVE)
-        refused = self._send_unguarded(row, row)
-        self._takeover.channel.control(op.UNDO)
+        with self._channel.savepoint() as savepoint:
+            refused = self._send_unguarded(row, row)
+            savepoint.undo()
         return refused or overwrites

@@ -14,13 +14,14 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.replay.amend import amending
 from fbreplay.replica import Replica
+from fbreplay.steps.plan import RunSettings
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.situation import find_situation
 from fbreplay.temporary import temporary_files
 from fbreplay.verification.backlog import BacklogReader
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix import Fixer, refuse_formats
-from fbreplay.verification.report import Verification, VerifyOptions
+from fbreplay.verification.report import Verification, VerifyOptions, fix_plan
 from fbreplay.verification.suspects import Suspects
 
 _LOCK_WAIT = 30
@@ -101,11 +102,11 @@ def _fix(
     refuse_formats(table for table, kind in found.differences.counts if kind == "format")
     if approve and not options.dry_run:
         approve(found)
-    wait = max(options.wait, _LOCK_WAIT)
-    with amending(replica, options.arguments(), dry_run=options.dry_run, wait=wait) as amendment:
+    settings = RunSettings(dry_run=options.dry_run, wait=max(options.wait, _LOCK_WAIT))
+    with amending(replica, fix_plan(options), settings) as amendment:
         takeover = amendment.takeover
         with closing(BacklogIndex(takeover, takeover.ledger.checkpoint)) as backlog:
-            found.fix = Fixer(amendment, primary, check, status, backlog).run()
+            found.fix = Fixer(takeover, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
     if options.dry_run:
         replica.log_if_possible(Decision(Action.REHEARSE, f"Dry run of `verify --fix`: {found.outcome}."))

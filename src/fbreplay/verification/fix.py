@@ -8,9 +8,9 @@ from fbreplay.engine.connection import Database
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
 from fbreplay.model.causes import Cause
-from fbreplay.replay.amend import Amendment
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import NUMBER
+from fbreplay.takeover.takeover import Takeover
 from fbreplay.verification import orphans, tables
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix_commits import FixCommits
@@ -46,14 +46,14 @@ class Fixer:
     """
 
     def __init__(
-        self, amendment: Amendment, primary: Database, check: Check, status: Status | None, backlog: BacklogIndex
+        self, takeover: Takeover, primary: Database, check: Check, status: Status | None, backlog: BacklogIndex
     ) -> None:
-        self._amendment, self._takeover, self._primary, self._check = amendment, amendment.takeover, primary, check
+        self._takeover, self._primary, self._check = takeover, primary, check
         self._databases = primary, self._takeover.database
         self._suspects, self._store = check.suspects, check.suspects.store
         self._row_fixer = RowFixer(self._takeover, backlog)
-        self._fix = Fix(amendment.dry_run, Findings(check.found.differences.limit))
-        self._commits = FixCommits(amendment, self._fix, status)
+        self._fix = Fix(not takeover.write, Findings(check.found.differences.limit))
+        self._commits = FixCommits(takeover, self._fix, status)
         self._store.executescript(_WAITLIST)
 
     def run(self) -> Fix:
@@ -66,7 +66,7 @@ class Fixer:
             or (table := ours.table(layout.name)) is None
             or table.formats[0] != layout.format
         )
-        self._amendment.begin()
+        self._takeover.transaction.begin()
         for layout in layouts:
             self._suspects.look_again(layout, RowState.DIFFERENT, *self._databases)
             for page in self._suspects.pages(layout, RowState.DIFFERENT):
@@ -154,8 +154,9 @@ class Fixer:
         for lag in self._check.sequences.behind:
             now = value_of(primary, lag.name)
             if lag.own and now is not None and now >= lag.wanted:
-                if not self._amendment.dry_run:  # no undo takes a sequence back
-                    self._takeover.channel.send([op.SequenceValue(op.SEQUENCE, NUMBER, 0, lag.own, lag.wanted)])
+                value = op.SequenceValue(op.SEQUENCE, NUMBER, 0, lag.own, lag.wanted)
+                if error := self._takeover.transaction.raise_sequence(value):
+                    raise error
                 self._commits.add_sequence(lag.own, lag.held, lag.wanted)
                 raised.add(lag.name)
         found = self._check.found
@@ -170,7 +171,9 @@ class Fixer:
             if table is None:
                 continue
             for key in table.foreign_keys:
-                if count := int(self._takeover.channel.evaluate(f"({orphans.count_query(catalog, table, key)})") or 0):
+                if count := int(
+                    self._takeover.transaction.evaluate(f"({orphans.count_query(catalog, table, key)})") or 0
+                ):
                     text = f"{count:,} of its rows still lack their parent in {key.constraint}."
                     self._fix.left.add(Difference(name, kind, explanation=text))
                     left += count

@@ -1,4 +1,4 @@
-"""Mended rows on their way to a commit, with their decisions and the rows that they replace."""
+"""Fixed rows on their way to a commit, with their decisions and the rows that they replace."""
 
 from dataclasses import replace
 
@@ -8,10 +8,9 @@ from fbreplay.journal.position import split
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count
 from fbreplay.records.values import show_row
-from fbreplay.replay.amend import Amendment
 from fbreplay.state.quarantine import REPLACED, QuarantineEntry
 from fbreplay.takeover.channel import NUMBER
-from fbreplay.takeover.ledger import Staged
+from fbreplay.takeover.takeover import Takeover
 from fbreplay.verification.check import Status
 from fbreplay.verification.report import Fix
 from fbreplay.verification.row_fixer import RowFix, as_insert
@@ -25,8 +24,10 @@ _REASONS = {
 
 
 class FixCommits:
-    def __init__(self, amendment: Amendment, fix: Fix, status: Status | None) -> None:
-        self._amendment, self._fix, self._status = amendment, fix, status
+    """Commits whenever enough rows have been fixed."""
+
+    def __init__(self, takeover: Takeover, fix: Fix, status: Status | None) -> None:
+        self._takeover, self._fix, self._status = takeover, fix, status
         self._decisions: list[tuple[Decision, bool]] = []
         """Each with whether it replaces a row."""
         self._replaced: list[Row] = []
@@ -47,7 +48,7 @@ class FixCommits:
             self._fix.done[kind] += 1
         if len(self._decisions) >= _MOST_ROWS or self._size >= _MOST_BYTES:
             self.commit()
-            self._amendment.begin()
+            self._takeover.transaction.begin()
 
     def add_sequence(self, name: str, held: int | None, value: int) -> None:
         reason = f"Raised sequence {name} from {held} to the primary's {value}."
@@ -57,24 +58,25 @@ class FixCommits:
         self._fix.done["sequence"] += 1
 
     def commit(self) -> None:
-        if self._decisions and not self._amendment.dry_run:
-            staged = [self._stage()] if self._replaced else []
-            ids = [entry.id for entry, _ in staged]
+        if self._decisions:
+            entry_id = self._keep_replaced_rows() if self._replaced else None
             decisions = [
-                replace(decision, details={**decision.details, "quarantine": ids[0]}) if replaces else decision
+                replace(decision, details={**decision.details, "quarantine": entry_id}) if replaces else decision
                 for decision, replaces in self._decisions
             ]
-            self._amendment.commit(decisions, staged)
-            self._fix.quarantined += ids
+            self._takeover.transaction.commit(decisions)
+            if isinstance(entry_id, int):
+                self._fix.quarantined.append(entry_id)
         self._decisions, self._replaced, self._size = [], [], 0
         if self._status:
             self._status(f"Fixing; {self._fix.done.total():,} so far")
 
-    def _stage(self) -> Staged:
-        takeover, rows = self._amendment.takeover, self._replaced
+    def _keep_replaced_rows(self) -> object:
+        """Returns the ID of their entry in the quarantine, which a rehearsal does not make."""
+        takeover, rows = self._takeover, self._replaced
         segment, offset = split(takeover.ledger.checkpoint.at)
         entry = QuarantineEntry(
-            id=takeover.ledger.quarantine.next_id(),
+            id=0,
             transaction=None,
             kind=REPLACED,
             reason=f"{count(len(rows), 'row')} of the replica that `verify --fix` replaced or deleted.",
@@ -84,4 +86,5 @@ class FixCommits:
             operations=len(rows),
             tables=sorted({row.table for row in rows}),
         )
-        return entry, as_transaction(NUMBER, rows, takeover.channel.read_blob)
+        blocks = as_transaction(NUMBER, rows, takeover.channel.read_blob)
+        return takeover.transaction.keep(entry, blocks).get("quarantine")

@@ -10,6 +10,7 @@ from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
 from fbreplay.model.decisions import Decision
 from fbreplay.records.values import JsonValue
+from fbreplay.steps.plan import OnDifferences, PrimaryName, RepairPlan
 
 Values = dict[str, JsonValue]
 
@@ -34,8 +35,11 @@ class VerifyOptions:
 
     def arguments(self) -> list[str]:
         """The command line that fixes, less the program's name and the replica."""
-        words = ["verify", "--fix", "--primary", self.primary.dsn, "--primary-username", self.primary.username]
-        return words + [word for table in self.tables for word in ("--table", table)]
+        return fix_plan(self).arguments()
+
+
+def fix_plan(options: VerifyOptions) -> RepairPlan:
+    return RepairPlan(work=OnDifferences(tuple(options.tables)), primary=PrimaryName.of(options.primary))
 
 
 @dataclass(frozen=True, slots=True)

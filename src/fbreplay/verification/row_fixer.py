@@ -17,7 +17,6 @@ from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import NUMBER, held_blob, statement
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.takeover import Takeover
-from fbreplay.takeover.writer import RowWriter, attempt
 from fbreplay.verification import orphans
 from fbreplay.verification.layout import Layout
 from fbreplay.verification.suspects import Suspect
@@ -52,8 +51,7 @@ def as_insert(table: str, row: CopiedRow) -> Row:
 class RowFixer:
     def __init__(self, takeover: Takeover, backlog: BacklogIndex) -> None:
         self._backlog = backlog
-        self._takeover, self._channel, self._keys = takeover, takeover.channel, takeover.keys
-        self._writer = RowWriter(takeover)
+        self._takeover, self._transaction, self._keys = takeover, takeover.transaction, takeover.keys
         self._referrers = cache(lambda table: orphans.referrers(takeover.catalog, table))
         self._triggers = cache(lambda table: objects.delete_triggers(takeover.database, table))
 
@@ -75,18 +73,20 @@ class RowFixer:
 
     def fix_row(self, fix: RowFix) -> None:
         """All of it, or else ObstacleError and nothing."""
-        self._channel.control(op.SAVE)
-        try:
-            if fix.old and fix.new and self._keeps_its_key(fix, fix.old, fix.new):
-                self._update(fix, fix.old.image, fix.new)
-            else:
-                self._remove(fix)
-                self._insert(fix, fix.new)
-            self._check_children(fix)
-        except ObstacleError:
-            self._channel.control(op.UNDO)
-            raise
-        self._channel.control(op.RELEASE)
+        refused = None
+        with self._transaction.savepoint() as savepoint:
+            try:
+                if fix.old and fix.new and self._keeps_its_key(fix, fix.old, fix.new):
+                    self._update(fix, fix.old.image, fix.new)
+                else:
+                    self._remove(fix)
+                    self._insert(fix, fix.new)
+                self._check_children(fix)
+            except ObstacleError as obstacle:
+                refused = obstacle
+                savepoint.undo()
+        if refused:
+            raise refused
 
     def fix_together(self, fixes: list[RowFix]) -> list[RowFix]:
         """For rows that wait for each other: they have swapped unique values, or refer to each other in a ring.
@@ -95,14 +95,14 @@ class RowFixer:
         """
         steps: list[Callable[[RowFix], None]] = [self._remove, self._insert_loose, self._tie, self._check_children]
         for _ in range(_KNOT_TRIES):
-            self._channel.control(op.SAVE)
             going = fixes
-            for step in steps:
-                going = [fix for fix in going if _succeeds(step, fix)]
+            with self._transaction.savepoint() as savepoint:
+                for step in steps:
+                    going = [fix for fix in going if _succeeds(step, fix)]
+                if len(going) < len(fixes):
+                    savepoint.undo()
             if len(going) == len(fixes):
-                self._channel.control(op.RELEASE)
                 return fixes
-            self._channel.control(op.UNDO)
             fixes = going
         return []
 
@@ -120,7 +120,7 @@ class RowFixer:
         return self._is_keyed(fix, old) and not self._keys.moves(fix.layout.name, old.image, new.image)
 
     def _send(self, row: Row) -> None:
-        fault = self._writer.send(row)
+        fault = self._transaction.write_row(row)
         if not isinstance(fault, Fault):
             return
         error = fault.error
@@ -153,7 +153,7 @@ class RowFixer:
         for place in fix.places:
             if triggers := self._triggers(layout.name):
                 raise ObstacleError(f"With no key, only SQL can delete it, which would fire trigger {triggers[0]}.")
-            error = attempt(self._takeover, [statement(f"DELETE FROM {layout.quoted} WHERE {images.at_place(place)}")])
+            error = self._transaction.run_sql(statement(f"DELETE FROM {layout.quoted} WHERE {images.at_place(place)}"))
             if error and error.is_foreign_key:
                 raise ObstacleError(f"Rows on the replica refer to it in {error.constraint}, and would be orphans.")
             if error:
@@ -192,7 +192,7 @@ class RowFixer:
             fields = (child.formats[0].by_id[id] for id in key.fields)
             terms = [sql.equals(field, value, catalog.dialect) for field, value in zip(fields, values, strict=True)]
             condition = " AND ".join([*terms, orphans.orphaned(catalog, child, key)])
-            if self._channel.exists(sql.quote(child.name, catalog.dialect), condition):
+            if self._transaction.exists(sql.quote(child.name, catalog.dialect), condition):
                 reason = f"Rows of {child.name} on the replica refer to it in {key.constraint}, and would be orphans."
                 raise ObstacleError(reason, self._keys.unique(fix.layout.name, old.image))
 

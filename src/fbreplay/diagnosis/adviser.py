@@ -1,0 +1,131 @@
+"""Turns proposals into remedies: it combines them into a plan, rehearses that plan, and writes its command."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fbreplay.diagnosis import origins
+from fbreplay.diagnosis.claims import Claims
+from fbreplay.diagnosis.proposers.case import Case, Proposal
+from fbreplay.diagnosis.proposers.table import proposals
+from fbreplay.diagnosis.report import Diagnosis, Remedy
+from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
+from fbreplay.diagnosis.scripts import write_script
+from fbreplay.diagnosis.trial import Trial, group_key
+from fbreplay.errors import UnavailableError
+from fbreplay.journal.position import describe
+from fbreplay.model.results import Failure
+from fbreplay.model.states import State
+from fbreplay.replay.scope import foresee
+from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.map_sequences import MapSequences
+from fbreplay.steps.plan import DEFAULT_WAIT, OnBacklog, RepairPlan
+from fbreplay.steps.run_sql import RunSql
+from fbreplay.steps.step import RepairStep
+from fbreplay.takeover.backlog import BacklogIndex
+
+_MOST_NAMED = 3
+
+
+class Adviser:
+    """Adds remedies, origins and preventions to a diagnosis. Close it in the end."""
+
+    def __init__(self, trial: Trial, comparison: Comparison | None, found: Diagnosis) -> None:
+        self._trial = trial
+        self._takeover = trial.takeover
+        self._comparison = comparison
+        self._found = found
+        self._claims = Claims(trial, comparison)
+        self._published = comparison.published if comparison else None
+        self._backlog = BacklogIndex(self._takeover, trial.start)
+
+    def close(self) -> None:
+        self._backlog.close()
+
+    def advise(self, failure: Failure | None) -> None:
+        """A lossless remedy also carries the lossless ones for what lies ahead, so that one command does it all."""
+        found = self._found
+        ahead = self._advise_on_what_is_ahead(failure)
+        if failure is None:
+            return
+        found.origin = origins.origin(self._takeover, failure, self._published)
+        found.prevention = origins.prevention(failure)
+        if found.state is not State.STUCK:
+            return
+        for proposal in self._proposals(failure, found.notes):
+            remedy = self._remedy([proposal, *ahead] if proposal.lossless else [proposal], failure)
+            if remedy is None:
+                continue
+            if not remedy.lossless:
+                left_out = RepairPlan().with_steps(proposal.steps).exclusions
+                remedy = replace(remedy, forecast=foresee(self._takeover, self._trial.start, left_out))
+            found.remedies.append(remedy)
+
+    def _advise_on_what_is_ahead(self, failure: Failure | None) -> list[Proposal]:
+        """Give each later group of failures its best remedy. Returns those that are proved to lose nothing."""
+        proved = []
+        for index, group in enumerate(self._found.ahead):
+            group = replace(group, prevention=origins.prevention(group.first))
+            if failure is None or group_key(group.first) != group_key(failure):
+                best = self._proposals(group.first, [])[:1]
+                proved += [proposal for proposal in best if proposal.is_proved]
+                remedy = self._remedy(best, rehearse=False) if best else None
+                origin = origins.origin(self._takeover, group.first, self._published)
+                group = replace(group, remedy=remedy, origin=origin)
+            self._found.ahead[index] = group
+        return proved
+
+    def _proposals(self, failure: Failure, notes: list[str]) -> list[Proposal]:
+        return proposals(Case(failure, self._trial, self._comparison, self._backlog, notes))
+
+    def plain_replay(self, summary: str) -> Remedy | None:
+        return self._remedy([Proposal(summary, lossless=True)])
+
+    def for_divergence(self, sql: CorrectiveSql) -> Remedy | None:
+        return self._remedy([Proposal(sql.summary, lossless=False, sql=sql)])
+
+    def _remedy(self, parts: list[Proposal], failure: Failure | None = None, *, rehearse: bool = True) -> Remedy | None:
+        """One command for all of these proposals; the first is the main one. None if its file cannot be written."""
+        main = parts[0]
+        try:
+            plan = self._plan(parts)
+        except UnavailableError as error:
+            self._found.unchecked.append(f"A remedy needs a SQL file. {error.message}")
+            return None
+        command = ["fbreplay", *plan.arguments(), *self._takeover.replica.arguments()]
+        wait = self._trial.settings.wait
+        if plan.needs_primary and wait > DEFAULT_WAIT:  # it needs as long as its rehearsal had
+            command += ["--wait", f"{wait:g}"]
+        if not main.lossless:
+            return Remedy(_summary(parts), False, command)
+        corrected = {part.sql.table for part in parts if part.sql and part.sql.table}
+        claim = self._claims.judge(plan, failure, corrected) if rehearse else self._claims.untried(corrected)
+        doubts = [*main.all_doubts, *claim.doubts]
+        return Remedy(_summary(parts), not doubts, command, [], claim.rehearsed, claim.rehearsal, doubts)
+
+    def _plan(self, parts: list[Proposal]) -> RepairPlan:
+        plan = self._trial.plan.with_steps(step for part in parts for step in part.steps)
+        if corrections := [part.sql for part in parts if part.sql]:
+            plan = plan.with_steps(self._sql_steps(corrections))
+        if parts[0].only_past_skips:
+            plan = replace(plan.without(SupplySegments), work=OnBacklog(only_past_skips=True))
+        return plan
+
+    def _sql_steps(self, corrections: list[CorrectiveSql]) -> Iterator[RepairStep]:
+        """Write the SQL into one file, in the state directory."""
+        purpose = [f"For {self._takeover.facts.path} at {describe(self._trial.start.at)}."]
+        lines: list[str] = []
+        for sql in corrections:
+            purpose += [sql.summary, *sql.rows]
+            # Two corrections may share a statement. One may repeat its own, as in grant, revoke, grant.
+            lines += [statement for statement in sql.statements if statement not in lines]
+        path = write_script(self._takeover.replica.make_state_dir(), purpose, lines)
+        yield RunSql(str(path.absolute()))
+        if mapping := {theirs: ours for sql in corrections for theirs, ours in sql.sequences.items()}:
+            yield MapSequences(tuple(mapping.items()))
+
+
+def _summary(parts: list[Proposal]) -> str:
+    main, *others = dict.fromkeys(part.summary for part in parts)
+    if len(others) > _MOST_NAMED:
+        others[_MOST_NAMED - 1 :] = [f"repair {len(others) - _MOST_NAMED + 1} more kinds"]
+    return "; ".join([main, *(other[0].lower() + other[1:] for other in others)])

@@ -1,0 +1,114 @@
+"""What a proposer is given, and what it returns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
+from fbreplay.diagnosis.trial import Trial, group_key, same_place
+from fbreplay.model.causes import Cause
+from fbreplay.model.decisions import Action
+from fbreplay.model.results import Failure
+from fbreplay.steps.step import RepairStep
+from fbreplay.takeover.backlog import BacklogIndex
+from fbreplay.takeover.takeover import Takeover
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A remedy that has yet to be combined with others, rehearsed and written as a command."""
+
+    summary: str
+    lossless: bool
+    """It is meant to be: it leaves out nothing that the replica needs."""
+    steps: Sequence[RepairStep] = ()
+    sql: CorrectiveSql | None = None
+    """To run first. The SQL of several proposals goes into one file."""
+    doubts: Sequence[str] = ()
+    """What was not compared, or did not compare equal. With any, the remedy is not called lossless."""
+    only_past_skips: bool = False
+
+    @property
+    def all_doubts(self) -> list[str]:
+        return [*self.doubts, *(self.sql.doubts if self.sql else ())]
+
+    @property
+    def is_proved(self) -> bool:
+        return self.lossless and not self.all_doubts
+
+
+@dataclass(frozen=True)
+class Case:
+    """One failure, and the evidence about it."""
+
+    failure: Failure
+    trial: Trial
+    comparison: Comparison | None
+    """None if the primary is not at hand."""
+    backlog: BacklogIndex
+    notes: list[str]
+    """A proposer adds what the user should know, such as why it has no remedy."""
+
+    @property
+    def takeover(self) -> Takeover:
+        return self.trial.takeover
+
+    @property
+    def table(self) -> str | None:
+        return self.failure.operation.table if self.failure.operation else None
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return place_of(self.failure)
+
+    def among(self, failures: Iterable[Failure]) -> Failure | None:
+        """This same failure, if another rehearsal has met it too."""
+        return next((other for other in failures if same_place(other, self.failure)), None)
+
+    def is_like(self, other: Failure) -> bool:
+        return group_key(other) == group_key(self.failure)
+
+    def alike(self) -> list[Failure]:
+        """This failure, then those of its group in transactions that have ended."""
+        rehearsal = self.trial.rehearsal
+        ended = (other for other in rehearsal.failures if other.transaction not in rehearsal.waiting_for)
+        return [self.failure, *filter(self.is_like, ended)]
+
+    def failed_before(self) -> list[tuple[int, int]]:
+        """The places of this transaction's statements at which earlier runs have failed.
+
+        A run that got past one statement, and failed at another of its transaction, left replication.log as it was.
+        """
+        if self.failure.cause is not Cause.DDL_FAILED:
+            return []
+        return [
+            (decision.segment, decision.offset)
+            for decision in self.takeover.ledger.log
+            if (decision.action, decision.transaction) == (Action.FAIL, self.failure.transaction)
+            and decision.details.get("cause") == Cause.DDL_FAILED
+            and decision.segment
+            and decision.offset
+        ]
+
+    def drop_own_key(self) -> CorrectiveSql | None:
+        """SQL that drops the key which the row breaks, if only the replica has that key."""
+        if self.comparison and self.table and self.failure.constraint:
+            return self.comparison.own_key(self.table, self.failure.constraint)
+        return None
+
+    def other_feeds(self, doubt: str) -> list[str]:
+        """The doubt that another primary raises, if the replica has another."""
+        others = self.takeover.situation.other_feeds
+        return [f"The replica is also fed from {', '.join(others)}, which {doubt}."] if others else []
+
+    def lacks_the_primary(self, remedy_does: str) -> bool:
+        """If so, a note says what the primary would make possible."""
+        if self.comparison is None:
+            self.notes.append(f"Diagnose again with --primary DSN for a lossless remedy, which {remedy_does}.")
+        return self.comparison is None
+
+
+def place_of(failure: Failure) -> tuple[int, int]:
+    return (failure.operation.segment, failure.operation.offset) if failure.operation else (0, 0)
+
+
+Proposer = Callable[[Case], Iterable[Proposal]]

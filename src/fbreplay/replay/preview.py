@@ -1,0 +1,54 @@
+"""What a plan would take on, for the user to approve. Working that out sends nothing."""
+
+from fbreplay.journal.position import position, split
+from fbreplay.model.results import ApplyResult, Preview
+from fbreplay.planner.summaries import describe_operation, summarize
+from fbreplay.planner.survey import survey
+from fbreplay.planner.transactions import rebuild
+from fbreplay.replay.executor import executing
+from fbreplay.replay.scope import SEQUENCE_HAS_MOVED, find_scope, foresee, refuse_ddl_for_an_older_file
+from fbreplay.steps.plan import RepairPlan
+from fbreplay.takeover.takeover import Takeover
+
+
+def preview(takeover: Takeover, plan: RepairPlan) -> Preview:
+    """It refuses what the run itself would refuse."""
+    ledger = takeover.ledger
+    scope = find_scope(takeover, plan)
+    journal = takeover.journal
+    start = scope.start
+    with executing(takeover, plan, ApplyResult(), start) as executor:
+        notes = executor.notes() + scope.notes
+        first_work = [sentence for handler in executor.handlers for sentence in handler.first_work()]
+    refuse_ddl_for_an_older_file(takeover, scope)
+
+    if scope.supply:
+        first_work[:0] = [decision.reason for decision in scope.supply.decisions()]
+    if scope.correction:
+        notes.append(scope.correction.reason)
+    if ledger.interrupted:
+        notes.append("An earlier run was interrupted; this one finishes it first.")
+    if takeover.sequence_has_moved:
+        notes.append(SEQUENCE_HAS_MOVED)
+    if scope.gap:
+        notes.append(f"The replay stops short. {scope.gap.explanation}")
+
+    skipped = (
+        rebuild(journal, number, position(start.open[number], 0) if number in start.open else start.at)
+        for number in sorted(scope.exclusions.transactions)
+    )
+    counted = scope.backlog if scope.stop == scope.backlog.end else survey(journal, start, stop=scope.stop)
+    must_hand_back = ledger.interrupted or ledger.control.fenced or takeover.sequence_has_moved
+    return Preview(
+        database=takeover.facts.path,
+        start=split(journal.settle(start.at)),
+        stop=split(journal.settle(scope.stop)),
+        transactions=counted.transactions,
+        size=journal.size(start.at, scope.stop),
+        steps=first_work + plan.sentences(),
+        skips=[summarize(transaction, journal) for transaction in skipped if transaction],
+        skipped_operations=[describe_operation(operation, takeover.catalog) for operation in scope.operations],
+        forecast=foresee(takeover, start, scope.exclusions),
+        notes=notes,
+        has_work=bool(scope.stop > start.at or first_work or scope.correction or must_hand_back),
+    )

@@ -1,0 +1,21 @@
+"""`--reorder-fk`: a child that comes ahead of its parent waits for it. `planner.waitlist` keeps the order."""
+
+from dataclasses import dataclass
+
+from fbreplay.steps.step import RepairStep
+
+
+@dataclass(frozen=True)
+class ReorderForeignKeys(RepairStep):
+    """Hold each child back until its parent is in."""
+
+    kind = "reorder_fk"
+    lossless = True
+    order = 50
+    lets_children_wait = True
+
+    def arguments(self) -> list[str]:
+        return ["--reorder-fk"]
+
+    def sentences(self) -> list[str]:
+        return ["Hold each child back until its parent is in."]
