@@ -118,12 +118,15 @@ def find_replica(
     if database and holds_password(database):
         hint = "Give --database as HOST:PATH, the user with --username, and the password in ISC_PASSWORD."
         raise InputError("The database's name holds a user and a password.", hint)
-    source, log_path, config_path = _absolute(source_dir), _absolute(log), _absolute(config)
+    source = _absolute(source_dir)
+    log_path = _absolute(log)
+    config_path = _absolute(config)
     configured = tuple(read_config(config_path)) if config_path else _usual_replicas()
     chosen = _choose(configured, database, source, source_guid)
     sole = len(configured) == 1 and not (database or source)
     if chosen:
-        database, source = database or chosen.database, source or chosen.source_dir.absolute()
+        database = database or chosen.database
+        source = source or chosen.source_dir.absolute()
         source_guid = source_guid or chosen.source_guid
         log_path = log_path or usual_log(chosen.config)
     elif config_path and configured and not (source or log_path):
@@ -164,7 +167,9 @@ def read_decisions(replica: Replica) -> Iterator[Decision]:
 
 
 def _absolute(path: AnyPath | None) -> Path | None:
-    return None if path is None else Path(path) if str(path) == "-" else Path(path).absolute()
+    if path is None:
+        return None
+    return Path(path) if str(path) == "-" else Path(path).absolute()
 
 
 def _usual_replicas() -> tuple[ConfiguredReplica, ...]:

@@ -179,7 +179,7 @@ def test_it_refuses_once_the_server_has_applied_what_follows_the_zeros(lab5):
     for more in ((), ("--archive", lab.archive)):
         found = lab.json("diagnose", *more, expect=1)
         assert (*verdict(found), found["remedies"]) == ("stuck", "damaged_segment", [])
-    assert "afresh" in lab.fbreplay("apply", "--archive", lab.archive, "--yes", expect=4).stderr
+    assert "Recreate the replica" in lab.fbreplay("apply", "--archive", lab.archive, "--yes", expect=4).stderr
 
     assert evidence(lab) == before
     assert numbers(lab) == [0, 1, 4]

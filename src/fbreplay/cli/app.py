@@ -13,11 +13,11 @@ from fbreplay.cli.outcome import report
 from fbreplay.errors import InputError
 
 COMMANDS = {
-    "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands mend it."),
+    "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands repair it."),
     "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
-    "verify": ("verify.verify", "Compare the replica with the primary, and mend its rows."),
+    "verify": ("verify.verify", "Compare the replica with the primary, and fix its rows."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
     "export": ("export.export", "Write committed changes as JSON Lines or SQL."),

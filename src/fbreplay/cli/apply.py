@@ -1,4 +1,4 @@
-"""`fbreplay apply`"""
+"""The `fbreplay apply` command."""
 
 from typing import Annotated
 

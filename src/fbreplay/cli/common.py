@@ -106,7 +106,8 @@ class PrimaryOptions:
     def login(self, replica: Replica) -> Login | None:
         if self.primary is None:
             return None
-        own, file = replica.need_login(), self.primary_password_file
+        own = replica.need_login()
+        file = self.primary_password_file
         password = read_password(file) if file else os.environ.get("FBREPLAY_PRIMARY_PASSWORD") or own.password
         embedded = own.embedded and not names_host(self.primary)
         username = self.primary_username or own.username

@@ -1,4 +1,4 @@
-"""`fbreplay decisions`"""
+"""The `fbreplay decisions` command."""
 
 from collections import deque
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 from fbreplay.cli.common import Json, Where, command, option
 from fbreplay.cli.describe import show_decisions
 from fbreplay.cli.screen import Screen, print_json
+from fbreplay.model.decisions import Decision
 from fbreplay.state.decision_log import DecisionLog
 
 _ON_SCREEN = 200
@@ -28,7 +29,8 @@ def decisions(
     """Read the decision log: what fbreplay did or declined to do, when, for whom, and why."""
 
     log = DecisionLog(where.state_directory())
-    shown, total = deque(maxlen=last or (None if as_json else _ON_SCREEN)), 0  # type: ignore[var-annotated]
+    shown = deque[Decision](maxlen=last or (None if as_json else _ON_SCREEN))
+    total = 0
     for decision in log:
         if transaction in (None, decision.transaction) and (not action or decision.action in action):
             shown.append(decision)

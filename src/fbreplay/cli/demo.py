@@ -1,4 +1,4 @@
-"""`fbreplay demo`"""
+"""The `fbreplay demo` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,7 +25,8 @@ def demo(
     """Make a real stuck replica on the embedded engine, then diagnose, rehearse and repair it. Needs no server."""
 
     require_locking()
-    folder, screen = (folder or default_folder()).absolute(), Screen(stderr=as_json)
+    folder = (folder or default_folder()).absolute()
+    screen = Screen(stderr=as_json)
     mended, stuck = sites(folder)
     build(folder)
     screen.line("A shop's primary writes an order's items before the order, and only its replica has the foreign key.")

@@ -50,7 +50,8 @@ def transaction(summary: TransactionSummary) -> str:
         f"{table}: {', '.join(count(number, kind) for kind, number in kinds.items())}"
         for table, kinds in summary.changes.items()
     ]
-    parts += [count(len(summary.statements), "DDL statement")] * bool(summary.statements)
+    if summary.statements:
+        parts.append(count(len(summary.statements), "DDL statement"))
     return f"transaction {summary.number} ({summary.fate}); {'; '.join(parts) or 'no rows'}"
 
 

@@ -1,4 +1,4 @@
-"""`fbreplay diagnose`"""
+"""The `fbreplay diagnose` command."""
 
 from typing import Annotated
 
@@ -34,7 +34,7 @@ def diagnose(
     wait: Wait = 10,
     rewound: Rewound = None,
 ) -> int:
-    """Say what state the replica is in, why, and which commands mend it. Changes no data."""
+    """Say what state the replica is in, why, and which commands repair it. Changes no data."""
 
     replica = where.replica(connect=not no_probe)
     with progress_bar("Trying the backlog") as progress:
@@ -95,7 +95,9 @@ def show_diagnosis(screen: Screen, found: Diagnosis) -> None:
 
 
 def _where(found: Diagnosis) -> list[str]:
-    lines, logged, operation = [], found.logged, found.operation
+    lines = []
+    logged = found.logged
+    operation = found.operation
     if operation:
         lines.append(f"transaction {found.transaction}, at {describe.place(operation.segment, operation.offset)}")
     elif found.transaction is not None:
@@ -107,6 +109,7 @@ def _where(found: Diagnosis) -> list[str]:
         place = describe.place(**found.position) if found.position["segment"] else "the start of segment 1"
         lines.append(f"the replica stands at {place}")
     if found.backlog and found.backlog["segments"]:
-        segments, length = count(found.backlog["segments"], "segment"), describe.size(found.backlog["bytes"])
+        segments = count(found.backlog["segments"], "segment")
+        length = describe.size(found.backlog["bytes"])
         lines[-1:] = ["; ".join([*lines[-1:], f"backlog {length} in {segments}"])]
     return lines

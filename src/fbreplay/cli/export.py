@@ -1,4 +1,4 @@
-"""`fbreplay export`"""
+"""The `fbreplay export` command."""
 
 import io
 import re
@@ -16,6 +16,7 @@ from fbreplay.cli.screen import print_json, safe
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult
+from fbreplay.model.words import first_few
 
 
 @command
@@ -177,14 +178,14 @@ def _remark(result: ExportResult, options: ExportOptions) -> None:
     if options.offsets:
         return
     if result.open:
-        numbers = ", ".join(map(str, result.open[:10])) + ", ..." * (len(result.open) > 10)
+        numbers = first_few(result.open, 10)
         warn(f"Transactions that had not ended by the last segment are not exported: {numbers}.")
     if not result.transactions:
         warn("No committed change was found to export.")
 
 
 class _Terminal(io.RawIOBase):
-    """Names and DDL have no escapes in SQL, so a script can hold control codes."""
+    """Standard output on a terminal, with control codes escaped. A script can hold them in names and DDL."""
 
     def write(self, data: Any) -> int:
         sys.stdout.write(safe(bytes(data).decode().replace("\r\n", "\n").expandtabs(4)))

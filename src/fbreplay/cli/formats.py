@@ -1,4 +1,4 @@
-"""`fbreplay formats`"""
+"""The `fbreplay formats` command."""
 
 import json
 from pathlib import Path

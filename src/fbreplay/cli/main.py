@@ -9,7 +9,7 @@ from contextlib import suppress
 
 
 class _Signalled(BaseException):
-    """Unwinds the stack, so that the replicator is closed: the server would keep its locks."""
+    """A signal has arrived. It unwinds the stack, so that the replicator is closed: the server would keep its locks."""
 
 
 def _stop(number: int, _: object) -> None:

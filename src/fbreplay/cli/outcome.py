@@ -31,7 +31,7 @@ def guarded(work: Callable[[], int | None], *, as_json: bool = False, is_verdict
 def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
 
     if isinstance(error, OSError):
-        error = UnavailableError(str(error), "Mend that, and run the same command again.")
+        error = UnavailableError(str(error), "Correct that, and run the same command again.")
     screen = Screen(stderr=True)
     screen.line(f"{'Refused' if error.exit_code == 4 else 'Error'}: {error.message}", "bold red")
     if error.hint:

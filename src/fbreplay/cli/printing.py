@@ -1,4 +1,4 @@
-"""`fbreplay print`"""
+"""The `fbreplay print` command."""
 
 import json
 import os
@@ -83,7 +83,8 @@ def print_segments(
 
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")
-    segments, none_codec = find_segments([*(paths or ()), *(input_file or ())]), codec_for_none(charset)
+    segments = find_segments([*(paths or ()), *(input_file or ())])
+    none_codec = codec_for_none(charset)
     numbers = {*(transaction or ()), *([transaction_at(segments, *_position(at))] if at else ())}
     selection = Selection(numbers, table or ())
     if stats:
@@ -98,10 +99,10 @@ def print_segments(
     with ExitStack() as exits:
         decode = records or layouts or (as_json and (formats or where.database))
         rows = RowReader(exits.enter_context(open_schema(where, formats, none_codec)), warn) if decode else None
-        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        paint = _paint if colour else (lambda line, _: line) if sys.stdout.isatty() else None
+        paint = _painter()
         writer = events.EventWriter(blobs, rows) if as_json else lines.LineWriter(blobs, rows, layouts, paint)
-        titles, matched = len(segments) > 1 and not (header or as_json), None
+        titles = len(segments) > 1 and not (header or as_json)
+        matched = None
         for segment in segments:
             if header:
                 write_lines((events.header_event if as_json else lines.header_lines)(segment))
@@ -120,6 +121,15 @@ def _position(text: str) -> tuple[int, int]:
     if found is None:
         raise InputError(f"--at cannot take {text}.", "Write SEGMENT:OFFSET, such as 106:130012.")
     return int(found[1]), int(found[2])
+
+
+def _painter() -> lines.Paint | None:
+    """A terminal with no colour still gets its changed fields marked. A pipe gets plain lines."""
+    if not sys.stdout.isatty():
+        return None
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return lambda line, _: line
+    return _paint
 
 
 def _paint(line: str, role: str) -> str:

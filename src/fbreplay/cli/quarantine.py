@@ -1,4 +1,4 @@
-"""`fbreplay quarantine`"""
+"""The `fbreplay quarantine` command."""
 
 from contextlib import ExitStack
 from itertools import islice
@@ -153,7 +153,8 @@ def retry(
 ) -> int:
     """Apply entries now. It never overwrites a row that has changed since, nor brings back a deleted one."""
 
-    wanted, replica = _chosen(ids, every), where.replica()
+    wanted = _chosen(ids, every)
+    replica = where.replica()
     options = ApplyOptions(
         dry_run=dry_run,
         skip_operations=remedies.places(skip_op),
@@ -193,7 +194,8 @@ def drop(
 ) -> None:
     """Delete entries' rows for good. The replica is not touched."""
 
-    wanted, state_dir = _chosen(ids, every), where.state_directory()
+    wanted = _chosen(ids, every)
+    state_dir = where.state_directory()
     quarantine = Quarantine(state_dir)
     entries = quarantine.entries() if wanted is None else [quarantine.entry(id) for id in wanted]
     if doomed := [entry for entry in entries if entry.status != DROPPED]:

@@ -14,6 +14,7 @@ from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, plan_of, settings_of
 
 _MOST_LINES = 20
+_COLOURS = {Outcome.FAILED: "red", Outcome.INCOMPLETE: "yellow"}
 
 
 def replay(replica: Replica, options: ApplyOptions, *, yes: bool, as_json: bool) -> int:
@@ -59,9 +60,12 @@ def show_plan(screen: Screen, plan: Preview) -> None:
 
 def show_result(screen: Screen, result: ApplyResult) -> None:
     done = count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
-    facts = [done, *[f"{len(result.skipped):,} skipped"] * bool(result.skipped)]
-    facts += [count(len(result.failures), "failure")] * bool(result.failures)
-    colour = "green" if result.ok else "red" if result.outcome == Outcome.FAILED else "yellow"
+    facts = [done]
+    if result.skipped:
+        facts.append(f"{len(result.skipped):,} skipped")
+    if result.failures:
+        facts.append(count(len(result.failures), "failure"))
+    colour = _COLOURS.get(result.outcome, "green")
     screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
     for failure in result.failures:
         operation = failure.operation
@@ -97,13 +101,14 @@ def show_result(screen: Screen, result: ApplyResult) -> None:
 def _next(result: ApplyResult) -> list[str]:
     lines = []
     if result.quarantined:
-        noun = "entry" if len(result.quarantined) == 1 else "entries"
-        first, last = result.quarantined[0], result.quarantined[-1]
-        lines.append(f"What was left out is in quarantine {noun} {first}{f' to {last}' * (last != first)}.")
+        first = result.quarantined[0]
+        last = result.quarantined[-1]
+        entries = f"entry {first}" if first == last else f"entries {first} to {last}"
+        lines.append(f"What was left out is in quarantine {entries}.")
     if any(failure.entry for failure in result.failures):
         lines.append("An entry that fails stays in the quarantine, whole. `fbreplay quarantine show ID` has its rows.")
     elif result.failures and result.handed_back:
-        lines.append("`fbreplay diagnose` gives the commands that mend the first failure.")
+        lines.append("`fbreplay diagnose` gives the commands that repair the first failure.")
     if result.dry_run:
         lines.append(
             "No row, sequence or file was changed. A dry run does hold row locks while it runs, and leaves a dead "

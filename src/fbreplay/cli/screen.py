@@ -55,6 +55,8 @@ def print_json(document: Any) -> None:
 
 
 class Screen:
+    """Standard output or standard error, with the layout that all commands share."""
+
     def __init__(self, *, stderr: bool = False) -> None:
 
         self.console: Console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)

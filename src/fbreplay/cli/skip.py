@@ -1,4 +1,4 @@
-"""`fbreplay skip`"""
+"""The `fbreplay skip` command."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`fbreplay verify`"""
+"""The `fbreplay verify` command."""
 
 import sys
 from collections.abc import Iterator
@@ -9,13 +9,14 @@ from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, comman
 from fbreplay.cli.replaying import confirm
 from fbreplay.cli.screen import Screen, print_json, safe
 from fbreplay.errors import InputError
-from fbreplay.model.words import count
+from fbreplay.model.words import count, first_few
 from fbreplay.records.values import show
 from fbreplay.verification import api
 from fbreplay.verification.report import Difference, Findings, Fix, Verification, VerifyOptions
 
 _ROWS = ("missing", "extra", "changed")
 _MOST_COLUMNS = 12
+_COLOURS = {"different": "red"}
 _STEPS = {
     "missing": "Copy {rows} of {table} from the primary.",
     "extra": "Delete {rows} of {table} that the primary does not have.",
@@ -98,17 +99,21 @@ def _show_plan(screen: Screen, found: Verification) -> None:
         for (table, kind), number in found.differences.counts.items()
         if kind in _ROWS
     ]
-    steps += ["Keep the rows that this replaces or deletes in the quarantine."] * bool(steps)
+    if steps:
+        steps.append("Keep the rows that this replaces or deletes in the quarantine.")
     screen.section("Plan", [*steps, "Raise any sequence that is behind, and hand the replica back to the server."])
     screen.line()
 
 
 def _show(screen: Screen, found: Verification) -> None:
     facts = [f"{count(found.rows, 'row')} in {count(found.tables, 'table')}"]
-    facts += [count(len(found.differences), "difference")] * bool(found.differences)
-    facts += [f"{len(found.undecided):,} undecided"] * bool(found.undecided)
-    facts += [f"{found.on_their_way:,} on their way"] * bool(found.on_their_way)
-    colour = "green" if found.ok else "red" if found.outcome == "different" else "yellow"
+    if found.differences:
+        facts.append(count(len(found.differences), "difference"))
+    if found.undecided:
+        facts.append(f"{len(found.undecided):,} undecided")
+    if found.on_their_way:
+        facts.append(f"{found.on_their_way:,} on their way")
+    colour = "green" if found.ok else _COLOURS.get(found.outcome, "yellow")
     screen.line(f"{found.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
     if found.fix is None or found.fix.dry_run:
         _show_findings(screen, "Differs", found.differences)
@@ -124,35 +129,44 @@ def _show_fix(screen: Screen, fix: Fix) -> None:
     done = ", ".join(f"{number:,} {kind}" for kind, number in fix.done.items())
     screen.section("Would fix" if fix.dry_run else "Fixed", [done])
     _show_findings(screen, "Left", fix.left)
-    entries = ", ".join(map(str, fix.quarantined[:20])) + ", ..." * (len(fix.quarantined) > 20)
+    entries = first_few(fix.quarantined, 20)
     kept = entries and f"The replica's former rows are in quarantine entry {entries}."
     screen.section("Note", [kept, *(decision.reason for decision in fix.decisions)])
 
 
 def _show_findings(screen: Screen, label: str, findings: Findings, *, rows_share_a_reason: bool = False) -> None:
-    lines, shared = [], dict[str, None]()
+    lines = []
+    shared = dict[str, None]()
     for (table, kind), number in findings.counts.items():
         listed = [each for each in findings.listed if (each.table, each.kind) == (table, kind)]
         for each in listed:
             once = rows_share_a_reason and kind in _ROWS  # that reason is given at the end
-            shared |= {each.explanation: None} if once and each.explanation else {}
-            lines.append(_line(each) + (f" {each.explanation}" if each.explanation and not once else ""))
+            if once and each.explanation:
+                shared[each.explanation] = None
+            if each.explanation and not once:
+                lines.append(f"{_line(each)} {each.explanation}")
+            else:
+                lines.append(_line(each))
         if number > len(listed):
             lines.append(f"{table or 'Sequences'}: and {number - len(listed):,} more {kind}; --limit lists more.")
     screen.section(label, [*lines, *shared])
 
 
 def _line(difference: Difference) -> str:
-
     def few(items: list[str]) -> str:
-        more = [f"and {len(items) - _MOST_COLUMNS} more"] * (len(items) > _MOST_COLUMNS)
-        return ", ".join(items[:_MOST_COLUMNS] + more).replace("\n", "\\n")
+        if len(items) > _MOST_COLUMNS:
+            items = [*items[:_MOST_COLUMNS], f"and {len(items) - _MOST_COLUMNS} more"]
+        return ", ".join(items).replace("\n", "\\n")
 
-    key, theirs, ours = difference.key or {}, difference.primary or {}, difference.replica or {}
+    key = difference.key or {}
+    theirs = difference.primary or {}
+    ours = difference.replica or {}
     if difference.kind == "sequence":
         values = f" is {theirs['value']} on the primary, {ours['value']} on the replica" if ours else ""
         return f"Sequence {key['name']}{values}."
-    head = f"{difference.table} {difference.kind}" + f" ({difference.copies:,} times)" * (difference.copies > 1)
+    head = f"{difference.table} {difference.kind}"
+    if difference.copies > 1:
+        head += f" ({difference.copies:,} times)"
     if difference.kind == "changed":
         rest = [
             f"{name} = {show(ours[name])} (primary: {show(value) if value != ours[name] else 'other content'})"
@@ -162,4 +176,6 @@ def _line(difference: Difference) -> str:
     else:
         rest = [f"{name} = {show(value)}" for name, value in (theirs or ours).items() if name not in key]
     named = few([f"{name} = {show(value)}" for name, value in key.items()])
-    return f"{head}: {named}{'; ' * bool(rest)}{few(rest)}." if key else f"{head}:"
+    if not key:
+        return f"{head}:"
+    return f"{head}: {named}; {few(rest)}." if rest else f"{head}: {named}."

@@ -31,7 +31,7 @@ class Site:
 
 
 def sites(folder: Path) -> tuple[Site, Site]:
-    """The replica that the demo mends, and its twin that stays stuck for the user."""
+    """The replica that the demo repairs, and its twin that stays stuck for the user."""
     return Site(folder / "mended"), Site(folder / "stuck")
 
 

@@ -45,7 +45,8 @@ def stage(folder: Path, root: Path) -> None:
     provider = client.bundled()
     if provider is None:
         raise UnavailableError("The demo needs firebird-embedded, which has wheels for Linux and Windows only.")
-    primary, archive = Login(database=str(folder / "primary.fdb"), embedded=True), folder / "archive"
+    primary = Login(database=str(folder / "primary.fdb"), embedded=True)
+    archive = folder / "archive"
     shutil.copytree(provider.root, root, dirs_exist_ok=True)
     for directory in (archive, root / "journal", root / "lock"):
         directory.mkdir()
@@ -78,7 +79,9 @@ def _write_config(path: Path, database: Path, settings: dict[str, Path]) -> None
 
 
 def _apply_until_stuck(database: Database, site: Site) -> None:
-    source, replicator, still_open = SourceDirectory.scan(site.source), Replicator(database), dict[int, int]()
+    source = SourceDirectory.scan(site.source)
+    replicator = Replicator(database)
+    still_open = dict[int, int]()
     with Journal(source.segments) as journal:
         for block in journal.blocks():
             try:

@@ -1,1 +1,1 @@
-"""What state a replica is in, why, and which commands mend it."""
+"""What state a replica is in, why, and which commands repair it."""

@@ -23,14 +23,20 @@ from fbreplay.steps.plan import RepairPlan
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """What may be said of one remedy: its doubts, and how its rehearsal went."""
+
     doubts: list[str]
     rehearsed: bool = False
     rehearsal: str = NOT_REHEARSED
 
 
 class Claims:
+    """Collects the doubts about remedies that are meant to lose nothing."""
+
     def __init__(self, trial: Trial, comparison: Comparison | None) -> None:
-        self._trial, self._takeover, self._comparison = trial, trial.takeover, comparison
+        self._trial = trial
+        self._takeover = trial.takeover
+        self._comparison = comparison
 
     def untried(self, corrected: set[str]) -> Claim:
         """For a replay that is meant to lose nothing. Its SQL gives the tables `corrected` the right columns."""
@@ -63,7 +69,8 @@ class Claims:
     @cached_property
     def _open_across_ddl(self) -> list[str]:
         """The primary journals a transaction's rows late, so one that is older than DDL may send the old layout."""
-        journal, catalog = self._takeover.journal, self._takeover.catalog
+        journal = self._takeover.journal
+        catalog = self._takeover.catalog
         earlier: list[tuple[int, list[Statement]]] = []
         doubts: dict[str, str] = {}
         for transaction in transactions_from(journal, self._trial.start):
@@ -120,7 +127,9 @@ class Claims:
     @cached_property
     def _backlog(self) -> tuple[set[str], set[str]]:
         """The tables that it writes to, and the objects that its DDL is about."""
-        written, altered, journal = set[str](), set[str](), self._takeover.journal
+        written = set[str]()
+        altered = set[str]()
+        journal = self._takeover.journal
         for transaction in transactions_from(journal, self._trial.start):
             if transaction.fate is Fate.COMMITTED:
                 written |= transaction.written | transaction.erased
@@ -129,7 +138,8 @@ class Claims:
         return written, altered
 
     def _ddl_in_quarantine(self) -> set[str]:
-        quarantine, found = self._takeover.ledger.quarantine, set[str]()
+        quarantine = self._takeover.ledger.quarantine
+        found = set[str]()
         for entry in (entry for entry in quarantine.held() if entry.kind != REPLACED):
             with quarantine.open(entry) as (journal, transaction):
                 if transaction.statements:

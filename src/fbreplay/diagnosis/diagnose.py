@@ -28,7 +28,7 @@ def diagnose(
     rewound: bool | None = None,
     progress: Progress | None = None,
 ) -> Diagnosis:
-    """Say what state the replica is in, why, and how to mend it. Changes no data.
+    """Say what state the replica is in, why, and how to repair it. Changes no data.
 
     Without `probe` it takes no lock and sends nothing. `primary` and `archive` open more remedies. A backlog
     that the server has not touched for `stalled_after` seconds is `unknown`, rather than merely `behind`.
@@ -88,7 +88,8 @@ def _read_log(replica: Replica, found: Diagnosis, since: float | None) -> LogRep
         return LogReport()
     is_path = found.database and any(separator in found.database for separator in "/\\")
     report = read_log(replica.log, found.database if is_path else None, since=since)
-    found.logged, found.conflicts = report.error, report.conflicts
+    found.logged = report.error
+    found.conflicts = report.conflicts
     found.database = found.database or (report.error.database if report.error else None)
     if report.unread:
         found.unchecked.append(
@@ -107,7 +108,8 @@ def _conclude_from_log(found: Diagnosis) -> None:
     if found.logged:
         explanation = "The log has this error, but it never records a recovery, so it may have cleared."
         found.conclude(State.UNKNOWN, cause_of_message(found.logged.message), explanation)
-        found.message, found.reproduced = found.logged.message, False
+        found.message = found.logged.message
+        found.reproduced = False
     else:
         found.conclude(
             State.UNKNOWN, None, "The log has no replica error. A replica can also stop with nothing logged."

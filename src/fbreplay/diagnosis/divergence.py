@@ -15,6 +15,8 @@ from fbreplay.records.tables import Table
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
+    """One difference from the primary, with the SQL that removes it if there is any."""
+
     cause: Cause
     explanation: str
     correction: CorrectiveSql | None = None
@@ -23,7 +25,8 @@ class Divergence:
 def divergences(comparison: Comparison) -> Iterator[Divergence]:
     """Ask only when no DDL is on its way."""
     for name in sorted(comparison.published):
-        theirs, ours = comparison.primary.table(name), comparison.replica.table(name)
+        theirs = comparison.primary.table(name)
+        ours = comparison.replica.table(name)
         if not (theirs and ours and theirs.formats and ours.formats):
             continue
         if lines := comparison.misreadings(name, ddl_to_come=False):
@@ -55,20 +58,21 @@ def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Di
         for field in newest.fields
         if (old := format.by_id.get(field.id)) and old.scale != field.scale
     }
-    for id, shift in sorted(shifts) if ours.identity else ():
-        assert ours.identity
-        fields = [newest.by_id[each] for each in (*ours.identity.fields, id)]
-        right = {row[:-1]: row[-1] for row in _rows(comparison.primary, theirs, fields)}
-        for *key, value in _rows(comparison.replica, ours, fields):
-            wanted = right.get(tuple(key))
-            if isinstance(wanted, Decimal | int) and wanted and value == wanted * Decimal(10) ** shift:
-                text = (
-                    f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at "
-                    f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
-                    "the row's length. Update such rows on the primary to send them again."
-                )
-                yield Divergence(Cause.FORMAT_MISMATCH, text)
-                break
+    if ours.identity:
+        for id, shift in sorted(shifts):
+            assert ours.identity
+            fields = [newest.by_id[each] for each in (*ours.identity.fields, id)]
+            right = {row[:-1]: row[-1] for row in _rows(comparison.primary, theirs, fields)}
+            for *key, value in _rows(comparison.replica, ours, fields):
+                wanted = right.get(tuple(key))
+                if isinstance(wanted, Decimal | int) and wanted and value == wanted * Decimal(10) ** shift:
+                    text = (
+                        f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at "
+                        f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
+                        "the row's length. Update such rows on the primary to send them again."
+                    )
+                    yield Divergence(Cause.FORMAT_MISMATCH, text)
+                    break
 
 
 def _rows(side: Catalog, table: Table, fields: list[Field]) -> list[tuple[object, ...]]:

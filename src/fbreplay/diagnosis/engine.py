@@ -139,7 +139,8 @@ def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:
     if failure and failure.server_passes:
         found.notes.append("fbreplay is keeping the server out, since it would pass this change and damage a row.")
         found.blame(State.STUCK, failure, reproduced=False)
-        found.ahead, found.remedies = group(trial.rehearsal.failures, failure), []
+        found.ahead = group(trial.rehearsal.failures, failure)
+        found.remedies = []
         adviser.advise(failure)
 
 
@@ -202,5 +203,6 @@ def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagno
         found.remedies = list(filter(None, remedies))
         found.prevention = (
             "Make replicas with nbackup, never with gbak or a script; run DDL on the primary only, while no "
-            "transaction is writing to the table. A replica whose field ids differ has to be made afresh."
+            "transaction is writing to the table. A replica whose field ids differ has to be recreated from a "
+            "copy of the primary."
         )

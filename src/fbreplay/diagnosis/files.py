@@ -32,6 +32,8 @@ _TAKEN = (
 
 @dataclass(frozen=True, slots=True)
 class Files:
+    """The source directory and the control file of one primary, as they were read at one moment."""
+
     source: SourceDirectory
     guid: uuid.UUID
     control: ControlState
@@ -92,7 +94,7 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     except FormatError as error:
         explanation = f"{error.message}. Without it, nothing tells which changes the replica has. {error.hint}"
         found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
-        found.notes.append("Make the replica afresh from a copy of the primary: no command can mend this safely.")
+        found.notes.append("Recreate the replica from a copy of the primary: no command can repair this safely.")
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
     found.backlog = _measure(source, guid, control.checkpoint)
@@ -160,7 +162,8 @@ def gap_is_next(files: Files) -> Gap | None:
 
 def lost_start(files: Files) -> Failure | None:
     """Before anything new, the server reads every segment since the start of the oldest open transaction."""
-    listed, at_hand = files.control.checkpoint.open, {segment.sequence for segment in files.backlog.segments}
+    listed = files.control.checkpoint.open
+    at_hand = {segment.sequence for segment in files.backlog.segments}
     if not listed or (files.backlog.gap and files.backlog.gap.sequence < files.next_segment):
         return None
     number = min(listed, key=listed.__getitem__)
@@ -181,7 +184,8 @@ def blame_damage(found: Diagnosis, explanation: str) -> None:
 
 def conclude_from_files(files: Files, found: Diagnosis) -> None:
     """The verdict when no operation is known to fail."""
-    start, logged = files.control.checkpoint, found.logged
+    start = files.control.checkpoint
+    logged = found.logged
     strangers = _strangers(files)
     if strangers:
         names = ", ".join(path.name for path in strangers[:10])

@@ -64,10 +64,13 @@ def failing_row(takeover: Takeover, failure: Failure) -> Row | None:
 
 def earlier_skip(takeover: Takeover, failure: Failure) -> int | None:
     """The quarantine entry with the change that this row lacks: its parent's insert, or its unique value's release."""
-    row, keys, quarantine = failing_row(takeover, failure), takeover.keys, takeover.ledger.quarantine
+    row = failing_row(takeover, failure)
+    keys = takeover.keys
+    quarantine = takeover.ledger.quarantine
     if row is None:
         return None
-    table, footprint = failure.parent.table if failure.parent else row.table, keys.footprint(row)
+    table = failure.parent.table if failure.parent else row.table
+    footprint = keys.footprint(row)
     try:
         for entry in (entry for entry in reversed(quarantine.entries()) if table in entry.tables):
             with quarantine.journal(entry.id) as journal:

@@ -18,6 +18,8 @@ MOST_ROWS = 100_000
 
 @dataclass(frozen=True, slots=True)
 class OwnRow:
+    """A row of the replica that may not be the primary's."""
+
     image: bytes
     """It has at least the row's key."""
     shown: str

@@ -15,6 +15,8 @@ NOT_REHEARSED = "Not rehearsed."
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
+    """A command that repairs the replica, and what is known of its effect."""
+
     summary: str
     lossless: bool
     command: list[str]
@@ -106,8 +108,12 @@ class Diagnosis:
     def blame(self, state: State, failure: Failure, *, reproduced: bool) -> None:
         """Add the finding that the server stops at this failure."""
         self.conclude(state, failure.cause, failure.explanation)
-        self.transaction, self.operation, self.message = failure.transaction, failure.operation, failure.message
-        self.constraint, self.parent, self.reproduced = failure.constraint, failure.parent, reproduced
+        self.transaction = failure.transaction
+        self.operation = failure.operation
+        self.message = failure.message
+        self.constraint = failure.constraint
+        self.parent = failure.parent
+        self.reproduced = reproduced
 
     def to_json(self) -> dict[str, Any]:
         document = to_plain_dict(self)

@@ -49,8 +49,13 @@ def _ambiguity(theirs: Table, length: int) -> list[str]:
 
 
 class Comparison:
+    """Compares the replica's definitions with the primary's."""
+
     def __init__(self, replica: Catalog, lag: Lag, start: Checkpoint) -> None:
-        self.primary, self.replica, self.lag, self._start = lag.primary.catalog, replica, lag, start
+        self.primary = lag.primary.catalog
+        self.replica = replica
+        self.lag = lag
+        self._start = start
         self._definitions = Definitions(self.primary, replica)
         self.published = lag.primary.published
 
@@ -90,7 +95,8 @@ class Comparison:
         )
         if not (theirs and format):
             return None
-        ours, name = self.replica.table(theirs.name), theirs.name
+        ours = self.replica.table(theirs.name)
+        name = theirs.name
         doubts = self._definition_doubts(theirs, format, row)
         added = [field for field in format.fields if not (ours and field.id in ours.formats[0].by_id)]
         for domain in self._definitions.differing_domains(theirs, added):
@@ -130,7 +136,8 @@ class Comparison:
             return False
 
     def _sequence(self, name: str) -> CorrectiveSql | None:
-        creation, column = self._definitions.sequence(name), objects.identity_column(self.primary.database, name)
+        creation = self._definitions.sequence(name)
+        column = objects.identity_column(self.primary.database, name)
         own = objects.identity_sequence(self.replica.database, *column) if column else None
         if not creation or (column and not own):
             return None
@@ -148,7 +155,9 @@ class Comparison:
 
     def own_key(self, table: str, name: str) -> CorrectiveSql | None:
         """Drops the unique or foreign key of this name, if the primary lacks it, and the backlog does not drop it."""
-        theirs, ours, dialect = self.primary.table(table), self.replica.table(table), self.replica.dialect
+        theirs = self.primary.table(table)
+        ours = self.replica.table(table)
+        dialect = self.replica.dialect
         if not (theirs and ours):
             return None
         drops = [
@@ -169,7 +178,8 @@ class Comparison:
 
     def own_primary_key(self, table: str) -> UniqueKey | None:
         """The replica's primary key, if the primary's table can have two rows with one value in it."""
-        theirs, ours = self.primary.table(table), self.replica.table(table)
+        theirs = self.primary.table(table)
+        ours = self.replica.table(table)
         return next((key for key in ours.unique_keys_beyond(theirs) if key.primary), None) if theirs and ours else None
 
     def has_row(self, table: str, condition: str) -> bool:
@@ -202,7 +212,8 @@ class Comparison:
 
     def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
         """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""
-        theirs, ours = self.primary.table(name), self.replica.table(name)
+        theirs = self.primary.table(name)
+        ours = self.replica.table(name)
         if not (theirs and ours and theirs.formats and ours.formats) or ours.system:
             return []
         if ddl_to_come:  # the replica's table must at least be one that the primary has had

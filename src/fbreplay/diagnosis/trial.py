@@ -51,7 +51,8 @@ class Trial:
             moved_on = as_it_is.start.next_segment > self.next_segment  # the replica has what the server would send
             self._probed = None if moved_on else probe(takeover, self.start)
         except DamagedSegmentError as damage:
-            self._probed, self.damage = None, damage_gap(takeover, damage)
+            self._probed = None
+            self.damage = damage_gap(takeover, damage)
         self._rehearsed: dict[RepairPlan, ApplyResult] = {}
         self.rehearsal = self.rehearse(plan)
 
@@ -86,7 +87,9 @@ class Trial:
             failure = logged
             transaction = self.transaction(logged.transaction) if logged.transaction else transaction
         unfinished = transaction is None or transaction.fate is Fate.OPEN
-        state = State.BLOCKED if failure.cause == Cause.LOCAL_LOCK else State.WAITING if unfinished else State.STUCK
+        state = State.WAITING if unfinished else State.STUCK
+        if failure.cause is Cause.LOCAL_LOCK:
+            state = State.BLOCKED
         found.blame(state, failure, reproduced=probed.error is not None)
         if state == State.WAITING:
             found.notes.append(
@@ -135,7 +138,8 @@ class Trial:
             return None
         if transaction.fate is Fate.ROLLED_BACK:
             return "The primary rolled this transaction back"
-        planned, at = Planner(self.takeover.journal, self.takeover.keys).plan(transaction), probed.operation.at
+        planned = Planner(self.takeover.journal, self.takeover.keys).plan(transaction)
+        at = probed.operation.at
         if planned.undone and at in planned.undone:
             return "The primary undid this change by savepoint"
         if planned.netting and at in planned.netting.dropped:
@@ -145,7 +149,8 @@ class Trial:
     def _from_log(self, files: Files, found: Diagnosis, transaction: Transaction | None) -> Failure | None:
         """A probe sends no DDL, so a failure in it can only be taken from the log."""
         assert self._probed
-        block, stop = logged_block(files, found.logged), self._probed.operation
+        block = logged_block(files, found.logged)
+        stop = self._probed.operation
         if isinstance(stop, Row):
             return self._at_untried_row(stop, block, found)
         replayed = block is not None and block.at < self.start.at  # the server sends open transactions again

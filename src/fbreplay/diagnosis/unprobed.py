@@ -21,10 +21,11 @@ _NEED_THE_DATABASE = (Cause.NOT_A_REPLICA, Cause.DATABASE_UNAVAILABLE)
 def idle_since(files: Files | None) -> float:
     """Since when the server has had work, and has not moved. It writes the control file after every block."""
     with suppress(OSError):  # it has just finished the segment
-        for segment in files.backlog.segments if files else ():
-            if files and segment.sequence == files.next_segment:
-                arrived = segment.path.stat().st_ctime  # a copy may keep its original's other times
-                return max(arrived, files.source.control_path(files.guid).stat().st_mtime)
+        if files:
+            for segment in files.backlog.segments:
+                if files and segment.sequence == files.next_segment:
+                    arrived = segment.path.stat().st_ctime  # a copy may keep its original's other times
+                    return max(arrived, files.source.control_path(files.guid).stat().st_mtime)
     return time.time()
 
 
@@ -47,7 +48,9 @@ def _look_for_a_stop(files: Files, found: Diagnosis) -> None:
         cause = cause_of_message(logged.message)
         explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
         found.conclude(State.BLOCKED if cause == Cause.LOCAL_LOCK else State.STUCK, cause, explanation)
-        found.transaction, found.message, found.reproduced = block.transaction, logged.message, False
+        found.transaction = block.transaction
+        found.message = logged.message
+        found.reproduced = False
     else:
         on_disk.conclude_from_files(files, found)
 
@@ -71,7 +74,8 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
     """A backlog is harmless only while the server works on it. A stopped server logs nothing."""
     if found.state != State.BEHIND:
         return
-    since, error = idle_since(files), log.error
+    since = idle_since(files)
+    error = log.error
     standing = f"The server has work, but has not moved since {time.ctime(since)}."
     if error and error.offset is None and (timestamp(error.time) or 0) >= int(since):
         cause = cause_of_message(error.message)
@@ -79,7 +83,8 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
             found.conclude(
                 State.STUCK if cause else State.UNKNOWN, cause, f"{standing} It has logged this error since."
             )
-            found.message, found.reproduced = error.message, False
+            found.message = error.message
+            found.reproduced = False
             return
     if log.unread_is_recent:
         found.conclude(State.UNKNOWN, None, f"{standing} The reason may be in the part of the log that was not read.")

@@ -62,6 +62,8 @@ _MAX_NAME = 63
 
 
 class _Index(NamedTuple):
+    """An index, as the system tables describe it."""
+
     key: UniqueKey
     target: str
     """For a foreign key, the index that it refers to, in the table `parent`."""
@@ -89,7 +91,7 @@ class _Regions(Mapping[int, str]):
 
 
 class Catalog:
-    """Committed metadata. After a commit with DDL, make a new one."""
+    """A database's committed metadata. After a commit with DDL, make a new one."""
 
     def __init__(self, database: Database, none_codec: str = "utf-8") -> None:
         self.database = database
@@ -145,7 +147,8 @@ class Catalog:
             (target,) = (key for key in self._unique_keys(snapshot, index.parent) if key.index == index.target)
             foreign.append(ForeignKey(index.key.name, index.key.fields, index.parent, target))
         sources = snapshot.query(_SOURCES, [name])
-        always, domains = any(always for *_, always in sources), {id: domain for id, domain, _ in sources}
+        always = any(always for *_, always in sources)
+        domains = {id: domain for id, domain, _ in sources}
         keys = self._unique_keys(snapshot, name)
         return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains)
 
@@ -169,7 +172,8 @@ class Catalog:
 def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:
     """The stored columns under an index's expression and condition. A computed column is in no record image."""
     computed = dict(snapshot.query(_COMPUTED, [table]))
-    seen, readers = set[str](), [index]
+    seen = set[str]()
+    readers = [index]
     while readers:
         names = {name for (name,) in snapshot.query(_DEPENDENCIES, [readers.pop(), table])} - seen
         readers += [computed[name] for name in names if name in computed]

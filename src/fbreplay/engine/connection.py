@@ -42,7 +42,9 @@ def refusal(send: Callable[[], object]) -> EngineError | None:
 
 
 class Database:
-    """Each call runs in a fresh transaction, since the monitoring tables keep one snapshot for a transaction's life."""
+    """A connection to a database.
+
+    Each call runs in a fresh transaction, since the monitoring tables keep one snapshot for a transaction's life."""
 
     def __init__(self, login: Login, *, create: bool = False, triggers: bool = False) -> None:
         client.load(login.client_library, embedded=login.embedded)
@@ -109,6 +111,8 @@ class Database:
 
 
 class Snapshot:
+    """An open read-only transaction. All of its queries see the same rows."""
+
     def __init__(self, manager: Any) -> None:
         self.manager = manager
 
@@ -169,7 +173,8 @@ def _explain(error: EngineError, login: Login) -> UnavailableError:
     if failures.LOGIN.intersection(error.codes):
         error.hint = "Check --username, and give the password in ISC_PASSWORD, with --password-file or at the prompt."
     elif failures.SHUT_DOWN in error.codes:
-        error.cause, error.hint = Cause.DATABASE_UNAVAILABLE, "Bring it back with gfix -online."
+        error.cause = Cause.DATABASE_UNAVAILABLE
+        error.hint = "Bring it back with gfix -online."
     elif failures.NO_PRIVILEGE.intersection(error.codes):
         error.cause = Cause.NO_PRIVILEGE
     elif isinstance(error, ConnectionLostError):

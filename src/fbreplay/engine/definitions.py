@@ -41,6 +41,8 @@ _FILLER = """
 
 
 class _Column(NamedTuple):
+    """A column's definition, as the system tables have it."""
+
     name: str
     domain: str
     precision: int | None
@@ -59,10 +61,13 @@ def _next_id(catalog: Catalog, table: str) -> int:
 
 
 class Definitions:
-    """Field ids must come out the same, so a column that the primary has dropped is made and dropped here too."""
+    """Writes the primary's definitions as DDL for the replica.
+
+    Field ids must come out the same, so a column that the primary has dropped is made and dropped here too."""
 
     def __init__(self, primary: Catalog, replica: Catalog) -> None:
-        self._primary, self._replica = primary, replica
+        self._primary = primary
+        self._replica = replica
 
     def _quote(self, name: str) -> str:
         return quote(name, self._replica.dialect)
@@ -80,9 +85,11 @@ class Definitions:
 
     def _columns(self, table: str, format: Format, ids: Iterable[int], *, fresh: bool) -> tuple[list[str], list[str]]:
         """Definitions, and the statements that drop the stand-ins among them."""
-        columns, drops = [], []
+        columns = []
+        drops = []
         for id in ids:
-            found, field = self._primary.database.query(_COLUMN, [table, id]), format.by_id.get(id)
+            found = self._primary.database.query(_COLUMN, [table, id])
+            field = format.by_id.get(id)
             if not found or not (field or found[0][3]):
                 columns.append(f"FBREPLAY_DROPPED_{id} {type_name(field) if field else 'INTEGER'}")
                 drops.append(f"ALTER TABLE {self._quote(table)} DROP FBREPLAY_DROPPED_{id}")
@@ -118,7 +125,8 @@ class Definitions:
     def differing_domains(self, table: Table, fields: Iterable[Field]) -> list[str]:
         """Those of these columns' domains that the replica has too, with another definition."""
         names = filter(self._has_domain, {table.domains.get(field.id, "RDB$") for field in fields})
-        theirs, ours = self._primary.database, self._replica.database
+        theirs = self._primary.database
+        ours = self._replica.database
         return sorted(name for name in names if signature(theirs, "DOMAIN", name) != signature(ours, "DOMAIN", name))
 
     def _type(self, field: Field, domain: str, precision: int | None) -> str:
@@ -186,7 +194,8 @@ class Definitions:
         return " ".join(parts)
 
     def _keys(self, name: str) -> Iterator[str]:
-        table, alter = self._primary.table(name), f"ALTER TABLE {self._quote(name)} ADD"
+        table = self._primary.table(name)
+        alter = f"ALTER TABLE {self._quote(name)} ADD"
         assert table
         for key in table.unique_keys:
             if key.constraint:
@@ -198,15 +207,18 @@ class Definitions:
         for foreign in table.foreign_keys:
             parent = self._primary.table(foreign.parent)
             if parent and (foreign.parent == name or self._replica.table(foreign.parent)):
-                own, theirs = table.column_names(foreign.fields), parent.column_names(foreign.target.fields)
+                own = table.column_names(foreign.fields)
+                theirs = parent.column_names(foreign.target.fields)
                 target = f"REFERENCES {self._quote(parent.name)} ({self._names(theirs)})"
                 yield f"{alter} {self._constraint(foreign.constraint)}FOREIGN KEY ({self._names(own)}) {target}"
 
     def _retype(self, name: str, field: Field) -> str:
         """A column must stay with its domain, or it would miss the next change of that."""
-        table, own = self._primary.table(name), self._replica.table(name)
+        table = self._primary.table(name)
+        own = self._replica.table(name)
         assert table and own
-        theirs, ours = table.domains.get(field.id, "RDB$"), own.domains.get(field.id)
+        theirs = table.domains.get(field.id, "RDB$")
+        ours = own.domains.get(field.id)
         is_current = field.id in table.formats[0].by_id and table.formats[0].by_id[field.id].shape == field.shape
         alter = f"ALTER TABLE {self._quote(name)} ALTER {self._quote(field.name)} TYPE"
         precision = self._primary.database.value(
@@ -221,7 +233,8 @@ class Definitions:
 
     def alterations(self, name: str, theirs: Format, ours: Format, *, whole: bool) -> list[str] | None:
         """None when the field ids cannot be brought into step, or when that would drop a column here."""
-        next_id, alter = _next_id(self._replica, name), f"ALTER TABLE {self._quote(name)}"
+        next_id = _next_id(self._replica, name)
+        alter = f"ALTER TABLE {self._quote(name)}"
         shared = [(field, theirs.by_id.get(field.id)) for field in ours.fields]
         if any(other is None or other.name != field.name for field, other in shared):
             return None

@@ -18,7 +18,7 @@ _LOST = {_REJECTED, 335544324, 335544721, 335544726, 335544727, 335544741, 33554
 
 
 class EngineError(UnavailableError):
-    """Firebird said no. `codes` are its GDS codes, and `names` the texts that it put into the message."""
+    """An error from Firebird. `codes` are its GDS codes, and `names` the texts that it put into the message."""
 
     def __init__(self, message: str, codes: Sequence[int], names: Sequence[str] = ()) -> None:
         super().__init__(message)

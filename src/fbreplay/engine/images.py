@@ -16,6 +16,8 @@ _LONGEST_VARCHAR = 32_765
 
 @dataclass(frozen=True, slots=True)
 class CopiedRow:
+    """A row that was read from a database, as a record image with the content of its blobs."""
+
     image: bytes
     blobs: dict[int, bytes]
     """By the low half of the ids that the image gives them."""
@@ -30,7 +32,9 @@ def stream(snapshot: Snapshot, query: str) -> Iterator[bytes]:
     """The values of a query's one VARBINARY column, which is never NULL. The driver's own conversion is slow."""
     with closing(snapshot.manager.cursor()) as cursor:
         cursor.execute(query)
-        fetch, buffer, start = cursor._result.fetch_next, cursor._stmt._out_buffer, cursor._stmt._out_desc[0].offset + 2
+        fetch = cursor._result.fetch_next
+        buffer = cursor._stmt._out_buffer
+        start = cursor._stmt._out_desc[0].offset + 2
         while fetch(buffer) == StateResult.OK:
             yield buffer[start : start + int.from_bytes(buffer[start - 2 : start], "little")]
 
@@ -56,7 +60,8 @@ def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dia
     found = read_images(snapshot, table, format, f"{condition} ROWS 1", dialect)
     if not found:
         return None
-    ((place, image),), blobs = found.items(), {}
+    ((place, image),) = found.items()
+    blobs = {}
     for field in format.blobs:
         if field.is_null(image):
             continue
@@ -68,7 +73,8 @@ def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dia
 
 
 def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
-    image, first = bytearray(format.length), min(field.offset for field in format.fields)
+    image = bytearray(format.length)
+    first = min(field.offset for field in format.fields)
     image[:first] = b"\xff" * first
     for field, item in zip(format.fields, items, strict=True):
         if any(message[item.null_offset : item.null_offset + 2]):

@@ -27,7 +27,9 @@ def without_host(database: str) -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Login:
-    """A bare path or alias as `database` means the server on this machine, unless `embedded` is set."""
+    """A database and the user who opens it.
+
+    A bare path or alias as `database` means the server on this machine, unless `embedded` is set."""
 
     database: str
     username: str = "SYSDBA"

@@ -12,6 +12,8 @@ _TAG = "FBREPLAY_SOURCE"
 
 @dataclass(frozen=True, slots=True)
 class DatabaseFacts:
+    """What fbreplay must know of a database before it touches it."""
+
     path: str
     guid: uuid.UUID
     is_replica: bool

@@ -71,7 +71,8 @@ def _with_dependents(database: Database, names: set[str]) -> set[str]:
     users = defaultdict(set)
     for used, user in database.query(_USES):
         users[used.rstrip()].add(user.rstrip())
-    found, fresh = set(names), list(names)
+    found = set(names)
+    fresh = list(names)
     while fresh:
         more = users[fresh.pop()] - found
         found |= more

@@ -18,7 +18,8 @@ from fbreplay.sql import quote
 
 def check_primary(database: Database, source: uuid.UUID | None, replica_path: str) -> DatabaseFacts:
     """Refuse a database that is not the one that writes the journal, if `source` says which that is."""
-    facts, dsn = database_facts(database), database.login.dsn
+    facts = database_facts(database)
+    dsn = database.login.dsn
     if source and facts.guid != source:
         message = f"{dsn} is database {format_guid(facts.guid)}, but the journal is from {format_guid(source)}."
         raise RefusedError(message, "Give --primary the database that writes this journal.")
@@ -28,7 +29,7 @@ def check_primary(database: Database, source: uuid.UUID | None, replica_path: st
 
 
 class Primary:
-    """All rows come from one snapshot."""
+    """A connection to the primary. All rows come from one snapshot."""
 
     def __init__(self, login: Login, source: uuid.UUID, replica_path: str) -> None:
         with ExitStack() as exits:

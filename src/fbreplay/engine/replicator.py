@@ -18,7 +18,9 @@ _CLOSE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER)
 _RELEASE = ctypes.CFUNCTYPE(ctypes.c_int, _POINTER)
 _STATE = ctypes.CFUNCTYPE(ctypes.c_uint, _POINTER)
 _ERRORS = 2
-_GDS, _STRING, _COUNTED_STRING = 1, 2, 3
+_GDS = 1
+_STRING = 2
+_COUNTED_STRING = 3
 
 
 def _address(interface: Any) -> int:
@@ -43,7 +45,8 @@ class Replicator:
         self._self = _CREATE(attachment.vtable.createReplicator)(_address(attachment), self._status_address)
         self._check()
         slots = _slots(self._self)
-        self._release, self._process = _RELEASE(slots[3]), _PROCESS(slots[4])
+        self._release = _RELEASE(slots[3])
+        self._process = _PROCESS(slots[4])
         self._close = _CLOSE(slots[6]) if slots[1] >= 4 else None  # a 4.0.0 client closes on release
 
     def process(self, block: bytes) -> None:
@@ -75,7 +78,8 @@ class Replicator:
         with suppress(EngineError):
             self.finish()
         if self._self:
-            address, self._self = self._self, None
+            address = self._self
+            self._self = None
             with suppress(EngineError):
                 if self._close:
                     self._close(address, self._status_address)
@@ -91,14 +95,17 @@ class Replicator:
 
 
 def _read_error(vector: Any) -> EngineError:
-    codes, names, index = [], [], 0
+    codes = []
+    names = []
+    index = 0
     while kind := vector[index]:
         if kind == _GDS:
             codes.append(vector[index + 1])
         elif kind == _STRING:
             names.append(ctypes.string_at(vector[index + 1]).decode(errors="replace"))
         index += 3 if kind == _COUNTED_STRING else 2
-    lines, line = [], ctypes.create_string_buffer(4096)
+    lines = []
+    line = ctypes.create_string_buffer(4096)
     rest = ctypes.cast(vector, fbapi.ISC_STATUS_PTR)
     while fbapi.get_api().fb_interpret(line, len(line), ctypes.byref(rest)):
         lines.append(line.value.decode(errors="replace"))

@@ -43,8 +43,10 @@ def export_changes(
 
     `formats` is a database, or a file from `fbreplay formats`. With `options.follow`, only an exception ends this.
     """
-    options, sources = options or ExportOptions(), [Path(path) for path in paths]
-    entries, codec = _entries(sources, options), codec_for_none(options.charset_none)
+    options = options or ExportOptions()
+    sources = [Path(path) for path in paths]
+    entries = _entries(sources, options)
+    codec = codec_for_none(options.charset_none)
     feed = Feed(sources, options, warn)
     opener = _opener(formats, codec)
     with ExitStack() as exits:
@@ -98,7 +100,8 @@ def _entries(paths: list[Path], options: ExportOptions) -> list[Path]:
 
 @contextmanager
 def _entry(folder: Path) -> Iterator[Origin]:
-    entry, segments = read_entry(folder), [Segment.read(path) for path in folder.glob("*.journal")]
+    entry = read_entry(folder)
+    segments = [Segment.read(path) for path in folder.glob("*.journal")]
     if entry.status == DROPPED:
         raise InputError(f"Entry {entry.id} was dropped, and its rows are gone.", "See `fbreplay quarantine list`.")
     lacking = InputError(f"{folder} lacks some of its .journal files.", "Restore the entry from a backup.")

@@ -13,6 +13,8 @@ from fbreplay.records.values import BlobId
 
 @dataclass(frozen=True, slots=True)
 class Blob:
+    """The content of one blob, which stays in the journal until it is read."""
+
     journal: Journal
     parts: list[BlobPart]
 

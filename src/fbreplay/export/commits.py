@@ -14,7 +14,9 @@ _FEW = 64
 
 
 class Commits:
-    """Every transaction that ends before `at` is dealt with. That holds whenever an error is raised, too."""
+    """Reads committed transactions from blocks.
+
+    Every transaction that ends before `at` is dealt with. That holds whenever an error is raised, too."""
 
     def __init__(self, only: Collection[int], at: int = 0, starts: Mapping[int, int] | None = None) -> None:
         self.at = at

@@ -24,6 +24,8 @@ _OPS = {op.INSERT: "c", op.UPDATE: "u", op.DELETE: "d"}
 
 
 class DebeziumWriter(Writer):
+    """Writes changes as Debezium's events, one JSON object on each line."""
+
     def __init__(self, output: Output, layouts: Layouts, options: ExportOptions, none_codec: str) -> None:
         super().__init__(output, layouts, options, none_codec)
         self._compiled = Compiled(layouts, self._compile)
@@ -45,12 +47,16 @@ class DebeziumWriter(Writer):
             )
         self._encoder = self._compiled.within(transaction)
         self._counts: dict[str, int] = {}
-        self._order, self._begun, self._now = 0, False, _now()
+        self._order = 0
+        self._begun = False
+        self._now = _now()
 
     def row(self, row: Row) -> None:
-        table, number = row.table, row.transaction
+        table = row.table
+        number = row.transaction
         before = self._encoder(table, row.old).text(row.old) if row.old else "null"
-        after, runs = "null", None
+        after = "null"
+        runs = None
         if row.new:
             encoder = self._encoder(table, row.new)
             if encoder.blobs:
@@ -77,10 +83,12 @@ class DebeziumWriter(Writer):
 
     def _with_blobs(self, encoder: JsonRow, row: Row) -> Iterator[str]:
         """All that can fail does so before this returns."""
-        values, journal = encoder.values(row.new), self.origin.journal
+        values = encoder.values(row.new)
+        journal = self.origin.journal
         members: list[Iterable[str]] = [[member] for member in encoder.members(row.new)]
         for index in encoder.blobs:
-            id, field = cast(BlobId | None, values[index]), encoder.format.fields[index]
+            id = cast(BlobId | None, values[index])
+            field = encoder.format.fields[index]
             if id is None or (not find_blob(journal, row, id) and self._keeps(row, id)):
                 continue
             blob = need_blob(journal, row, id, field, self.options.max_blob)
@@ -91,7 +99,8 @@ class DebeziumWriter(Writer):
         return bool(row.old) and id in self._encoder(row.table, row.old).values(row.old)
 
     def statement(self, statement: Statement) -> None:
-        text, (segment, offset) = self.text_of(statement), self.origin.place(statement.at)
+        text = self.text_of(statement)
+        (segment, offset) = self.origin.place(statement.at)
         if not self._begun:
             self._begin()
         place = {"transaction": statement.transaction, "segment": segment, "offset": offset, "user": statement.user}

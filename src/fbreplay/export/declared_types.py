@@ -6,6 +6,8 @@ from fbreplay.records import charsets
 from fbreplay.records.formats import INTEGER_TYPES, Field, Type
 from fbreplay.sql import lexer
 
+_LENGTHS = {4: (2, 4), 9: (4,), 18: (8,)}
+"""The bytes in which a NUMERIC or DECIMAL of up to so many digits may be stored."""
 _SIMPLE = {
     r"SMALLINT": Type.SMALLINT,
     r"INT|INTEGER": Type.INTEGER,
@@ -34,7 +36,7 @@ def has_type(field: Field, spelled: str, dialect: int) -> bool | None:
         return None
     if found := re.match(r"(?:NUMERIC|DECIMAL|DEC) \( (\d{1,2})(?: , (\d{1,2}))? \)", spelled):
         digits = int(found[1])
-        lengths = (2, 4) if digits < 5 else (4,) if digits < 10 else (8,) if digits < 19 else (16,)
+        lengths = next((found for most, found in _LENGTHS.items() if digits <= most), (16,))
         numeric = field.type in INTEGER_TYPES or (dialect == 1 and field.type == Type.DOUBLE)
         return numeric and field.length in lengths and field.scale == -int(found[2] or 0)
     if found := re.match(r"(VAR)?CHAR \( (\d{1,5}) \)(?: CHARACTER SET (\S+))?", spelled):

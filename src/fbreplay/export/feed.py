@@ -19,8 +19,12 @@ _RECOPY = "Copy it again from the primary's archive."
 
 
 class Feed:
+    """Finds the segments to export, in order, and waits for new ones if it follows."""
+
     def __init__(self, paths: Sequence[Path], options: ExportOptions, warn: Warn) -> None:
-        self._paths, self._options, self._warn = paths, options, warn
+        self._paths = paths
+        self._options = options
+        self._warn = warn
         self.guid: UUID | None = options.source_guid
         self.wanted: int | None = None
         """The next segment. None takes the lowest that there is."""

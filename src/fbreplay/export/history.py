@@ -18,6 +18,8 @@ from fbreplay.sql.effects import Effect
 
 
 class DdlEvent(NamedTuple):
+    """One effect of a committed DDL statement, with its place in the journal."""
+
     at: int
     """The position of its transaction's commit, where it takes effect."""
     transaction: int
@@ -25,9 +27,13 @@ class DdlEvent(NamedTuple):
 
 
 class DdlHistory:
+    """The DDL that the exported segments have for each table."""
+
     def __init__(self, none_codec: str, warn: Warn, known: Iterable[DdlEvent] = (), until: int = 0) -> None:
         """`known` has the steps before `until`, from an earlier run."""
-        self._none_codec, self._warn, self._until = none_codec, warn, until
+        self._none_codec = none_codec
+        self._warn = warn
+        self._until = until
         self.tables: dict[str, list[DdlEvent]] = defaultdict(list)
         for step in known:
             self.tables[step.effect.table].append(step)
@@ -50,7 +56,8 @@ class DdlHistory:
     def scan(self, journal: Journal, start: int) -> None:
         with suppress(DamagedSegmentError):  # it is reported when the export gets there
             for block in journal.blocks(max(start, self._read)):
-                number, self._read = block.transaction, block.end
+                number = block.transaction
+                self._read = block.end
                 first = self._starts.setdefault(number, block.at)
                 if block.end - block.at > _SHORTEST_DDL and _may_hold_ddl(journal.raw(block)):
                     found = journal.operations(block)

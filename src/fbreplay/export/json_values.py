@@ -25,8 +25,11 @@ Encode = Callable[[Any], str]
 
 
 class JsonRow:
+    """Writes the images of one format as JSON objects."""
+
     def __init__(self, format: Format, *, epoch: bool) -> None:
-        self.format, self.values = format, format.values
+        self.format = format
+        self.values = format.values
         self.keys = [f"{',' if index else ''}{string(name)}:" for index, name in enumerate(format.names)]
         self.blobs = [index for index, field in enumerate(format.fields) if field.type in BLOB_TYPES]
         self._epoch = epoch
@@ -66,7 +69,9 @@ class JsonRow:
             return _text(field) if self.codec(field) else _base64
         if field.type in INTEGER_TYPES:
             exact = field.scale or field.sub_type or field.type == Type.INT128
-            return '"{:f}"'.format if field.scale else '"{}"'.format if exact else str
+            if field.scale:
+                return '"{:f}"'.format
+            return '"{}"'.format if exact else str
         return (_EPOCH_TIMES.get(field.type) if self._epoch else None) or _OTHERS.get(field.type, _base64)
 
 

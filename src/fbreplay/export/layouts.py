@@ -15,6 +15,8 @@ _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbrep
 
 
 class Formats(Protocol):
+    """A source of table formats: a database, or a formats file."""
+
     @property
     def dialect(self) -> int: ...
 
@@ -22,12 +24,17 @@ class Formats(Protocol):
 
 
 class Layouts:
-    """It connects when it first needs to. `forget` lets go, so that the next segments get fresh formats."""
+    """The format of each exported row.
+
+    It connects when it first needs to. `forget` lets go, so that the next segments get fresh formats.
+    """
 
     def __init__(
         self, open: Callable[[], AbstractContextManager[Formats]], history: DdlHistory, options: ExportOptions
     ):
-        self.history, self._open, self._options = history, open, options
+        self.history = history
+        self._open = open
+        self._options = options
         self._exits = ExitStack()
         self._formats: Formats | None = None
         self._pins = {name.upper(): number for name, number in options.use_formats.items()} | dict(options.use_formats)
@@ -74,13 +81,15 @@ class Compiled(Generic[T]):
     """One encoder for each layout, made when its first row comes."""
 
     def __init__(self, layouts: Layouts, compile: Callable[[Layout], T]) -> None:
-        self._layouts, self._compile = layouts, compile
+        self._layouts = layouts
+        self._compile = compile
         self._generation = layouts.generation
         self._made: dict[tuple[str, int, int, int], T | UnexportableError] = {}
 
     def within(self, transaction: Transaction) -> Callable[[str, bytes], T]:
         if self._generation != self._layouts.generation:
-            self._generation, self._made = self._layouts.generation, {}
+            self._generation = self._layouts.generation
+            self._made = {}
         own: dict[tuple[str, int], T] = {}
 
         def encoder(table: str, image: bytes) -> T:

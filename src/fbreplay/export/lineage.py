@@ -19,6 +19,8 @@ _RESHAPING = (*_WHOLE_TABLE, "add", "drop", "type")
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The format in which a row was written, and what is known of its columns."""
+
     table: Table
     format: Format
     nameless: frozenset[int] = frozenset()
@@ -29,8 +31,11 @@ class Layout:
 
 
 class Lineage:
+    """Works out which of a table's formats was in force at each place in the journal."""
+
     def __init__(self, table: Table, steps: Sequence[DdlEvent], dialect: int) -> None:
-        self._table, self._dialect = table, dialect
+        self._table = table
+        self._dialect = dialect
         self._effects = [step.effect for step in steps]
         self._current = {field.name: field for field in table.formats[0].fields}
         self._commits = [n for n in range(len(steps) + 1) if n in (0, len(steps)) or steps[n - 1].at != steps[n].at]
@@ -70,7 +75,8 @@ class Lineage:
     def _is(self, field: Field | None, effect: Effect) -> bool | None:
         if field is None:
             return None
-        domain, newest = self._table.domains.get(field.id), self._table.formats[0].by_id.get(field.id)
+        domain = self._table.domains.get(field.id)
+        newest = self._table.formats[0].by_id.get(field.id)
         if domain and newest and names_domain(effect.detail, domain):
             return field.shape == newest.shape
         return has_type(field, effect.detail, self._dialect)
@@ -79,7 +85,8 @@ class Lineage:
         """Could the table's columns have come from the steps before this moment?"""
         columns: dict[str, Field | None] = dict(self._current)
         for effect in reversed(self._effects[:moment]):
-            kind, name = effect.kind, effect.column
+            kind = effect.kind
+            name = effect.column
             if kind in _WHOLE_TABLE:
                 return kind == "create"
             if kind in ("add", "type") and self._is(columns.get(name), effect) is False:
@@ -98,7 +105,8 @@ class Lineage:
         """Could the steps from this moment on still be to come?"""
         columns: dict[str, Field | None] = dict(self._current)
         for index, effect in enumerate(self._effects[moment:], moment):
-            kind, name = effect.kind, effect.column
+            kind = effect.kind
+            name = effect.column
             if kind in _WHOLE_TABLE:
                 return kind == "remove" and not self._is_defined_after(index)
             if (kind == "add" and name in columns) or (kind in ("drop", "rename") and name not in columns):

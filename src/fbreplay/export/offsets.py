@@ -18,7 +18,10 @@ VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Offsets:
-    """All that was committed before `at` has been written."""
+    """The content of an offsets file.
+
+    All that was committed before `at` has been written.
+    """
 
     format: str
     guid: UUID | None = None

@@ -18,7 +18,10 @@ Warn = Callable[[str], None]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ExportOptions:
-    """Each is the option of `fbreplay export` with that name. An empty filter lets everything through."""
+    """What an export is asked to do.
+
+    Each is the option of `fbreplay export` with that name. An empty filter lets everything through.
+    """
 
     format: Format = "debezium"
     tables: Collection[str] = ()
@@ -63,6 +66,8 @@ class ExportOptions:
 
 @dataclass(slots=True)
 class ExportResult:
+    """What an export has written, and what it has left out."""
+
     transactions: int = 0
     """Those of which something was written."""
     rows: int = 0

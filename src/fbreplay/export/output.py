@@ -20,7 +20,10 @@ _MOST = 4 << 20
 
 
 class Output:
-    """It holds a transaction back until its end, unless it is large, so that an error seldom leaves half of one."""
+    """The file or stream that an export writes to.
+
+    It holds a transaction back until its end, unless it is large, so that an error seldom leaves half of one.
+    """
 
     def __init__(self, file: BinaryIO, size: int = 0) -> None:
         self._file = file
@@ -51,7 +54,8 @@ class Output:
         del self._held[max(0, self.size - self._sent) :]
 
     def flush(self) -> None:
-        data, self._held = memoryview(self._held), bytearray()
+        data = memoryview(self._held)
+        self._held = bytearray()
         self._sent += len(data)
         with _signals_held() if self.never_tear else nullcontext():
             while data:  # an unbuffered file may take only some
@@ -91,13 +95,15 @@ def _wait_until_read(descriptor: int) -> None:
     import fcntl
     import termios
 
-    poll, pause = select.poll(), 1
+    poll = select.poll()
+    pause = 1
     poll.register(descriptor, 0)  # it still reports a reader that has gone
     gone = False
     while struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, b"\0" * 4))[0]:
         if gone:
             raise BrokenPipeError
-        gone, pause = bool(poll.poll(pause)), min(2 * pause, 200)
+        gone = bool(poll.poll(pause))
+        pause = min(2 * pause, 200)
 
 
 def end_torn_line(file: BinaryIO) -> None:

@@ -20,8 +20,12 @@ _ROUNDS = 4
 
 
 class Passing:
+    """Rewrites the changes of rows that hold a key only in passing."""
+
     def __init__(self, layouts: Layouts, options: ExportOptions, warn: Warn) -> None:
-        self._layouts, self._options, self._warn = layouts, options, warn
+        self._layouts = layouts
+        self._options = options
+        self._warn = warn
         self._cached: Keys | None = None
         self._highest = self._last_commit = 0
         self._warned = False
@@ -29,7 +33,8 @@ class Passing:
     def rewrite(self, transaction: Transaction, changes: Changes) -> Iterator[Change]:
         """Call this for each transaction, in commit order."""
         overlapped = self._highest > transaction.number or self._last_commit > transaction.start
-        self._highest, self._last_commit = max(self._highest, transaction.number), transaction.end
+        self._highest = max(self._highest, transaction.number)
+        self._last_commit = transaction.end
         if not transaction.rewritten:
             return changes()
         if self._options.net:
@@ -90,7 +95,9 @@ class Passing:
 
     def _unnoticed(self, plan: Netting, changes: Changes) -> bool:
         """Does no change that stays refer to a key of one that goes, or remove a parent of one that goes?"""
-        keys, held, needed = self._keys, set[Token](), set[Token]()
+        keys = self._keys
+        held = set[Token]()
+        needed = set[Token]()
         for row in (row for row in changes() if isinstance(row, Row) and row.at in plan.dropped):
             held |= keys.unique(row.table, row.old) | keys.unique(row.table, row.new)
             needed |= keys.parents(row.table, row.old)

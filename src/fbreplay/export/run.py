@@ -27,13 +27,19 @@ _SAVE_EVERY = 1.0
 
 
 class Exporter:
+    """Reads segments or quarantine entries, and gives their committed changes to a writer."""
+
     def __init__(self, writer: Writer, offsets: Offsets, warn: Warn) -> None:
-        self._writer, self._output, self._offsets, self._warn = writer, writer.output, offsets, warn
+        self._writer = writer
+        self._output = writer.output
+        self._offsets = offsets
+        self._warn = warn
         options = self._options = writer.options
         self._layouts = writer.layouts
         self._commits = Commits(options.transactions, offsets.at, offsets.open)
         self._passing = Passing(self._layouts, options, warn)
-        self._tables, self._excluded = spellings(options.tables), spellings(options.exclude_tables)
+        self._tables = spellings(options.tables)
+        self._excluded = spellings(options.exclude_tables)
         self._tags = {tag for tag, kind in op.KINDS.items() if kind in options.operations}
         self._segments: dict[int, Segment] = {}
         self._saved = time.monotonic()
@@ -45,10 +51,12 @@ class Exporter:
 
     def segments(self, feed: Feed) -> None:
         if self._offsets.guid:
-            feed.guid, feed.wanted = self._offsets.guid, segment_of(self._commits.oldest)
+            feed.guid = self._offsets.guid
+            feed.wanted = segment_of(self._commits.oldest)
             feed.dispensable = feed.wanted if self._offsets.finished and not self._offsets.open else None
         for batch in feed.batches():
-            known, oldest = (*self._segments.values(), *batch), self._commits.oldest
+            known = (*self._segments.values(), *batch)
+            oldest = self._commits.oldest
             self._segments = {item.sequence: item for item in known if position(item.sequence, item.length) > oldest}
             if not self._offsets.guid:
                 self._commits.at = position(batch[0].sequence, HEADER.size)
@@ -86,7 +94,9 @@ class Exporter:
 
     def save(self) -> None:
         """The output first: the other way round, a kill would lose changes."""
-        path, commits, before = self._options.offsets, self._commits, self._offsets
+        path = self._options.offsets
+        commits = self._commits
+        before = self._offsets
         if path is None:
             self._output.flush()
             return
@@ -115,8 +125,12 @@ class Exporter:
         self.result.open = sorted(self._commits.starts)
 
     def _transaction(self, origin: Origin, transaction: Transaction) -> None:
-        writer, tables, excluded, tags = self._writer, self._tables, self._excluded, self._tags
-        changes, with_ddl = self._changes(origin, transaction), self._options.with_ddl
+        writer = self._writer
+        tables = self._tables
+        excluded = self._excluded
+        tags = self._tags
+        changes = self._changes(origin, transaction)
+        with_ddl = self._options.with_ddl
         writer.begin(origin, transaction)
         for change in changes:
             try:

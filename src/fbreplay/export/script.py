@@ -14,6 +14,8 @@ from fbreplay.sql.ddl import Ddl
 
 
 class ScriptWriter(Writer):
+    """Writes changes as a script for isql."""
+
     def __init__(self, output: Output, layouts: Layouts, options: ExportOptions, none_codec: str) -> None:
         super().__init__(output, layouts, options, none_codec)
         output.never_tear = True  # after half a statement, isql would miss the ROLLBACK and commit
@@ -24,7 +26,8 @@ class ScriptWriter(Writer):
 
     def begin(self, origin: Origin, transaction: Transaction) -> None:
         super().begin(origin, transaction)
-        self._form, self._begun = self._compiled.within(transaction), False
+        self._form = self._compiled.within(transaction)
+        self._begun = False
 
     def row(self, row: Row) -> None:
         change = RowStatements(row, self.origin, self.options.max_blob)
@@ -49,7 +52,8 @@ class ScriptWriter(Writer):
         if not text.isascii() and statement.charset != charsets.NONE:
             self.write(blocks.need_utf8())
         if self._switched_off and ddl.has_keyword("TRIGGER"):  # it must meet the triggers as they were on the primary
-            on, off = blocks.triggers_on(self._dialect), blocks.triggers_off(self._dialect, check_alone=False)
+            on = blocks.triggers_on(self._dialect)
+            off = blocks.triggers_off(self._dialect, check_alone=False)
             self.write(on + blocks.ddl(text) + off)
         else:
             self.write(blocks.ddl(text))
@@ -60,9 +64,10 @@ class ScriptWriter(Writer):
         return self._begun
 
     def sequences(self, values: list[SequenceValue]) -> None:
-        for item in values if not (self.options.tables or self.options.operations) else ():
-            low, high = self._sequences.get(item.name, (item.value, item.value))
-            self._sequences[item.name] = min(low, item.value), max(high, item.value)
+        if not (self.options.tables or self.options.operations):
+            for item in values:
+                low, high = self._sequences.get(item.name, (item.value, item.value))
+                self._sequences[item.name] = min(low, item.value), max(high, item.value)
 
     def settle(self) -> None:
         if self._sequences:
@@ -85,7 +90,8 @@ class ScriptWriter(Writer):
             self.write(blocks.opening(self._dialect))
 
     def _begin(self) -> None:
-        transaction, self._begun = self.transaction, True
+        transaction = self.transaction
+        self._begun = True
         self._open()
         if transaction.statements:
             self.settle()  # DDL can drop a sequence, or restart it

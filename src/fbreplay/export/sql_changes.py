@@ -24,6 +24,8 @@ _KEY_VARIABLE = "'USER_TRANSACTION', 'FBREPLAY_ROW'"
 
 @dataclass(slots=True)
 class RowStatements:
+    """The SQL statements that make one row change."""
+
     row: Row
     origin: Origin
     max_blob: int
@@ -36,7 +38,8 @@ class RowStatements:
         return self._write(form, f"{form.insert} ({', '.join(literals.values())})", values, large)
 
     def update(self, before: SqlRow, after: SqlRow) -> Iterator[str]:
-        old, new = before.values(self.row.old), after.values(self.row.new)
+        old = before.values(self.row.old)
+        new = after.values(self.row.new)
         changed = {id: value for id, value in new.items() if id not in old or repr(old[id]) != repr(value)}
         if not changed:
             return iter(())
@@ -62,7 +65,8 @@ class RowStatements:
         return self.origin.describe(self.row.at)
 
     def _literals(self, form: SqlRow, values: Values) -> tuple[dict[int, str], dict[int, Blob]]:
-        literals, large = {}, {}
+        literals = {}
+        large = {}
         for id, value in values.items():
             if not isinstance(value, BlobId):
                 literals[id] = form.literal(id, value)
@@ -75,7 +79,8 @@ class RowStatements:
             if blob.size <= LONGEST_PLAIN_TEXT:
                 literals[id] = text_literal(b"".join(blob.chunks()), field.charset)
             else:
-                literals[id], large[id] = f":B{id}", blob
+                literals[id] = f":B{id}"
+                large[id] = blob
         return literals, large
 
     def _target(self, form: SqlRow, values: Values, kept: set[int]) -> tuple[str, list[str]]:
@@ -114,10 +119,15 @@ class RowStatements:
         if large or verdict:
             lines = [line for id in runs for line in _fill(id, next(runs[id]))]
             lines += [*(checks or ()), statement + end]
-            lines += [f"IF (ROW_COUNT = 0) THEN {second}{end}"] if second else []
-            lines += [verdict] if verdict else []
-            lines += [f"RDB$SET_CONTEXT({_KEY_VARIABLE}, HEX_ENCODE(K));"] if goes_on else []
-            text = blocks.block("\n".join(lines), "".join(map(_declare, large)) + "DECLARE K BINARY(8); " * goes_on)
+            if second:
+                lines.append(f"IF (ROW_COUNT = 0) THEN {second}{end}")
+            if verdict:
+                lines.append(verdict)
+            if goes_on:
+                lines.append(f"RDB$SET_CONTEXT({_KEY_VARIABLE}, HEX_ENCODE(K));")
+            text = blocks.block(
+                "\n".join(lines), "".join(map(_declare, large)) + ("DECLARE K BINARY(8); " if goes_on else "")
+            )
         else:
             text = f"{statement};\n"
         yield f"{blocks.TRAPS_OFF}{text}{blocks.TRAPS_ON}" if needs_traps_off(values.values()) else text
@@ -136,7 +146,8 @@ def _fill(id: int, data: bytes) -> Iterator[str]:
 
 
 def _append(form: SqlRow, id: int, data: bytes) -> str:
-    name, key = form.names[id], f"CAST(RDB$GET_CONTEXT({_KEY_VARIABLE}) AS CHAR(16) CHARACTER SET ASCII)"
+    name = form.names[id]
+    key = f"CAST(RDB$GET_CONTEXT({_KEY_VARIABLE}) AS CHAR(16) CHARACTER SET ASCII)"
     row = f"WHERE RDB$DB_KEY = CAST(HEX_DECODE({key}) AS BINARY(8))"
     lines = [f"SELECT {name} FROM {form.table} {row} INTO :B{id};", *_fill(id, data)]
     lines += [

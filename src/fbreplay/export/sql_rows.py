@@ -18,11 +18,14 @@ Values = dict[int, Value]
 
 
 class SqlRow:
+    """Writes the images of one format as SQL values and conditions."""
+
     def __init__(self, layout: Layout, dialect: int) -> None:
         if layout.nameless and not layout.dropped_in_range:
             hint = "Use a file that `fbreplay formats` saved before the column was dropped, or export up to the drop."
             raise UnexportableError("it has a column that was dropped later, whose name is lost", hint)
-        table, self._dialect = layout.table, dialect
+        table = layout.table
+        self._dialect = dialect
         self.table = sql.quote(table.name, dialect)
         self.fields = {field.id: field for field in layout.format.fields if field.id not in layout.nameless}
         self.names = {id: sql.quote(field.name, dialect) for id, field in self.fields.items()}
@@ -46,7 +49,8 @@ class SqlRow:
             return str
         if field.type == Type.TIMESTAMP:
             return lambda raw: f"TIMESTAMP '{iso_timestamp(raw, ' ')}'"
-        id, literal = field.id, self.literal
+        id = field.id
+        literal = self.literal
         if field.type == Type.CHAR and self.fields[id].charset != charsets.OCTETS:
             return lambda raw: literal(id, raw.rstrip(b" "))
         return (lambda raw: literal(id, convert(raw))) if convert else partial(literal, id)

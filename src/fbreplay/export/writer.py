@@ -17,6 +17,8 @@ from fbreplay.state.quarantine import QuarantineEntry
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """Where a change comes from: a primary's journal, or an entry of the quarantine."""
+
     journal: Journal
     guid: UUID
     entry: QuarantineEntry | None = None
@@ -30,17 +32,24 @@ class Origin:
 
 
 class Writer(ABC):
-    """`row` and `statement` write all of their change, or raise UnexportableError having written none of it."""
+    """Writes changes in one output format.
+
+    `row` and `statement` write all of their change, or raise UnexportableError having written none of it.
+    """
 
     origin: Origin
     transaction: Transaction
 
     def __init__(self, output: Output, layouts: Layouts, options: ExportOptions, none_codec: str) -> None:
-        self.output, self.write = output, output.write
-        self.layouts, self.options, self.none_codec = layouts, options, none_codec
+        self.output = output
+        self.write = output.write
+        self.layouts = layouts
+        self.options = options
+        self.none_codec = none_codec
 
     def begin(self, origin: Origin, transaction: Transaction) -> None:
-        self.origin, self.transaction = origin, transaction
+        self.origin = origin
+        self.transaction = transaction
 
     @abstractmethod
     def row(self, row: Row) -> None: ...

@@ -40,6 +40,8 @@ _USUAL_FOLDERS = (
 
 @dataclass(frozen=True, slots=True)
 class ConfiguredReplica:
+    """One replica's section of replication.conf."""
+
     database: str
     source_dir: Path
     source_guid: uuid.UUID | None
@@ -130,7 +132,8 @@ def read_publishing(path: Path, is_wanted: Callable[[str], bool]) -> Publishing 
     settings = defaults | own
     if _OUTLETS.isdisjoint(settings):
         return None
-    journal, cascade = settings.get("journal_directory"), settings.get("cascade_replication")
+    journal = settings.get("journal_directory")
+    cascade = settings.get("cascade_replication")
     cascades = cascade is not None and cascade.value.lower() not in ("false", "no", "off", "0")
     return Publishing(Path(journal.value) if journal else None, cascades, not _OUTLETS.isdisjoint(defaults))
 

@@ -24,12 +24,15 @@ _HINT = "Do not delete it or put back an older copy: either makes the server app
 
 @dataclass(frozen=True, slots=True)
 class ControlState:
+    """The content of a control file."""
+
     checkpoint: Checkpoint
     database_sequence: int
     fenced: bool = False
 
     def pack(self) -> bytes:
-        version, pairs = FENCE if self.fenced else VERSION, sorted(self.checkpoint.open.items())
+        version = FENCE if self.fenced else VERSION
+        pairs = sorted(self.checkpoint.open.items())
         head = _HEADER.pack(SIGNATURE, version, len(pairs), *split(self.checkpoint.at), self.database_sequence)
         return head + b"".join(_PAIR.pack(*pair) for pair in pairs)
 

@@ -28,7 +28,8 @@ def encode(
     With `isolate`, each operation gets a savepoint of its own: to the engine, a row written in the current
     savepoint does not exist yet.
     """
-    out, atoms = bytearray(), dict[str, int]()
+    out = bytearray()
+    atoms = dict[str, int]()
 
     def atom(name: str) -> int:
         if name not in atoms:
@@ -56,7 +57,8 @@ def encode(
         if isinstance(operation, Row):
             if operation.blobs:
                 yield from blobs(operation.blobs)
-            table, image = atoms.get(operation.table), operation.old or operation.new
+            table = atoms.get(operation.table)
+            image = operation.old or operation.new
             head = _ROW(operation.tag, atom(operation.table) if table is None else table, len(image))
             out += head
             out += image
@@ -84,5 +86,6 @@ def encode(
 
 def as_transaction(number: int, changes: Iterable[Change], read_blob: ReadBlob) -> Iterator[bytes]:
     """Blocks of a committed transaction with just these changes."""
-    start, commit = frame(number, bytes([op.START]), BEGINS), frame(number, bytes([op.COMMIT]), ENDS)
+    start = frame(number, bytes([op.START]), BEGINS)
+    commit = frame(number, bytes([op.COMMIT]), ENDS)
     return chain([start], encode(number, changes, read_blob, isolate=True), [commit])

@@ -61,6 +61,8 @@ class LoggedError:
 
 @dataclass(frozen=True, slots=True)
 class LogReport:
+    """What replication.log says of one replica."""
+
     error: LoggedError | None = None
     conflicts: dict[str, int] = field(default_factory=dict)
     uncounted: int = 0
@@ -73,6 +75,8 @@ class LogReport:
 
 @dataclass(slots=True)
 class _Entry:
+    """One entry of the log."""
+
     time: str | None
     database: str | None = None
     level: str = ""
@@ -116,7 +120,8 @@ class _Log:
 
     def stretches(self, low: int, high: int) -> Iterator[bytes]:
         """Runs of the whole entries between two offsets, the newest run first."""
-        end, carried = high, b""
+        end = high
+        carried = b""
         while end > low:
             start = max(low, end - _CHUNK)
             self._file.seek(start)
@@ -124,7 +129,8 @@ class _Log:
             if end == high < self.size:  # half of an entry could give half of a number
                 last = _header_before(text, len(text))
                 text = text[: _line_start(text, last.start())] if last else b""
-            text, end = text + carried, start
+            text = text + carried
+            end = start
             cut = _first_entry(text) if start else 0
             carried = text[: min(cut, _CHUNK)]
             yield text[cut:]
@@ -143,11 +149,13 @@ class _Log:
 
 def _sample(log: _Log, tail: int, since: float, database: str | None, report: LogReport) -> LogReport:
     recent = log.offset_of(since - 1)  # entries have whole seconds
-    low, unread = log.size, 0
+    low = log.size
+    unread = 0
     for start, length in ((tail, WARNING_WINDOW), (recent, 2 * _CHUNK), (0, _CHUNK)):
         if start < low:
             unread += max(0, low - start - length)
-            end, low = min(start + length, low + _GLANCE, log.size), start
+            end = min(start + length, low + _GLANCE, log.size)
+            low = start
             if error := _newest_error(log.stretches(start, end), database):
                 report = replace(report, error=error)
                 break
@@ -178,7 +186,8 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedError | None:
-    error, patience = None, 2  # the entry with a 4.0.0 position is in the error's stretch, or in the next
+    error = None
+    patience = 2  # the entry with a 4.0.0 position is in the error's stretch, or in the next
     for text in stretches:
         for entry in _entries(text, database, lambda: b"" if error else b"error:"):  # noqa: B023
             if error is None and entry.level == "ERROR":
@@ -195,16 +204,21 @@ def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedErr
 
 
 def _error(entry: _Entry) -> LoggedError:
-    lines, segment, offset = entry.lines, None, None
+    lines = entry.lines
+    segment = None
+    offset = None
     # Key values are not escaped and can imitate a position, so only the last one counts.
     for index in reversed(range(len(lines))):
         if found := _POSITION.fullmatch(lines[index]):
-            lines, segment, offset = lines[:index], int(found[1]), int(found[2])
+            lines = lines[:index]
+            segment = int(found[1])
+            offset = int(found[2])
             break
     message = "\n".join(lines).strip()
     if _NOT_FROM_A_BLOCK.match(message):
         missing = _MISSING.match(message)
-        segment, offset = int(missing[1]) if missing else None, None
+        segment = int(missing[1]) if missing else None
+        offset = None
     return LoggedError(message, segment, offset, entry.database, entry.time)
 
 
@@ -238,7 +252,8 @@ def _entries(text: bytes, database: str | None, needle: Callable[[], bytes]) -> 
 
     Text with no header above it counts too: people paste it so.
     """
-    end, lowered = len(text), text.lower()
+    end = len(text)
+    lowered = text.lower()
     while (hit := lowered.rfind(needle(), 0, end)) >= 0:
         if following := _HEADER.search(text, hit, end):
             end = _line_start(text, following.start())
@@ -252,13 +267,16 @@ def _entries(text: bytes, database: str | None, needle: Callable[[], bytes]) -> 
 
 
 def _parse(body: bytes, time: str | None, database: str | None) -> Iterator[_Entry]:
-    entry, is_wanted = _Entry(time), True
+    entry = _Entry(time)
+    is_wanted = True
     for raw in body.splitlines():
         line = _DECORATION.sub("", raw.decode(errors="replace"), count=1).rstrip()
         if entry.level:
-            entry.lines += [line] if line else []
+            if line:
+                entry.lines.append(line)
         elif level := _LEVEL.match(line):
-            entry.level, entry.lines = level[1].upper(), [level[2]]
+            entry.level = level[1].upper()
+            entry.lines = [level[2]]
         elif named := _DATABASE.match(line):
             entry.database = named[1]
             if "\ufffd" in entry.database:  # the server writes a path in its machine's code page
@@ -271,7 +289,8 @@ def _parse(body: bytes, time: str | None, database: str | None) -> Iterator[_Ent
 def _same_database(logged: str, wanted: str) -> bool:
     logged, wanted = (path.replace("\\", "/") for path in (logged, wanted))
     if ":" in logged:  # Windows logs the path in capitals
-        logged, wanted = logged.upper(), wanted.upper()
+        logged = logged.upper()
+        wanted = wanted.upper()
     if "\ufffd" in logged:  # the log is from a machine with another code page: compare what is left
         return logged.encode("ascii", "ignore") == wanted.encode("ascii", "ignore")
     return logged == wanted

@@ -55,7 +55,7 @@ class Control:
 
 @dataclass(slots=True)
 class Repeats(Control):
-    """In an outline, how many rows were passed over."""
+    """Stands for rows that an outline has passed over."""
 
     count: int
 
@@ -76,7 +76,10 @@ class BlobPart:
 
 @dataclass(slots=True)
 class Row:
-    """An insert has `new`, a delete has `old`, an update has both; the other is empty."""
+    """One change to a row.
+
+    An insert has `new`, a delete has `old`, an update has both; the other is empty.
+    """
 
     tag: int
     transaction: int
@@ -90,6 +93,8 @@ class Row:
 
 @dataclass(slots=True)
 class Statement:
+    """A DDL statement, with the user who ran it and the character set of its text."""
+
     tag: int
     transaction: int
     at: int
@@ -100,6 +105,8 @@ class Statement:
 
 @dataclass(slots=True)
 class SequenceValue:
+    """The value that a sequence has reached."""
+
     tag: int
     transaction: int
     at: int
@@ -132,13 +139,18 @@ def parse(
     An `outline` checks as much, but only counts the rows that repeat an earlier one's kind, table and length.
     """
     found: list[Operation] = []
-    add, atoms = found.append, list[str]()
-    number, base, size, qualified = block.transaction, block.at + BLOCK_HEADER.size, len(payload), block.protocol == 2
+    add = found.append
+    atoms = list[str]()
+    number = block.transaction
+    base = block.at + BLOCK_HEADER.size
+    size = len(payload)
+    qualified = block.protocol == 2
     i = start = repeats = 0
     strides: dict[bytes, int] = {}
     try:
         while i < size:
-            tag, start = payload[i], i
+            tag = payload[i]
+            start = i
             if tag == SAVE or tag == RELEASE:  # noqa: SIM109 - the hottest line; `in` is slower
                 i += 1
                 if savepoints:
@@ -151,7 +163,8 @@ def parse(
                     and i + stride <= size
                     and (tag != UPDATE or payload.startswith(head[5:], i + (stride + 5) // 2))  # the second length
                 ):
-                    i, repeats = i + stride, repeats + 1
+                    i = i + stride
+                    repeats = repeats + 1
                     continue
                 if qualified:
                     table, i = _name(payload, i + 1, atoms, qualified)
@@ -161,15 +174,18 @@ def parse(
                     atom, length = _TWO_U32(payload, i + 1)
                     table = atoms[atom]
                     i += 9
-                old, new = b"", payload[i : i + length]
+                old = b""
+                new = payload[i : i + length]
                 i += length
                 if tag == UPDATE:
-                    old, (second,) = new, _U32(payload, i)
+                    old = new
+                    (second,) = _U32(payload, i)
                     new = payload[i + 4 : i + 4 + second]
                     i += 4 + second
                     length = min(length, second)
                 elif tag == DELETE:
-                    old, new = new, b""
+                    old = new
+                    new = b""
                 if i > size or not length:
                     raise ValueError("a record image is empty or runs past the end of its block")
                 add(Row(tag, number, base + start, table, old, new))
@@ -234,7 +250,9 @@ def _name(payload: bytes, i: int, atoms: list[str], qualified: bool) -> tuple[st
 
 
 def _parse_rare(block: Block, payload: bytes, i: int, atoms: list[str]) -> tuple[Operation, int]:
-    tag, number, base = payload[i], block.transaction, block.at + BLOCK_HEADER.size
+    tag = payload[i]
+    number = block.transaction
+    base = block.at + BLOCK_HEADER.size
     at = base + i
     if tag == BLOB:
         high, low = _TWO_U32(payload, i + 1)
@@ -255,7 +273,8 @@ def _parse_rare(block: Block, payload: bytes, i: int, atoms: list[str]) -> tuple
         charset = UTF8_CHARSET
         if tag == SQL_WITH_CHARSET:
             i += 4 if block.protocol == 2 else 0  # the schema search path
-            charset, i = payload[i], i + 1
+            charset = payload[i]
+            i = i + 1
         text, i = _take(payload, i + 4, _U32(payload, i)[0])
         return Statement(SQL, number, at, user, charset, text), i
     raise ValueError(f"operation {tag} is unknown" if tag else "zeros stand where an operation should begin")

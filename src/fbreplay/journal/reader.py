@@ -81,7 +81,8 @@ class Journal:
         """The bytes of blocks between two positions."""
         total = 0
         for sequence, segment in self.segments.items():
-            low, high = max(start, position(sequence, HEADER.size)), min(stop, position(sequence, segment.length))
+            low = max(start, position(sequence, HEADER.size))
+            high = min(stop, position(sequence, segment.length))
             total += max(0, high - low)
         return total
 

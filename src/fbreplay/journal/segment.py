@@ -15,7 +15,8 @@ SIGNATURE = b"FBCHANGELOG\0"
 HEADER = struct.Struct("<12sHH16sQQ")
 BLOCK_HEADER = struct.Struct("<QHHI")
 STATES = ("free", "used", "full", "archive")
-BEGINS, ENDS = 1, 2
+BEGINS = 1
+ENDS = 2
 MAX_BLOCK = 256 << 20
 MAX_SEGMENT = FINISHED - 1
 
@@ -51,6 +52,8 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """One segment file, as its header describes it."""
+
     path: Path
     version: int
     state: str
@@ -63,7 +66,8 @@ class Segment:
     def read(cls, path: Path) -> Self:
         try:
             with path.open("rb") as file:
-                data, size = file.read(HEADER.size), os.fstat(file.fileno()).st_size
+                data = file.read(HEADER.size)
+                size = os.fstat(file.fileno()).st_size
         except OSError as error:
             raise unreadable(path, error) from error
         _check_signature(path, data)
@@ -90,8 +94,11 @@ class Segment:
 
     def blocks(self, start: int = HEADER.size) -> Iterator[Block]:
         """Walk the frames from a block's offset to the end, without reading payloads."""
-        base, offset, length = position(self.sequence, 0), start, self.length
-        present, unpack = min(length, self.file_size), BLOCK_HEADER.unpack
+        base = position(self.sequence, 0)
+        offset = start
+        length = self.length
+        present = min(length, self.file_size)
+        unpack = BLOCK_HEADER.unpack
         with self.open() as file:
             while offset < length:
                 try:
@@ -109,7 +116,8 @@ class Segment:
                 offset = end
 
     def _bad_frame(self, offset: int, frame: bytes) -> DamagedSegmentError:
-        at, problem = position(self.sequence, offset), "the segment ends inside a block header"
+        at = position(self.sequence, offset)
+        problem = "the segment ends inside a block header"
         if frame and not any(frame):
             return ZeroFilledError(self.path, at, "zeros stand where a block should begin")
         if len(frame) == BLOCK_HEADER.size:

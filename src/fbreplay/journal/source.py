@@ -39,6 +39,8 @@ class Backlog:
 
 @dataclass(slots=True)
 class SourceDirectory:
+    """The segments and control files in a folder."""
+
     path: Path
     segments: list[Segment] = field(default_factory=list)
     controls: list[uuid.UUID] = field(default_factory=list)
@@ -105,7 +107,8 @@ class SourceDirectory:
         self, guid: uuid.UUID, spares: Mapping[int, list[Segment]], first: int, last: int
     ) -> list[Segment]:
         """Whole segments, from here or from `spares`, from `last` back to `first` or to the first that is lacking."""
-        own, found = self.by_sequence(guid), []
+        own = self.by_sequence(guid)
+        found = []
         for sequence in range(last, first - 1, -1):
             segment = next((s for s in (*spares.get(sequence, ()), *own.get(sequence, ())) if s.whole), None)
             if segment is None:

@@ -13,6 +13,8 @@ from fbreplay.records.values import JsonValue
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Operation:
+    """One operation of the journal, decoded for people to read."""
+
     kind: str
     table: str | None = None
     segment: int
@@ -45,6 +47,8 @@ class Parent:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failure:
+    """An operation that did not go in, and why."""
+
     cause: Cause
     transaction: int | None
     operation: Operation | None
@@ -77,6 +81,8 @@ class Consequence:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TransactionSummary:
+    """A transaction's size and fate, with its changes counted by table."""
+
     number: int
     fate: str
     segment: int
@@ -108,6 +114,8 @@ class Preview:
 
 @dataclass(slots=True, kw_only=True)
 class ApplyResult:
+    """What a replay, a retry or a dry run of either has done."""
+
     outcome: Outcome = Outcome.NOTHING_TO_DO
     dry_run: bool = False
     transactions: int = 0

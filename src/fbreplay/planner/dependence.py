@@ -18,8 +18,11 @@ class LeftOut:
 
 
 class Dependence:
-    """A change depends on one that has the same row or unique value, that brings its parent, or that removes a child
-    of the row that it removes. Past a limit on memory, whole tables stand for their rows."""
+    """Finds the changes that depend on changes which are left out.
+
+    A change depends on one that has the same row or unique value, that brings its parent, or that removes a child
+    of the row that it removes. Past a limit on memory, whole tables stand for their rows.
+    """
 
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
@@ -50,15 +53,17 @@ class Dependence:
 
     def find(self, rank: int, changes: Iterable[Change]) -> tuple[LeftOut, str] | None:
         """What these changes depend on first, and in which of their tables."""
-        for row in changes if self else ():
-            if isinstance(row, Row) and self._concerns(row.table):
-                earlier = [left_out for left_out in self._met_by(row) if left_out and left_out.rank < rank]
-                if earlier:
-                    return min(earlier), row.table
+        if self:
+            for row in changes:
+                if isinstance(row, Row) and self._concerns(row.table):
+                    earlier = [left_out for left_out in self._met_by(row) if left_out and left_out.rank < rank]
+                    if earlier:
+                        return min(earlier), row.table
         return None
 
     def _met_by(self, row: Row) -> Iterable[LeftOut | None]:
-        keys, footprint = self.keys, self.keys.footprint(row)
+        keys = self.keys
+        footprint = self.keys.footprint(row)
         # A new row with no key needs nothing of an equal one.
         own = keys.unique(row.table, row.old) | footprint.takes | {keys.identity(row.table, row.old)}
         own |= self._leads(row.table, footprint.takes)

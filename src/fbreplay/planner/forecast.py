@@ -61,7 +61,9 @@ class _LostDdl:
 
 def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequence]:
     """`changes` are the backlog's committed ones in order, each with whether it is left out."""
-    losses, lost_ddl, found = Losses(keys), _LostDdl(keys), dict[tuple[str, str], Consequence]()
+    losses = Losses(keys)
+    lost_ddl = _LostDdl(keys)
+    found = dict[tuple[str, str], Consequence]()
     concerned: dict[tuple[str, int], bool] = {}
     followed = 0
 
@@ -91,6 +93,7 @@ def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequ
         state = row.table, len(losses.tables)
         if state not in concerned:
             concerned[state] = losses.concerns(row.table)
-        for result in losses.meet(row) if concerned[state] else ():
-            note(result, row.table, row)
+        if concerned[state]:
+            for result in losses.meet(row):
+                note(result, row.table, row)
     return list(found.values())

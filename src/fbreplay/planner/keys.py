@@ -37,6 +37,8 @@ def _exact(value: Value) -> Hashable:
 
 
 class _FormatKeys:
+    """The readers of each key's values, compiled for one format of a table."""
+
     def __init__(self, table: Table, format: Format) -> None:
         self.format = format
         self.unique = [(key, format.extractor(key.fields)) for key in table.unique_keys]
@@ -120,10 +122,12 @@ class Keys:
 
     def moves(self, table: str, old: bytes, new: bytes) -> bool:
         """Is this an update of the key by which the engine finds the table's rows?"""
-        before, after = self._of(table, old), self._of(table, new)
+        before = self._of(table, old)
+        after = self._of(table, new)
         if not (before and before.lookup and after and after.lookup):
             return False
-        was, becomes = _read(before.lookup, old), _read(after.lookup, new)
+        was = _read(before.lookup, old)
+        becomes = _read(after.lookup, new)
         if before.lookup_is_computed:  # an expression can tell 1.0 from 1.00, or one time zone from another
             return repr(was) != repr(becomes)
         return bool(was and becomes) and list(map(_exact, was)) != list(map(_exact, becomes))
@@ -135,13 +139,17 @@ class Keys:
 
     def unique(self, table: str, image: bytes) -> frozenset[Token]:
         keys = self._of(table, image)
-        found = ((key, _read(extract, image)) for key, extract in (keys.unique if keys else ()))
+        if keys is None:
+            return _NONE
+        found = ((key, _read(extract, image)) for key, extract in keys.unique)
         return frozenset(_token(key, values) for key, values in found if any(v is not None for v in values))
 
     def references(self, table: str, image: bytes) -> dict[str, Token]:
         """The parent that each foreign key needs, by constraint."""
         keys = self._of(table, image)
-        found = ((key, _read(extract, image)) for key, extract in (keys.foreign if keys else ()))
+        if keys is None:
+            return {}
+        found = ((key, _read(extract, image)) for key, extract in keys.foreign)
         return {
             key.constraint: _token(key.target, values)
             for key, values in found
@@ -159,10 +167,12 @@ class Keys:
         return frozenset((key.index, ()) for key in table.unique_keys if not key.plain)
 
     def footprint(self, row: Row) -> Footprint:
-        before, after = self.unique(row.table, row.old), self.unique(row.table, row.new)
+        before = self.unique(row.table, row.old)
+        after = self.unique(row.table, row.new)
         identities = {self.identity(row.table, image) for image in (row.old, row.new)}
         touches = before | after | self.opaque(row.table) | {token for token in identities if token}
-        takes, frees = after - before if before else after, before - after
+        takes = after - before if before else after
+        frees = before - after
         return Footprint(touches, takes or _NONE, frees or _NONE, self.parents(row.table, row.new) or _NONE)
 
 

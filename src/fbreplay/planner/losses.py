@@ -28,7 +28,10 @@ _NO_ROW = _RowKeys()
 
 
 class Losses:
-    """Give it the backlog's rows in order: to `leave_out` those that are left out, and to `meet` the others."""
+    """The differences that left-out rows make between the replica and the primary.
+
+    Give it the backlog's rows in order: to `leave_out` those that are left out, and to `meet` the others.
+    """
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys

@@ -51,6 +51,8 @@ class _Chain:
 
 
 class Netting:
+    """The plan by which one transaction's changes are rewritten into their net effect."""
+
     def __init__(self, keys: Keys, in_memory: int = 0) -> None:
         self._keys = keys
         self.dropped: Spill[int, bool] = Spill(_POSITIONS_IN_MEMORY)
@@ -115,22 +117,26 @@ def net(changes: Changes, tables: Collection[str], count: int, keys: Keys, keep_
     in_memory = _CHAIN_BYTES_IN_MEMORY // (2 * longest + 1_000)
     plan = Netting(keys, in_memory)
     plan.has_moves = has_moves
-    for chain in _chains(rows(), revisited, keys, in_memory) if revisited else ():
-        passing = chain.held - _keys(chain.table, chain.old, keys) - _keys(chain.table, chain.new, keys)
-        first, last = chain.positions[0], chain.positions[-1]
-        if not passing and (chain.old or chain.new):
-            continue
-        if not chain.old:
-            plan.passing_inserts[first] = True
-        if last not in keep_raw:
-            plan.rows, plan.first = plan.rows + 1, min(plan.first, first)
-            for at in chain.positions[:-1] if chain.new else chain.positions:
-                plan.dropped[at] = True
-            chain.held, chain.positions = set(), [first, last]
-            if chain.new:
-                plan.merged[last] = chain
-            elif chain.old:
-                plan.early_deletes[first] = chain
+    if revisited:
+        for chain in _chains(rows(), revisited, keys, in_memory):
+            passing = chain.held - _keys(chain.table, chain.old, keys) - _keys(chain.table, chain.new, keys)
+            first = chain.positions[0]
+            last = chain.positions[-1]
+            if not passing and (chain.old or chain.new):
+                continue
+            if not chain.old:
+                plan.passing_inserts[first] = True
+            if last not in keep_raw:
+                plan.rows += 1
+                plan.first = min(plan.first, first)
+                for at in chain.positions[:-1] if chain.new else chain.positions:
+                    plan.dropped[at] = True
+                chain.held = set()
+                chain.positions = [first, last]
+                if chain.new:
+                    plan.merged[last] = chain
+                elif chain.old:
+                    plan.early_deletes[first] = chain
     if any(chain.old for chain in plan.merged.values()):
         _free_keys_early(plan, rows(), keys)
     return plan
@@ -145,17 +151,24 @@ def _first_look(rows: Iterable[Row], count: int, keys: Keys) -> tuple[Spill[int,
 
     A bitmap finds the rows that were written before, so that a huge transaction fits in memory.
     """
-    size, identity = min(8 * count + 1, 1 << 24), keys.identity
-    written, found, moves, longest = bytearray(size), Spill[int, bool](_POSITIONS_IN_MEMORY), False, 0
+    size = min(8 * count + 1, 1 << 24)
+    identity = keys.identity
+    written = bytearray(size)
+    found = Spill[int, bool](_POSITIONS_IN_MEMORY)
+    moves = False
+    longest = 0
     for row in rows:
-        table, old, new = row.table, row.old, row.new
+        table = row.table
+        old = row.old
+        new = row.new
         after = identity(table, new) if new else None
         if old:
             mark = hash(before := identity(table, old))
             if written[(mark >> 3) % size] >> (mark & 7) & 1 and (
                 before != after or _keys(table, old, keys) != _keys(table, new, keys)
             ):
-                found[mark], longest = True, max(longest, len(old), len(new))
+                found[mark] = True
+                longest = max(longest, len(old), len(new))
             if new and not moves and (before != after or keys.has_computed_lookup(table, old)):
                 moves = keys.moves(table, old, new)
         if new:

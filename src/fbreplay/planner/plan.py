@@ -57,6 +57,8 @@ class Planned:
 
 @dataclass(slots=True)
 class Planner:
+    """Decides which changes of which transactions are sent, and in what order."""
+
     journal: Blocks
     keys: Keys
     exclusions: Exclusions = field(default_factory=Exclusions)
@@ -148,11 +150,12 @@ class Planner:
         """Until `held` ends. It cannot if something that comes sooner may need it."""
         names = {name for statement in statements for name in Ddl.of(statement).names}
         for block in self.journal.blocks(start):
-            for item in self.journal.operations(block, outline=True) if block.at > start else ():
-                if isinstance(item, Statement) or (
-                    isinstance(item, Row) and not names.isdisjoint([item.table, "DOMAIN"])
-                ):
-                    return False
+            if block.at > start:
+                for item in self.journal.operations(block, outline=True):
+                    if isinstance(item, Statement) or (
+                        isinstance(item, Row) and not names.isdisjoint([item.table, "DOMAIN"])
+                    ):
+                        return False
             if ends_all(block) or (block.transaction == held.number and block.flags & ENDS):
                 break
         return True
@@ -162,32 +165,39 @@ class Planner:
         known = self._next_data.get(held.number, 0)
         if known < start:
             known = END
-            for block in self.journal.blocks(start) if held.fate is Fate.OPEN else ():
-                if block.transaction == held.number or ends_all(block):
-                    operations = self.journal.operations(block)
-                    if any(isinstance(item, Control) and item.tag == op.COMMIT for item in operations):
-                        break
-                    if block.flags & ENDS or any(isinstance(item, Row | Statement) for item in operations):
-                        known = block.at
-                        break
+            if held.fate is Fate.OPEN:
+                for block in self.journal.blocks(start):
+                    if block.transaction == held.number or ends_all(block):
+                        operations = self.journal.operations(block)
+                        if any(isinstance(item, Control) and item.tag == op.COMMIT for item in operations):
+                            break
+                        if block.flags & ENDS or any(isinstance(item, Row | Statement) for item in operations):
+                            known = block.at
+                            break
             self._next_data[held.number] = known
         return None if known == END else known
 
     def _shared_row(self, held: Transaction, later: list[Transaction]) -> Entanglement | None:
-        touched, needed = Spill[Token, int](_KEYS_IN_MEMORY), Spill[Token, int](_KEYS_IN_MEMORY)
+        touched = Spill[Token, int](_KEYS_IN_MEMORY)
+        needed = Spill[Token, int](_KEYS_IN_MEMORY)
         tables = held.written | held.erased
         for index, transaction in enumerate(later):
             for change in self.net_changes(self.plan(transaction)):
                 if isinstance(change, Row) and change.at > held.last_data:
-                    for token in self._row_keys(change) if change.table in tables else ():
-                        touched[token] = index
+                    if change.table in tables:
+                        for token in self._row_keys(change):
+                            touched[token] = index
                     for token in self.keys.parents(change.table, change.new):
                         needed[token] = index
-        for change in self.net_changes(self.plan(held)) if touched or needed else ():
-            if isinstance(change, Row):
-                met = [*map(touched.get, self._row_keys(change)), *map(needed.get, self.keys.footprint(change).takes)]
-                if found := [later[index] for index in met if index is not None]:
-                    return Entanglement(held, min(found, key=lambda transaction: transaction.end), change.table)
+        if touched or needed:
+            for change in self.net_changes(self.plan(held)):
+                if isinstance(change, Row):
+                    met = [
+                        *map(touched.get, self._row_keys(change)),
+                        *map(needed.get, self.keys.footprint(change).takes),
+                    ]
+                    if found := [later[index] for index in met if index is not None]:
+                        return Entanglement(held, min(found, key=lambda transaction: transaction.end), change.table)
         return None
 
     def _row_keys(self, row: Row) -> frozenset[Token]:

@@ -12,7 +12,10 @@ _FILTER_BYTES = 1 << 20
 
 
 class Spill(Generic[K, V]):
-    """It may hand out copies, so put a value back after changing it. No value is None."""
+    """A mapping whose older items move to a temporary file.
+
+    It may hand out copies, so put a value back after changing it. No value is None.
+    """
 
     def __init__(self, in_memory: int) -> None:
         self._room = in_memory
@@ -54,8 +57,9 @@ class Spill(Generic[K, V]):
             self._move_out()
 
     def values(self) -> Iterator[V]:
-        for (item,) in self._far.execute("SELECT pair FROM item") if self._far else ():
-            yield pickle.loads(item)[1]
+        if self._far:
+            for (item,) in self._far.execute("SELECT pair FROM item"):
+                yield pickle.loads(item)[1]
         yield from self._near.values()
 
     def _find(self, key: K) -> tuple[int, V] | None:
@@ -69,7 +73,8 @@ class Spill(Generic[K, V]):
 
     def _move_out(self) -> None:
         if self._far is None:
-            self._far, self._filter = sqlite3.connect("", check_same_thread=False), bytearray(_FILTER_BYTES)
+            self._far = sqlite3.connect("", check_same_thread=False)
+            self._filter = bytearray(_FILTER_BYTES)
             self._far.executescript("CREATE TABLE item (mark INTEGER, pair); CREATE INDEX by_mark ON item (mark);")
         for mark in map(hash, self._near):
             self._filter[_slot(mark)] |= 1 << (mark & 7)

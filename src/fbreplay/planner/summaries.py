@@ -23,7 +23,9 @@ def decode(schema: Schema, name: str, image: bytes) -> dict[str, JsonValue] | No
 
 
 def describe_operation(operation: op.Operation, schema: Schema) -> Operation:
-    kind, segment, offset = op.KINDS[operation.tag], segment_of(operation.at), offset_of(operation.at)
+    kind = op.KINDS[operation.tag]
+    segment = segment_of(operation.at)
+    offset = offset_of(operation.at)
     if isinstance(operation, Row):
         table = operation.table
         row = decode(schema, table, operation.new or operation.old)

@@ -10,6 +10,8 @@ from fbreplay.planner.transactions import Blocks, ends_all
 
 @dataclass(slots=True)
 class Survey:
+    """What the block headers show of the backlog."""
+
     end: int
     """The position after the last sound block."""
     transactions: int = 0
@@ -47,7 +49,8 @@ def survey(journal: Blocks, start: Checkpoint, asked: Collection[int] = (), stop
 
 def quiet_point(journal: Blocks, start: Checkpoint, goal: int, backlog: Survey) -> int:
     """The first place from `goal` on where nothing is open, but for transactions whose end has not arrived."""
-    still_open, at = set(start.open) - backlog.unfinished, start.at
+    still_open = set(start.open) - backlog.unfinished
+    at = start.at
     for block in journal.blocks(start.at, backlog.end):
         if block.at >= goal and not still_open:
             break

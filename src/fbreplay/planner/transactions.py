@@ -22,6 +22,8 @@ class Blocks(Protocol):
 
 
 class Fate(Enum):
+    """How a transaction has ended, as far as the journal shows."""
+
     OPEN = "open"
     COMMITTED = "committed"
     ROLLED_BACK = "rolled back"
@@ -29,6 +31,8 @@ class Fate(Enum):
 
 @dataclass(slots=True)
 class Transaction:
+    """A transaction of the primary: its blocks, and a summary of what they hold."""
+
     number: int
     first_segment: int
     whole: bool = False
@@ -60,7 +64,10 @@ class Transaction:
         self.whole |= bool(block.flags & BEGINS)
         self.blocks.append(block)
         changes: list[Change] = []
-        sequences, written, committed, statements = [], self.written, False, 0
+        sequences = []
+        written = self.written
+        committed = False
+        statements = 0
         for operation in operations:
             if type(operation) is Row:
                 changes.append(operation)
@@ -71,7 +78,8 @@ class Transaction:
                 if operation.new:
                     written.add(operation.table)
             elif isinstance(operation, Control):
-                self.rows += operation.count if type(operation) is Repeats else 0
+                if type(operation) is Repeats:
+                    self.rows += operation.count
                 committed |= operation.tag == op.COMMIT
                 self.has_undo |= operation.tag == op.UNDO
             elif isinstance(operation, SequenceValue):
@@ -92,7 +100,8 @@ class Transaction:
         return sequences
 
     def finish(self, fate: Fate, block: Block) -> None:
-        self.fate, self.end = fate, block.at
+        self.fate = fate
+        self.end = block.at
 
     @property
     def start(self) -> int:
@@ -124,16 +133,17 @@ class Undone:
     def __init__(self, transaction: Transaction, journal: Blocks, *, forgiving: bool = False) -> None:
         self.stretches: list[tuple[int, int]] = []
         starts: list[int] = []
-        for block in transaction.blocks if transaction.has_undo else ():
-            for operation in journal.operations(block, savepoints=True, outline=True):
-                if operation.tag == op.SAVE:
-                    starts.append(operation.at)
-                elif operation.tag == op.RELEASE and starts:
-                    starts.pop()
-                elif operation.tag == op.UNDO:
-                    if not (starts or forgiving) and transaction.whole and transaction.fate is Fate.COMMITTED:
-                        raise _unbalanced(operation)
-                    self._add(starts.pop() if starts else 0, operation.at)
+        if transaction.has_undo:
+            for block in transaction.blocks:
+                for operation in journal.operations(block, savepoints=True, outline=True):
+                    if operation.tag == op.SAVE:
+                        starts.append(operation.at)
+                    elif operation.tag == op.RELEASE and starts:
+                        starts.pop()
+                    elif operation.tag == op.UNDO:
+                        if not (starts or forgiving) and transaction.whole and transaction.fate is Fate.COMMITTED:
+                            raise _unbalanced(operation)
+                        self._add(starts.pop() if starts else 0, operation.at)
 
     def _add(self, start: int, end: int) -> None:
         while self.stretches and self.stretches[-1][0] >= start:

@@ -11,6 +11,8 @@ from fbreplay.planner.keys import Footprint, Token
 
 @dataclass(slots=True, eq=False)
 class Waiting:
+    """A row on the waitlist."""
+
     order: int
     row: Row
     footprint: Footprint

@@ -14,7 +14,10 @@ _LONGEST_KEPT = 1 << 16
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """A window ends at the first quiet place past these sizes, and at any safe place past twice these."""
+    """The sizes at which a window ends.
+
+    A window ends at the first quiet place past these sizes, and at any safe place past twice these.
+    """
 
     size: int = 2 << 20
     transactions: int = 2_500
@@ -22,6 +25,8 @@ class Limits:
 
 @dataclass(slots=True)
 class Window:
+    """The transactions that end in a stretch of the journal, and those that are still open after it."""
+
     ended: list[Transaction] = field(default_factory=list)
     sequences: list[SequenceValue] = field(default_factory=list)
     size: int = 0
@@ -32,7 +37,10 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Entanglement:
-    """`dependent` has ended, but uses a row or reshapes a table that `held_back` changed, and that has not ended."""
+    """Two transactions that no commit may part.
+
+    `dependent` has ended, but uses a row or reshapes a table that `held_back` changed, and that has not ended.
+    """
 
     held_back: Transaction
     dependent: Transaction
@@ -40,6 +48,8 @@ class Entanglement:
 
 
 class EntangledError(Exception):
+    """The journal ends where a commit would part two transactions that belong together."""
+
     def __init__(self, entanglement: Entanglement) -> None:
         self.entanglement = entanglement
 
@@ -52,24 +62,29 @@ class Scanner:
 
     def __init__(self, journal: Blocks, start: Checkpoint, lost: Callable[[int, int], bool] | None = None) -> None:
         """`lost` tells whether any segment from one number up to another is missing."""
-        self._journal, self._start = journal, start
+        self._journal = journal
+        self._start = start
         self.eager = False
         """Set between windows: end the next one as soon as a transaction ends."""
         self.unreported: list[Transaction] = []
         """The transactions that have ended since the last window."""
         self.open = {number: Transaction(number, first) for number, first in start.open.items()}
-        for block in journal.blocks(position(min(start.open.values()), 0), start.at) if start.open else ():
-            if block.transaction in self.open and not block.flags & ENDS:
-                self.open[block.transaction].absorb(block, journal.operations(block, outline=True))
+        if start.open:
+            for block in journal.blocks(position(min(start.open.values()), 0), start.at):
+                if block.transaction in self.open and not block.flags & ENDS:
+                    self.open[block.transaction].absorb(block, journal.operations(block, outline=True))
         for transaction in self.open.values():
             if lost and lost(transaction.first_segment, segment_of(start.at)):
                 transaction.whole = False
 
     def windows(self, limits: Limits, stop: int = END, entangled: FindEntanglement | None = None) -> Iterator[Window]:
         """Raise EntangledError if the last window cannot stand without a transaction that is open at `stop`."""
-        window, at, budget = Window(), self._start.at, 1
+        window = Window()
+        at = self._start.at
+        budget = 1
         for block in self._journal.blocks(at, stop):
-            at, self.unreported = block.end, window.ended
+            at = block.end
+            self.unreported = window.ended
             window.size += block.end - block.at
             for transaction in self._absorb(
                 block, window, keep=window.size <= 2 * limits.size and block.end - block.at < _LONGEST_KEPT
@@ -89,7 +104,8 @@ class Scanner:
             if window.has_ddl or self.eager or fullness >= (2 * budget if self.open else 1):
                 if self._closes(window, at, entangled):
                     yield window
-                    window, budget = Window(), 1
+                    window = Window()
+                    budget = 1
                 else:
                     budget += not window.has_ddl
         if window.size or window.ended:
@@ -129,7 +145,8 @@ class Scanner:
 
 def transactions_from(journal: Blocks, start: Checkpoint, stop: int = END) -> Generator[Transaction, None, bool]:
     """The transactions that end, in that order, then the open ones. Returns whether damage cut the list short."""
-    scanner, damaged = None, False
+    scanner = None
+    damaged = False
     try:
         scanner = Scanner(journal, start)
         for window in scanner.windows(Limits(), stop):

@@ -28,6 +28,8 @@ def header_event(segment: Segment) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class EventWriter:
+    """Turns operations into JSON Lines."""
+
     blobs: bool = False
     rows: RowReader | None = None
 

@@ -53,6 +53,8 @@ def header_lines(segment: Segment) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class LineWriter:
+    """Turns operations into the lines of fb_repl_print."""
+
     blobs: bool = False
     rows: RowReader | None = None
     formats: bool = False
@@ -60,12 +62,15 @@ class LineWriter:
 
     def lines(self, shown: Shown) -> Iterator[list[str]]:
         """In batches, since a block's decoded rows can take far more room than the block."""
-        head, paint = f"[{shown.block.transaction}]", self.paint
+        head = f"[{shown.block.transaction}]"
+        paint = self.paint
         line = f"BLOCK (offset: {shown.block.at & FINISHED})"
         out = [paint(line, "block") if paint else line]
-        add, words = out.append, _WORDS
+        add = out.append
+        words = _WORDS
         for item in shown.operations:
-            offset, more = item.at & FINISHED, None
+            offset = item.at & FINISHED
+            more = None
             if type(item) is Control:
                 line = f"{head} {words[item.tag]} (offset: {offset})"
             elif isinstance(item, Row):
@@ -97,7 +102,8 @@ class LineWriter:
         yield out
 
     def _records(self, row: Row, reader: RowReader) -> list[str]:
-        readings, out = reader.readings(row), []
+        readings = reader.readings(row)
+        out = []
         if len(readings) > 1:
             numbers = " and ".join(str(reading.format.number) for reading in readings)
             out.append(
@@ -106,7 +112,8 @@ class LineWriter:
         for reading in readings:
             if len(readings) > 1:
                 out.append(f"As format {reading.format.number}:")
-            out += _format_table(reading.format) if self.formats else []
+            if self.formats:
+                out += _format_table(reading.format)
             out += self._images(row, reading)
         return out
 

@@ -13,19 +13,25 @@ Values = dict[str, JsonValue]
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """A row's images, decoded with one format."""
+
     format: Format
     old: Values | None
     new: Values | None
 
     @property
     def changed(self) -> list[str]:
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         return [name for name in new if repr(old.get(name)) != repr(new[name])] if old and new else []
 
 
 class RowReader:
+    """Decodes rows, and warns once of each table or format that the schema lacks."""
+
     def __init__(self, schema: Schema, warn: Callable[[str], None]) -> None:
-        self._schema, self._warn = schema, warn
+        self._schema = schema
+        self._warn = warn
         self._formats: dict[tuple[str, int], list[Format]] = {}
 
     def readings(self, row: Row) -> list[Reading]:
@@ -44,9 +50,12 @@ class RowReader:
         if (name, length) not in self._formats:
             table = self._schema.table(name)
             distinct: dict[object, Format] = {}
-            for format in table.formats if table else ():
-                if format.length == length:
-                    distinct.setdefault(tuple((field.id, field.offset, field.shape) for field in format.fields), format)
+            if table:
+                for format in table.formats:
+                    if format.length == length:
+                        distinct.setdefault(
+                            tuple((field.id, field.offset, field.shape) for field in format.fields), format
+                        )
             if not distinct:
                 lack = f"format of {length} bytes for {name}" if table else f"table {name}"
                 self._warn(f"The database has no {lack}, so those rows are not decoded.")

@@ -52,6 +52,8 @@ def transaction_at(segments: Iterable[Segment], sequence: int, offset: int) -> i
 
 
 class Selection:
+    """Picks the operations of some transactions and tables out of segments."""
+
     def __init__(self, transactions: Collection[int] = (), tables: Collection[str] = ()) -> None:
         """A table's name matches as given, or in capitals; in protocol 2, with or without its schema."""
         self._transactions = transactions
@@ -104,11 +106,14 @@ class Selection:
                         if held.journal is not shown.journal:
                             held.journal.close()
                     kept += [*blobs, operation]
-                earlier, blobs = [], []
+                earlier = []
+                blobs = []
         if kept:
             yield Shown(shown.journal, shown.block, kept)
         if (earlier or blobs) and not shown.block.flags & ENDS:
-            self._blobs[number] = earlier + [Shown(shown.journal, shown.block, blobs)] * bool(blobs)
+            self._blobs[number] = earlier
+            if blobs:
+                earlier.append(Shown(shown.journal, shown.block, blobs))
 
     def has_table(self, table: str, block: Block) -> bool:
         unqualified = table.partition(".")[2] if block.protocol == 2 else table

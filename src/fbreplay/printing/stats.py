@@ -16,6 +16,8 @@ _LARGEST = 10
 
 @dataclass(slots=True)
 class _TableCounts:
+    """The counts for one table."""
+
     table: str
     inserts: int = 0
     updates: int = 0
@@ -26,6 +28,8 @@ class _TableCounts:
 
 @dataclass(slots=True, order=True)
 class _TransactionCounts:
+    """The counts for one transaction."""
+
     bytes: int
     transaction: int
     segment: int
@@ -47,7 +51,8 @@ class Statistics:
 
     def add(self, shown: Shown, selection: Selection) -> None:
         """`shown` is a whole block; only the selection's tables are counted."""
-        block, number = shown.block, shown.block.transaction
+        block = shown.block
+        number = shown.block.transaction
         counts = self._open.setdefault(number, _TransactionCounts(0, number, segment_of(block.at), offset_of(block.at)))
         counts.blocks += 1
         counts.bytes += block.end - block.at
@@ -101,7 +106,8 @@ class Statistics:
             ("Still open", "open", of_transactions),
         ):
             rows = [tuple(escape(str(item[name])) for name in names) for item in found[key]]
-            out += ["", f"{title}:", *_columns([tuple(map(str.capitalize, names)), *rows])] if rows else []
+            if rows:
+                out += ["", f"{title}:", *_columns([tuple(map(str.capitalize, names)), *rows])]
         return out
 
 

@@ -36,7 +36,8 @@ def choose(
 ) -> tuple[list[QuarantineEntry], list[str]]:
     """The entries to try, and notes on the others. `done` went in with a commit that is not confirmed yet."""
     entries = [e for e in quarantine.held() if e.kind != REPLACED] if ids is None else map(quarantine.entry, ids)
-    chosen, notes = [], []
+    chosen = []
+    notes = []
     for entry in entries:
         if entry.status == DROPPED:
             raise InputError(f"Entry {entry.id} was dropped, and its rows are gone.", "See `fbreplay quarantine list`.")

@@ -29,12 +29,16 @@ def read_quarantine(replica: Replica) -> list[QuarantineEntry]:
 
 
 class BlobSample(TypedDict):
+    """A blob's length, and its beginning."""
+
     length: int
     start: JsonValue
     """Its first bytes: text, or hexadecimal."""
 
 
 class _NoTables:
+    """A schema with no tables, so that no row is decoded."""
+
     def table(self, name: str) -> None:
         return None
 
@@ -54,20 +58,24 @@ def _blobs(row: Row, schema: Schema, journal: Journal) -> dict[str, BlobSample]:
     table = schema.table(row.table)
     format = table.format_of(row.new) if table and row.blobs else None
     samples = {}
-    for field, value in zip(format.fields, format.values(row.new), strict=True) if format else ():
-        parts = [part for part in row.blobs if field.type == Type.BLOB and (part.high, part.low) == value]
-        length, start = 0, b""
-        for piece in (piece for part in parts for _, piece in pieces(journal.blob(part))):
-            length, start = length + len(piece), start + piece[: _SAMPLE - len(start)]
-        if parts:
-            text = start.hex().upper() if field.charset is None else charsets.readable(start, field.charset)
-            samples[field.name] = BlobSample(length=length, start=text)
+    if format:
+        for field, value in zip(format.fields, format.values(row.new), strict=True):
+            parts = [part for part in row.blobs if field.type == Type.BLOB and (part.high, part.low) == value]
+            length = 0
+            start = b""
+            for piece in (piece for part in parts for _, piece in pieces(journal.blob(part))):
+                length = length + len(piece)
+                start = start + piece[: _SAMPLE - len(start)]
+            if parts:
+                text = start.hex().upper() if field.charset is None else charsets.readable(start, field.charset)
+                samples[field.name] = BlobSample(length=length, start=text)
     return samples
 
 
 def drop(state_dir: Path, ids: Iterable[int]) -> list[Decision]:
     """Delete these entries' rows for good. Harmless to repeat."""
-    quarantine, decisions = Quarantine(state_dir), []
+    quarantine = Quarantine(state_dir)
+    decisions = []
     lock = lock_state(state_dir)
     try:
         for entry in [quarantine.entry(id) for id in sorted(set(ids))]:

@@ -47,10 +47,13 @@ class Sources:
 
 
 class Evidence:
-    """For one entry."""
+    """Answers questions about the rows of one entry."""
 
     def __init__(self, takeover: Takeover, entry: QuarantineEntry, sources: Sources, gone_in: Collection[int]) -> None:
-        self._takeover, self._entry, self._sources, self._gone_in = takeover, entry, sources, gone_in
+        self._takeover = takeover
+        self._entry = entry
+        self._sources = sources
+        self._gone_in = gone_in
 
     @property
     def threshold(self) -> int:
@@ -58,7 +61,8 @@ class Evidence:
 
         Transaction numbers mean nothing in another copy. One from gbak has another GUID, but maybe not sequence.
         """
-        entry, facts = self._entry, self._takeover.facts
+        entry = self._entry
+        facts = self._takeover.facts
         same_sequence = entry.database_sequence == facts.sequence or self._takeover.situation.journal_dir
         same_database = same_sequence and entry.database in (None, str(facts.guid))
         return (entry.unchanged_below or 0) if same_database else 0
@@ -81,7 +85,8 @@ class Evidence:
         steps = self._sources.history.after(self._entry, target.table.name, name)
         if steps is None:
             return None
-        held, counts = self._sources.held.changes_to(name), Counter(step.transaction for step in steps)
+        held = self._sources.held.changes_to(name)
+        counts = Counter(step.transaction for step in steps)
         for number in {change.transaction for change in held if not change.whole} & counts.keys():
             if counts[number] != sum(change.steps for change in held if change.transaction == number):
                 return None  # the rest of that transaction went in, and its changes cannot be told from these
@@ -99,7 +104,8 @@ class Evidence:
             if earlier.after != later.before:
                 # A row that is on the replica has changed. One that is not was removed by the last change applied.
                 return Since.REMOVED
-        last, to_come = chain[-1], self._sources.history.to_come(target.table.name, name)
+        last = chain[-1]
+        to_come = self._sources.history.to_come(target.table.name, name)
         if to_come:
             return _compare_with_next(last, to_come[0])
         result = target.table.format_of(last.image)

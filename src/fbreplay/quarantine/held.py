@@ -37,8 +37,11 @@ class HeldChange:
 
 
 class HeldEntries:
+    """The entries that could still be retried, indexed by the rows that they change."""
+
     def __init__(self, takeover: Takeover, entries: Iterable[QuarantineEntry]) -> None:
-        self.takeover, self.entries = takeover, in_order(entries)
+        self.takeover = takeover
+        self.entries = in_order(entries)
         self.ranks = {entry.id: rank for rank, entry in enumerate(self.entries)}
         self._rows: defaultdict[str, list[HeldChange]] | None = None
 
@@ -60,7 +63,8 @@ class HeldEntries:
             for row in changes(transaction, journal, forgiving=True):
                 if not isinstance(row, Row):
                     continue
-                old, new = row_name(keys, row.table, row.old), row_name(keys, row.table, row.new)
+                old = row_name(keys, row.table, row.old)
+                new = row_name(keys, row.table, row.new)
                 for name in filter(None, {old, new}):
                     found = rows[name]
                     if not found or found[-1].entry != entry.id:
@@ -83,11 +87,14 @@ class Predecessors:
     """The entries that one pass over the quarantine has left behind."""
 
     def __init__(self, held: HeldEntries) -> None:
-        self._held, self._dependence, self._passed = held, Dependence(held.takeover.keys), 0
+        self._held = held
+        self._dependence = Dependence(held.takeover.keys)
+        self._passed = 0
 
     def needed_by(self, entry: QuarantineEntry, gone_in: Collection[int]) -> tuple[int, str] | None:
         """The ID of an earlier entry on which this one builds, and the table in which it does."""
-        held, rank = self._held, self._held.ranks[entry.id]
+        held = self._held
+        rank = self._held.ranks[entry.id]
         for earlier in held.entries[self._passed : rank]:
             if earlier.id not in gone_in:
                 self._dependence.add(LeftOut(held.ranks[earlier.id], earlier.id), held.content(earlier))

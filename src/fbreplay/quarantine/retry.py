@@ -200,7 +200,8 @@ class _Retry:
         for entry in failed:
             outcome = self._failed[entry.id]
             self._result.failures += outcome.failures
-            first, where = outcome.failures[0], (entry.segment, entry.offset)
+            first = outcome.failures[0]
+            where = (entry.segment, entry.offset)
             details = {"entry": entry.id, "cause": first.cause}
             decisions += [
                 *outcome.decisions,

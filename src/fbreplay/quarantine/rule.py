@@ -45,8 +45,12 @@ class RetryRule(RowHandler):
         gone_in: Collection[int],
         policies: dict[str | None, Policy],
     ) -> None:
-        self._takeover, self._lookup, self._entry, self._policies = takeover, takeover.lookup, entry, policies
-        self._evidence, self._written_before = Evidence(takeover, entry, sources, gone_in), sources.written
+        self._takeover = takeover
+        self._lookup = takeover.lookup
+        self._entry = entry
+        self._policies = policies
+        self._evidence = Evidence(takeover, entry, sources, gone_in)
+        self._written_before = sources.written
         self.written: Counter[str | None] = Counter()
         """By name, what this entry has added to the number of rows."""
         self._ruled: set[tuple[int, int]] = set()
@@ -78,7 +82,8 @@ class RetryRule(RowHandler):
             self._ruled_copies[old_name] -= 1
             self._ruled_copies[new_name] += 1
         try:
-            old, new = self._lookup.target(row, row.old), self._lookup.target(row, row.new)
+            old = self._lookup.target(row, row.old)
+            new = self._lookup.target(row, row.new)
             if bool(old) != bool(row.old) or bool(new) != bool(row.new):
                 return RowAction(row)  # the engine names what is missing
             if fault := next(filter(None, (self._misread(row, target) for target in (old, new) if target)), None):
@@ -93,11 +98,13 @@ class RetryRule(RowHandler):
             return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
 
     def check_ddl(self, statement: Statement) -> Fault | None:
-        catalog, name = self._takeover.catalog, Ddl.of(statement).emptied_table
+        catalog = self._takeover.catalog
+        name = Ddl.of(statement).emptied_table
         if not (name and catalog.table(name)):
             return None
         newest = f"SELECT MAX(RDB$RECORD_VERSION) FROM {sql.quote(name, catalog.dialect)} WHERE RDB$RECORD_VERSION"
-        others, evidence = "<> CURRENT_TRANSACTION", self._evidence
+        others = "<> CURRENT_TRANSACTION"
+        evidence = self._evidence
         while (found := self._takeover.transaction.evaluate(f"({newest} {others})")) and int(
             found
         ) >= evidence.threshold:
@@ -109,7 +116,8 @@ class RetryRule(RowHandler):
 
     def _misread(self, row: Row, target: Target) -> Fault | None:
         """An image is told by its length alone, and an ALTER TYPE can keep the length."""
-        number, newest = self._entry.formats.get(row.table, 0), target.format
+        number = self._entry.formats.get(row.table, 0)
+        newest = target.format
         then = next((f for f in target.table.formats if f.number <= number and f.length == newest.length), newest)
         if then.layout != newest.layout:
             text = f"{row.table} has been altered since, and the engine would misread this row. Use `verify --fix`."
@@ -157,7 +165,8 @@ class RetryRule(RowHandler):
         return self._undecided(row, new, "whether the primary has deleted it since")
 
     def _change(self, row: Row, old: Target, new: Target | None) -> RowAction | Fault:
-        seen, verb = self._lookup.find(old), "update" if new else "delete"
+        seen = self._lookup.find(old)
+        verb = "update" if new else "delete"
         if seen is None:
             return self._addition(row, new) if new else self._needless(row, old, "is gone already")
         if new and (now := self._lookup.find(new)) and now.equal:
@@ -189,7 +198,8 @@ class RetryRule(RowHandler):
 
     def _new_blobs(self, row: Row, new: Target) -> RowAction | Fault:
         """Rows with no key that differ only in their blobs. No number of rows that are alike shows what is lacking."""
-        name, wanted = self._name(new), None
+        name = self._name(new)
+        wanted = None
         if row.old and self._put_here(name) >= self._lookup.count(new, new.alike) > 0:
             return RowAction(row)
         if self._evidence.copies_wanted(new, name, 0) is not None:

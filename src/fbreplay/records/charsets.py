@@ -7,13 +7,17 @@ from fbreplay.errors import InputError
 
 
 class Charset(NamedTuple):
+    """One of Firebird's character sets."""
+
     name: str
     codec: str | None
     width: int = 1
     """The most bytes that one character takes."""
 
 
-NONE, OCTETS, UTF8 = 0, 1, 4
+NONE = 0
+OCTETS = 1
+UTF8 = 4
 
 _DOS = {9: 737, 10: 437, 11: 850, 12: 865, 13: 860, 14: 863, 15: 775, 16: 858, 17: 862, 18: 864}
 _DOS |= {45: 852, 46: 857, 47: 861, 48: 866, 49: 869}

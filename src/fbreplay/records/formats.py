@@ -47,6 +47,8 @@ class DecodeError(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One stored column of a format."""
+
     id: int
     name: str
     position: int
@@ -150,12 +152,16 @@ class Format:
         self, ids: Sequence[int], null: Value, adapt: Callable[[Field, Convert | None], Convert | None]
     ) -> Extract:
         stored = sorted({self.by_id[id] for id in ids if id in self.by_id}, key=lambda field: field.offset)
-        layout, end, slots = "<", 0, {}
+        layout = "<"
+        end = 0
+        slots = {}
         for index, field_ in enumerate(stored):
             code, convert = _reader(field_, self)
-            layout, end = f"{layout}{field_.offset - end}x{code}", field_.offset + field_.length
+            layout = f"{layout}{field_.offset - end}x{code}"
+            end = field_.offset + field_.length
             slots[field_.id] = (field_.id >> 3, 1 << (field_.id & 7), index, adapt(field_, convert))
-        unpack, plan = struct.Struct(layout).unpack_from, [slots.get(id, (0, 0, -1, None)) for id in ids]
+        unpack = struct.Struct(layout).unpack_from
+        plan = [slots.get(id, (0, 0, -1, None)) for id in ids]
 
         def extract(image: bytes) -> list[Value]:
             try:
@@ -198,7 +204,8 @@ def parse_defaults(data: bytes) -> dict[int, tuple[Field, bytes]]:
     at = 2 + DESCRIPTOR.size * int.from_bytes(data[:2], "little") + 2
     defaults = {}
     while at < len(data):
-        id, start = int.from_bytes(data[at : at + 2], "little"), at + 2 + DESCRIPTOR.size
+        id = int.from_bytes(data[at : at + 2], "little")
+        start = at + 2 + DESCRIPTOR.size
         type, scale, length, sub_type, _, _ = DESCRIPTOR.unpack_from(data, at + 2)
         at = start + length
         defaults[id] = Field(0, "", 0, type, scale, length, sub_type, offset=8), bytes(8) + data[start:at]
@@ -208,7 +215,8 @@ def parse_defaults(data: bytes) -> dict[int, tuple[Field, bytes]]:
 def lay_out(fields: Iterable[Field]) -> tuple[Field, ...]:
     """Give offsets to a system table's fields, for which the database stores no format."""
     ordered = sorted(fields, key=lambda field: field.id)
-    placed, offset = [], ((len(ordered) + 32) & ~31) >> 3
+    placed = []
+    offset = ((len(ordered) + 32) & ~31) >> 3
     for field_ in ordered:
         alignment = {Type.CHAR: 1, Type.VARCHAR: 2}.get(Type(field_.type), min(field_.length, 8))
         offset += -offset % alignment
@@ -261,7 +269,9 @@ def _integer_reader(field: Field) -> tuple[str, Convert | None]:
 
 
 def _text_reader(field: Field, none_codec: str) -> Convert:
-    number, characters, decode = field.sub_type & 0xFF, field.characters, charsets.decode_text
+    number = field.sub_type & 0xFF
+    characters = field.characters
+    decode = charsets.decode_text
     codec = none_codec if number == charsets.NONE else charsets.charset(number).codec
 
     def varying(raw: bytes) -> Value:

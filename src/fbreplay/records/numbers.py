@@ -14,8 +14,10 @@ def scaled(value: int, scale: int) -> Decimal:
 
 def fixed_point(scale: int, quote: str = "") -> Callable[[int], str]:
     """What spells a stored integer with this negative scale, several times as fast as a Decimal does."""
-    unit, template = 10**-scale, f"%d.%0{-scale}d{quote}"
-    plus, minus = f"{quote}{template}", f"{quote}-{template}"
+    unit = 10**-scale
+    template = f"%d.%0{-scale}d{quote}"
+    plus = f"{quote}{template}"
+    minus = f"{quote}-{template}"
     return lambda value: plus % divmod(value, unit) if value >= 0 else minus % divmod(-value, unit)
 
 
@@ -32,11 +34,16 @@ def single(value: float) -> float:
 
 def _declet(bits: int) -> str:
     """Three digits from ten bits of densely packed decimal (IEEE 754-2008, table 3.3)."""
-    high, middle, low = bits >> 7, bits >> 4 & 7, bits & 7
+    high = bits >> 7
+    middle = bits >> 4 & 7
+    low = bits & 7
     if not bits & 8:
         return f"{high}{middle}{low}"
-    big_high, big_middle, big_low = 8 | high & 1, 8 | middle & 1, 8 | low & 1
-    from_high, from_middle = high & 6, middle & 6
+    big_high = 8 | high & 1
+    big_middle = 8 | middle & 1
+    big_low = 8 | low & 1
+    from_high = high & 6
+    from_middle = middle & 6
     shapes = {
         0: (high, middle, big_low),
         1: (high, big_middle, from_middle | low & 1),
@@ -61,14 +68,17 @@ def decfloat(data: bytes) -> Decimal:
     bits = int.from_bytes(data, "little")
     digits = "".join(_DECLETS[bits >> 10 * index & 1023] for index in reversed(range(declets)))
     bits >>= 10 * declets
-    exponent, combination = bits & (1 << exponent_bits) - 1, bits >> exponent_bits & 31
+    exponent = bits & (1 << exponent_bits) - 1
+    combination = bits >> exponent_bits & 31
     sign = "-" if bits >> exponent_bits + 5 else ""
     if combination == 30:
         return Decimal(f"{sign}Infinity")
     if combination == 31:
         return Decimal(f"{sign}{'sNaN' if exponent >> exponent_bits - 1 else 'NaN'}{digits.lstrip('0')}")
     if combination >> 3 == 3:
-        top, lead = combination >> 1 & 3, 8 | combination & 1
+        top = combination >> 1 & 3
+        lead = 8 | combination & 1
     else:
-        top, lead = combination >> 3, combination & 7
+        top = combination >> 3
+        lead = combination & 7
     return Decimal(f"{sign}{lead}{digits}E{(top << exponent_bits | exponent) - bias}")

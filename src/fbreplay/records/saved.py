@@ -49,7 +49,10 @@ def _saved_key(key: UniqueKey) -> dict[str, Any]:
 
 
 class SavedSchema:
-    """Raises ValueError for a document that is not of this shape. Members that it does not know are ignored."""
+    """The tables of a formats file.
+
+    Raises ValueError for a document that is not of this shape. Members that it does not know are ignored.
+    """
 
     def __init__(self, document: Mapping[str, Any], none_codec: str = "utf-8") -> None:
         place = ""
@@ -102,7 +105,8 @@ def _ids(items: object) -> tuple[int, ...]:
 
 
 def _unique_key(key: Mapping[str, Any]) -> UniqueKey:
-    ids, collations = _ids(key["fields"]), _ids(key["collations"])
+    ids = _ids(key["fields"])
+    collations = _ids(key["collations"])
     return UniqueKey(
         _a(str, key["index"]), key["constraint"], ids, collations, _a(bool, key["primary"]), _a(bool, key["plain"])
     )

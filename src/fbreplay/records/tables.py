@@ -7,11 +7,14 @@ from typing import Protocol
 
 from fbreplay.records.formats import Format
 
-CASE_INSENSITIVE, ACCENT_INSENSITIVE = 2, 4
+CASE_INSENSITIVE = 2
+ACCENT_INSENSITIVE = 4
 
 
 @dataclass(frozen=True, slots=True)
 class UniqueKey:
+    """A unique index, with the constraint that owns it if one does."""
+
     index: str
     constraint: str | None
     fields: tuple[int, ...]
@@ -32,6 +35,8 @@ class UniqueKey:
 
 @dataclass(frozen=True, slots=True)
 class ForeignKey:
+    """A foreign key, with the parent's key to which it refers."""
+
     constraint: str
     fields: tuple[int, ...]
     parent: str
@@ -40,6 +45,8 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's formats and keys."""
+
     name: str
     formats: tuple[Format, ...]
     """Newest first."""
@@ -96,6 +103,8 @@ def _best(keys: Iterable[UniqueKey]) -> UniqueKey | None:
 
 
 class Schema(Protocol):
+    """A source of tables: a database's catalog, or a formats file."""
+
     def table(self, name: str) -> Table | None: ...
 
 

@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 _EPOCH = dt.datetime(1858, 11, 17)
 _TICKS_A_DAY = 24 * 60 * 60 * 10_000
-_FIRST_DAY, _LAST_DAY = (dt.datetime.min - _EPOCH).days, (dt.datetime.max - _EPOCH).days
+_FIRST_DAY = (dt.datetime.min - _EPOCH).days
+_LAST_DAY = (dt.datetime.max - _EPOCH).days
 _DAYS_TICKS = struct.Struct("<iI").unpack
 _ZERO_OFFSET = 24 * 60 - 1
 _DAY_OF_A_ZONED_TIME = (dt.datetime(2020, 1, 1) - _EPOCH).days
@@ -95,7 +96,8 @@ def zoned(regions: Mapping[int, str], days: int | None, ticks: int, zone: int) -
     else:
         name = regions.get(zone) or f"zone {zone}"
     if days is not None and -_TICKS_A_DAY < ticks < 0:  # how the engine stores a UTC value before the year 1
-        days, ticks = days - 1, ticks + _TICKS_A_DAY
+        days = days - 1
+        ticks = ticks + _TICKS_A_DAY
     value = Zoned(days, ticks, name)
     time(ticks), value.local()  # out of range fails here, not when it is shown
     return value

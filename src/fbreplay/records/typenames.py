@@ -18,7 +18,8 @@ def type_name(field: Field, precision: int | None = None, *, charset: bool = Tru
     suffix = f" CHARACTER SET {charsets.charset(field.charset).name}" if charset and field.charset is not None else ""
     if field.type in TEXT_TYPES:
         if field.charset == charsets.OCTETS:
-            return f"{'VAR' * (field.type == Type.VARCHAR)}BINARY({field.characters})"
+            name = "VARBINARY" if field.type == Type.VARCHAR else "BINARY"
+            return f"{name}({field.characters})"
         return f"{Type(field.type).name}({field.characters}){suffix}"
     if field.type == Type.BLOB:
         return f"BLOB SUB_TYPE {({0: 'BINARY', 1: 'TEXT'}).get(field.sub_type, field.sub_type)}{suffix}"

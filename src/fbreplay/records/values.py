@@ -10,6 +10,8 @@ from fbreplay.records.times import Zoned, iso
 
 
 class BlobId(NamedTuple):
+    """The id by which a record image refers to a blob."""
+
     high: int
     low: int
 
@@ -45,7 +47,9 @@ def to_json(value: Value) -> JsonValue:
         return iso(value)
     if isinstance(value, Decimal) and value.is_finite() and -38 <= int(value.as_tuple().exponent) <= 0:
         return _Number(f"{value:f}")
-    return (_Number if isinstance(value, Decimal) else _Blob if isinstance(value, BlobId) else str)(value)
+    if isinstance(value, Decimal):
+        return _Number(value)
+    return _Blob(value) if isinstance(value, BlobId) else str(value)
 
 
 def row_to_json(row: Mapping[str, Value]) -> dict[str, JsonValue]:

@@ -60,7 +60,8 @@ def scratch_replica(takeover: Takeover) -> Iterator[Replica]:
 
 
 def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
-    source, ledger = scratch.need_source_dir(), takeover.ledger
+    source = scratch.need_source_dir()
+    ledger = takeover.ledger
     files.make_directory(source)
     files.make_directory(scratch.need_state_dir())
     for path in (*(segment.path for segment in takeover.source.segments), *takeover.source.stubs.values()):

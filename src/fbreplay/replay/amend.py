@@ -15,7 +15,7 @@ from fbreplay.takeover.takeover import Takeover
 
 
 class Amendment:
-    """One such run. It writes through `takeover.transaction`."""
+    """A run that leaves the position where it is. It writes through `takeover.transaction`."""
 
     def __init__(self, takeover: Takeover) -> None:
         self.takeover = takeover

@@ -200,7 +200,8 @@ class Batch:
     def send_the_rest(self) -> None:
         """Send the sequence values and the DDL, which no rollback takes back in full."""
         with_ddl = {statement.transaction for statement in self.statements}
-        values, self._sequences = list(self._sequences.values()), {}
+        values = list(self._sequences.values())
+        self._sequences = {}
         self._send_sequences([value for value in values if value.transaction not in with_ddl])
         self._send_statements()
         self._send_sequences([value for value in values if value.transaction in with_ddl])

@@ -19,12 +19,15 @@ from fbreplay.replay.rewind import Correction
 from fbreplay.takeover.checks import REMAKE
 from fbreplay.takeover.takeover import Takeover
 
-_MOST_TRANSACTIONS, _MOST_ROWS_OF_EACH, _MOST_SCANS_OF_A_TABLE = 200, 3, 3
+_MOST_TRANSACTIONS = 200
+_MOST_ROWS_OF_EACH = 3
+_MOST_SCANS_OF_A_TABLE = 3
 
 
 def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | None:
     """A copy has all segments up to its replication sequence. From 4.0.6 and 5.0.2, the position can stay before it."""
-    facts, start = takeover.facts, takeover.ledger.checkpoint
+    facts = takeover.facts
+    start = takeover.ledger.checkpoint
     end = position(facts.sequence, FINISHED)
     if not facts.sequence or facts.guid != takeover.guid or takeover.journal.settle(start.at) >= end:
         return None

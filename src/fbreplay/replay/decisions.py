@@ -24,18 +24,22 @@ class TransactionDecisions:
     """Collects the decisions of one batch, and has the replica's transaction keep what is left out."""
 
     def __init__(self, takeover: Takeover, planner: Planner, aside: Mapping[int, SetAside]) -> None:
-        self._takeover, self._planner, self._aside = takeover, planner, aside
+        self._takeover = takeover
+        self._planner = planner
+        self._aside = aside
         self._decisions: list[Decision] = []
 
     def take(self) -> list[Decision]:
-        taken, self._decisions = self._decisions, []
+        taken = self._decisions
+        self._decisions = []
         return taken
 
     def note(self, decision: Decision) -> None:
         self._decisions.append(decision)
 
     def add(self, transaction: Transaction, planned: Planned | None) -> None:
-        number, where = transaction.number, split(transaction.start)
+        number = transaction.number
+        where = split(transaction.start)
         if planned:
             self._note_dropped(planned)
             if planned.excluded:
@@ -84,7 +88,8 @@ class TransactionDecisions:
         return self._entry(transaction, kind, transaction.start, size, summary.changes)
 
     def _skip_operations(self, planned: Planned) -> None:
-        planner, number = self._planner, planned.transaction.number
+        planner = self._planner
+        number = planned.transaction.number
 
         def left_out() -> Iterator[Change]:
             return filter(planner.exclusions.covers, planner.net_changes(planned))

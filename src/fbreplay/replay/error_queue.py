@@ -20,6 +20,8 @@ from fbreplay.takeover.takeover import Takeover
 
 @dataclass(frozen=True, slots=True)
 class SetAside:
+    """Why a transaction goes into the quarantine."""
+
     reason: str
     cause: Cause
     error: str | None = None
@@ -84,20 +86,24 @@ class ErrorQueue:
 
     def sift(self, window: Window) -> list[Fault]:
         """Set aside the window's dependents, before any of it is sent. Those with DDL cannot be, and so are faults."""
-        self._dependence.keys, faults = self._planner.keys, []
-        for transaction in sorted(window.ended, key=lambda ended: ended.last_data) if self._dependence else ():
-            known = self.aside.get(transaction.number)
-            if known and known.depends_on is None:
-                self._errors -= self._follows(transaction)  # it failed only for lack of another
-            elif self._planner.sends(transaction) and not transaction.statements:
-                self._follows(transaction)
-            elif self._planner.sends(transaction) and (found := self._needs(transaction)):
-                first = next(c for c in changes(transaction, self._planner.journal) if isinstance(c, Row | Statement))
-                text = (
-                    f"Transaction {transaction.number} depends on quarantined transaction {found[0].name}. "
-                    "It contains DDL, so it cannot be quarantined automatically."
-                )
-                faults.append(Fault(first, None, Cause.DEPENDS, text))
+        self._dependence.keys = self._planner.keys
+        faults = []
+        if self._dependence:
+            for transaction in sorted(window.ended, key=lambda ended: ended.last_data):
+                known = self.aside.get(transaction.number)
+                if known and known.depends_on is None:
+                    self._errors -= self._follows(transaction)  # it failed only for lack of another
+                elif self._planner.sends(transaction) and not transaction.statements:
+                    self._follows(transaction)
+                elif self._planner.sends(transaction) and (found := self._needs(transaction)):
+                    first = next(
+                        c for c in changes(transaction, self._planner.journal) if isinstance(c, Row | Statement)
+                    )
+                    text = (
+                        f"Transaction {transaction.number} depends on quarantined transaction {found[0].name}. "
+                        "It contains DDL, so it cannot be quarantined automatically."
+                    )
+                    faults.append(Fault(first, None, Cause.DEPENDS, text))
         return faults
 
     def _needs(self, transaction: Transaction) -> tuple[LeftOut, str] | None:
@@ -106,7 +112,8 @@ class ErrorQueue:
 
     def _follows(self, transaction: Transaction) -> bool:
         if found := self._needs(transaction):
-            number, table = found[0].name, found[1]
+            number = found[0].name
+            table = found[1]
             reason = f"Its change to {table} depends on quarantined transaction {number}."
             self._put(transaction, SetAside(reason, Cause.DEPENDS, depends_on=number))
         return bool(found)

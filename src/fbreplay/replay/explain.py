@@ -35,8 +35,12 @@ def likely_culprit(statements: list[Statement], message: str) -> Statement:
 
 
 class Explainer:
+    """Names the cause of a fault, and looks in the backlog for a missing parent."""
+
     def __init__(self, keys: Keys, backlog: BacklogIndex, exclusions: Exclusions) -> None:
-        self._keys, self._backlog, self._exclusions = keys, backlog, exclusions
+        self._keys = keys
+        self._backlog = backlog
+        self._exclusions = exclusions
 
     def arrival(self, row: Row, key: ForeignKey, *, left_out: bool = False) -> Arrival | None:
         """The next change that supplies this row's parent, or else the last; with `left_out`, of those left out."""
@@ -52,7 +56,8 @@ class Explainer:
         return next((arrival for arrival in found if arrival.at >= row.at), found[-1] if found else None)
 
     def explain(self, fault: Fault) -> Failure:
-        operation, error = describe_operation(fault.operation, self._keys.schema), fault.error
+        operation = describe_operation(fault.operation, self._keys.schema)
+        error = fault.error
         constraint = error.constraint if error else fault.constraint
         cause = _cause_of(fault)
         template = facts_of(cause).explanation or ""
@@ -73,8 +78,10 @@ class Explainer:
 
     def _orphan(self, row: Row, error: EngineError) -> tuple[Cause, str, Parent] | None:
         schema = self._keys.schema
-        key, values = foreign_key(schema, row, error.constraint), decode(schema, row.table, row.new)
-        child, table = schema.table(row.table), key and schema.table(key.parent)
+        key = foreign_key(schema, row, error.constraint)
+        values = decode(schema, row.table, row.new)
+        child = schema.table(row.table)
+        table = key and schema.table(key.parent)
         if not (key and values and child and table):
             return None
         names = zip(table.column_names(key.target.fields), child.column_names(key.fields), strict=True)

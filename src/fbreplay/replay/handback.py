@@ -37,7 +37,7 @@ class HandBack:
         self._result.decisions.append(decision)
         self.hold(
             f"The server would pass the conflict in transaction {decision.transaction} in silence, so it is kept out. "
-            "Mend the row with --run-sql, or run again with another --on-conflict, or none."
+            "Correct the row with --run-sql, or run again with another --on-conflict, or none."
         )
 
     def _wait_for(self, number: int, reason: str) -> str:
@@ -98,7 +98,8 @@ class HandBack:
             return []
 
     def _release(self, reached: Checkpoint) -> None:
-        ledger, result = self._takeover.ledger, self._result
+        ledger = self._takeover.ledger
+        result = self._result
         decisions = [_failed(failure) for failure in result.failures]
         at = self._takeover.journal.settle(reached.at)
         where = split(at)
@@ -115,10 +116,8 @@ class HandBack:
 
     def _spell(self, reached: Checkpoint) -> Checkpoint:
         """With transactions open, give a segment's end by its length: from 0, a replay moves the position back."""
-        at, segment = (
-            self._takeover.journal.settle(reached.at),
-            self._takeover.journal.segments.get(segment_of(reached.at)),
-        )
+        at = self._takeover.journal.settle(reached.at)
+        segment = self._takeover.journal.segments.get(segment_of(reached.at))
         if reached.open and segment and offset_of(at) == FINISHED:
             at = position(segment.sequence, segment.length)
         return Checkpoint(at, reached.open)

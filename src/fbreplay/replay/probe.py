@@ -50,7 +50,7 @@ def probe(takeover: Takeover, start: Checkpoint) -> Probed | None:
 
 
 class _BlockFailedError(Exception):
-    pass
+    """A block that was sent whole has failed. The argument is its position."""
 
 
 class _UnsafeError(Exception):
@@ -79,7 +79,8 @@ def _probe(takeover: Takeover, start: Checkpoint, in_detail: set[int]) -> Probed
 
 def _send_whole(takeover: Takeover, block: Block) -> bool:
     """False if it holds something that must not go as it is."""
-    journal, channel = takeover.journal, takeover.channel
+    journal = takeover.journal
+    channel = takeover.channel
     tags = {operation.tag for operation in journal.operations(block, outline=True)}
     if not tags.isdisjoint((op.PREPARE, op.COMMIT, op.SQL, op.SEQUENCE)):
         return False
@@ -128,7 +129,8 @@ def _moves_key(takeover: Takeover, row: Row) -> bool:
 
 def _send_row(takeover: Takeover, row: Row) -> None:
     """Raises the engine's error. No savepoint is left open."""
-    channel, target = takeover.channel, takeover.lookup.target(row, row.old or row.new)
+    channel = takeover.channel
+    target = takeover.lookup.target(row, row.old or row.new)
     if target and not row.old and target.table.lookup_key and takeover.facts.can_bugcheck:
         row = as_update(row, target)  # the guard cannot see a key that another open transaction holds
     error = refusal(lambda: channel.send([row], isolate=False))
@@ -159,7 +161,8 @@ def _send_in_halves(takeover: Takeover, update: Row) -> None:
 
     The second half is the update of a missing row. That inserts, and fails as the update would if a key is taken.
     """
-    channel, (delete, insert) = takeover.channel, halves(update)
+    channel = takeover.channel
+    (delete, insert) = halves(update)
     new = takeover.lookup.target(insert, insert.new)
     channel.control(op.SAVE)
     try:
@@ -195,7 +198,8 @@ def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transa
     """Try each open transaction inside the rehearsal that is open, and undo it."""
     obstacles = []
     for transaction in transactions:
-        number, journal = transaction.number, takeover.journal
+        number = transaction.number
+        journal = takeover.journal
         known = rebuild(journal, number, transaction.start) or transaction
         if number in planner.exclusions.transactions or any(
             map(planner.exclusions.covers, changes(transaction, journal))
@@ -212,7 +216,8 @@ def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transa
 
 
 def _try(takeover: Takeover, transaction: Transaction, passing_inserts: Spill[int, bool]) -> Obstacle | None:
-    channel, depth = takeover.channel, 1
+    channel = takeover.channel
+    depth = 1
     channel.control(op.SAVE)
     try:
         for block in transaction.blocks:

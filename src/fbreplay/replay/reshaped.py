@@ -29,9 +29,11 @@ def misread_rows(takeover: Takeover, transaction: Transaction, applied: int) -> 
             for table in tables.values():
                 if not subjects.isdisjoint([table.name, *table.domains.values()]):
                     altered_at[table.name].append(ended.end)
-    for row in changes(transaction, takeover.journal, forgiving=True) if any(altered_at.values()) else ():
-        if isinstance(row, Row) and row.table in tables:
-            table, since = tables[row.table], sum(end > row.at for end in altered_at[row.table])
-            recent = table.formats[: since + 1]  # a DDL transaction makes one format at most
-            alike = [f for f in recent if f.length == len(row.new or row.old) and f in table.hidden_formats]
-            yield from ((row, format) for format in alike[:1])
+    if any(altered_at.values()):
+        for row in changes(transaction, takeover.journal, forgiving=True):
+            if isinstance(row, Row) and row.table in tables:
+                table = tables[row.table]
+                since = sum(end > row.at for end in altered_at[row.table])
+                recent = table.formats[: since + 1]  # a DDL transaction makes one format at most
+                alike = [f for f in recent if f.length == len(row.new or row.old) and f in table.hidden_formats]
+                yield from ((row, format) for format in alike[:1])

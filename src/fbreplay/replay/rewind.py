@@ -31,8 +31,10 @@ class Correction:
 
 def true_start(takeover: Takeover, told: bool | None) -> Correction | None:
     """The corrected position, if the control file's is wrong. Refuse when it cannot be told."""
-    ledger, journal = takeover.ledger, takeover.journal
-    start, record = ledger.checkpoint, ledger.record
+    ledger = takeover.ledger
+    journal = takeover.journal
+    start = ledger.checkpoint
+    record = ledger.record
     if ledger.control.fenced:
         return None
     evidence = _evidence(takeover, start, told)
@@ -56,10 +58,14 @@ def true_start(takeover: Takeover, told: bool | None) -> Correction | None:
 
 
 def _evidence(takeover: Takeover, start: Checkpoint, told: bool | None) -> str | None:
-    journal, end, record = takeover.journal, start.at | FINISHED, takeover.ledger.record
+    journal = takeover.journal
+    end = start.at | FINISHED
+    record = takeover.ledger.record
     if not start.open or offset_of(start.at) == FINISHED or segment_of(start.at) not in journal.segments:
         return None
-    begun, ended, first = set[int](), set[int](), None
+    begun = set[int]()
+    ended = set[int]()
+    first = None
     for block in journal.blocks(start.at, end):
         first = first or block
         if block.flags & BEGINS:
@@ -121,8 +127,10 @@ def _votes(takeover: Takeover, rest: list[Transaction]) -> Iterator[bool | None]
     for key, (row, image) in after.items():
         table = takeover.catalog.table(row.table)
         if table and (image or before[key]):
-            had, has = _present(takeover, row, before[key]), _present(takeover, row, image)
-            as_found, as_left = had if before[key] else not has, has if image else not had
+            had = _present(takeover, row, before[key])
+            has = _present(takeover, row, image)
+            as_found = had if before[key] else not has
+            as_left = has if image else not had
             # An equal row in a table with no key may be an older one.
             yield None if as_found == as_left or (as_left and not table.identity) else as_left
 

@@ -80,7 +80,8 @@ def find_scope(takeover: Takeover, plan: RepairPlan) -> Scope:
         raise InputError(f"The journal is in protocol {backlog.protocol}, which is Firebird 6's.", hint)
     gap = damage_gap(takeover, backlog.damage) if backlog.damage else takeover.backlog.gap
     if walked := _damage_behind(takeover, start):
-        gap, backlog = damage_gap(takeover, walked), Survey(start.at)
+        gap = damage_gap(takeover, walked)
+        backlog = Survey(start.at)
     scope = Scope(start, correction, supply, backlog.end, backlog, gap, operations=operations)
     _check_skips(takeover, asked.transactions, scope, passed)
     scope.exclusions = Exclusions(
@@ -115,14 +116,17 @@ def _table_names(takeover: Takeover, typed: Iterable[str], notes: list[str]) -> 
 
 def _find_start(takeover: Takeover, plan: RepairPlan) -> tuple[Checkpoint, list[str], Supply | None]:
     """Where the replica truly stands; why, if the control file says otherwise; and what the archive supplies."""
-    start, corrections = takeover.ledger.checkpoint, []
+    start = takeover.ledger.checkpoint
+    corrections = []
     archive = plan.find(SupplySegments)
     if copy := start_after_copy(takeover, Path(archive.folder) if archive else None):
-        start, corrections = copy.checkpoint, [copy.reason]
+        start = copy.checkpoint
+        corrections = [copy.reason]
         takeover.read_from(start)
     supply = archive.find_spares(takeover, start) if archive else None
     if supply:
-        start, corrections = supply.start, corrections + supply.corrections
+        start = supply.start
+        corrections = corrections + supply.corrections
     if corrections:
         return start, corrections, supply
     try:
@@ -156,7 +160,8 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
         raise RefusedError(
             f"The control file stands at {describe(start.at)}, where no block begins. The server must have walked "
             "over a damaged copy of this segment, which has been replaced since.",
-            "Put the damaged file back, and give the good one's folder as --archive; or make the replica afresh.",
+            "Put the damaged file back, and give the folder of the good copy as --archive. Or recreate the "
+            "replica from a copy of the primary.",
             cause=Cause.DAMAGED_SEGMENT,
         )
     return None
@@ -164,7 +169,8 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
 
 def _find_operations(takeover: Takeover, wanted: set[int], start: Checkpoint) -> tuple[list[Operation], list[int]]:
     """The operations of --skip-op that are still to come, and the positions of the others."""
-    journal, found = takeover.journal, list[Operation]()
+    journal = takeover.journal
+    found = list[Operation]()
     for sequence in sorted({segment_of(at) for at in wanted} & journal.segments.keys()):
         places = sorted((at for at in wanted if segment_of(at) == sequence), reverse=True)
         for block in journal.blocks(position(sequence, 0), places[0]):

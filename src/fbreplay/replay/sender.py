@@ -14,7 +14,8 @@ from fbreplay.steps.step import Handler, RowAction, RowHandler, TryAgain
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.takeover import Takeover
 
-_CHUNK_BYTES, _CHUNK_ROWS = 3 << 18, 10_000
+_CHUNK_BYTES = 3 << 18
+_CHUNK_ROWS = 10_000
 """About a block of the journal, so that the engine is busy with one for as long as it takes to read the next."""
 _PIECE = 200
 
@@ -46,7 +47,10 @@ def _shape(row: Row) -> tuple[str, int, int]:
 
 
 class Sender:
-    """Rows go in chunks, each under a savepoint. One that fails is undone and goes in pieces, then row by row."""
+    """Sends rows to the replica, through the handlers of a plan's steps.
+
+    Rows go in chunks, each under a savepoint. One that fails is undone and goes in pieces, then row by row.
+    """
 
     def __init__(
         self,
@@ -106,7 +110,9 @@ class Sender:
 
     def _launch(self) -> None:
         """Leave a full chunk with the engine, and go on to read the next."""
-        chunk, self._chunk, self._size = self._chunk, [], 0
+        chunk = self._chunk
+        self._chunk = []
+        self._size = 0
         block = self._transaction.prepare_rows(chunk)
         if not self._land():  # rows may have begun to wait, which these must not pass
             self._send_again(chunk)
@@ -118,14 +124,17 @@ class Sender:
 
     def _land(self) -> bool:
         """Did the chunk in flight go in as a whole?"""
-        chunk, self._in_flight = self._in_flight, []
+        chunk = self._in_flight
+        self._in_flight = []
         error = self._transaction.finish_rows() if chunk else None
         if error:
             self._after_error(chunk, error)
         return not error
 
     def flush(self) -> None:
-        chunk, self._chunk, self._size = self._chunk, [], 0
+        chunk = self._chunk
+        self._chunk = []
+        self._size = 0
         if self._land() and len(chunk) > 1:
             self._send_chunk(chunk)
         else:
@@ -226,7 +235,8 @@ class Sender:
         return done
 
     def _reordered(self, entry: Waiting, newest: Waiting | None) -> Decision:
-        row, error = entry.row, self.errors.get(entry.order)
+        row = entry.row
+        error = self.errors.get(entry.order)
         what = f"The {op.KINDS[row.tag]} on {row.table}"
         until = f", until after {describe(newest.row.at)} in transaction {newest.row.transaction}" if newest else ""
         why = f"waited for its parent in {error.constraint}" if error else "kept its place behind a row that waited"

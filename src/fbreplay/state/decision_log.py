@@ -14,6 +14,8 @@ VERSION = 1
 
 
 class DecisionLog:
+    """The decision log of one state directory."""
+
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "decisions.jsonl"
         self.torn_lines = 0

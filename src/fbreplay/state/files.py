@@ -45,7 +45,8 @@ def open_private(path: str | Path, flags: int) -> int:
     """
     if not _is_root():
         return os.open(path, flags, 0o600)
-    descriptor, owner = os.open(path, flags | os.O_NOFOLLOW, 0o600), Path(path).parent.stat()
+    descriptor = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+    owner = Path(path).parent.stat()
     if owner.st_uid and os.fstat(descriptor).st_nlink == 1:
         with suppress(PermissionError):  # on NFS, root may count as nobody
             os.fchown(descriptor, owner.st_uid, owner.st_gid)

@@ -21,14 +21,21 @@ from fbreplay.planner.transactions import Fate, Transaction, rebuild
 from fbreplay.state import files
 
 VERSION = 1
-SKIPPED, SET_ASIDE, OPERATIONS, REPLACED = "transaction", "set_aside", "operations", "replaced"
-HELD, APPLIED, DROPPED = "held", "applied", "dropped"
+SKIPPED = "transaction"
+SET_ASIDE = "set_aside"
+OPERATIONS = "operations"
+REPLACED = "replaced"
+HELD = "held"
+APPLIED = "applied"
+DROPPED = "dropped"
 _PENDING = "pending-"
 _SEGMENT_SIZE = 1 << 30
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QuarantineEntry:
+    """The description of one entry, as its `entry.json` has it."""
+
     id: int
     transaction: int | None
     kind: str
@@ -79,6 +86,8 @@ def read_entry(folder: Path) -> QuarantineEntry:
 
 
 class Quarantine:
+    """The quarantine of one state directory."""
+
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "quarantine"
 
@@ -124,22 +133,26 @@ class Quarantine:
 
     def settle(self, id: int, status: str, applied_in: int | None = None) -> None:
         """Harmless to repeat. The description always stays, so that no ID is used twice."""
-        folder, entry = self.path / str(id), self.entry(id)
+        folder = self.path / str(id)
+        entry = self.entry(id)
         if entry.status != DROPPED:
             settled = replace(entry, status=status, applied_in=applied_in or entry.applied_in)
             files.save_json(folder / "entry.json", VERSION, settled.to_json())
         with files.writing(folder):
-            for path in folder.glob("*.journal") if status == DROPPED else ():
-                path.unlink()
+            if status == DROPPED:
+                for path in folder.glob("*.journal"):
+                    path.unlink()
 
     def stage(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> None:
         folder = self.path / f"{_PENDING}{entry.id}"
         with files.writing(folder):
             files.make_directory(folder)
-            source, sequence = iter(blocks), 0
+            source = iter(blocks)
+            sequence = 0
             block = next(source, None)
             while block:
-                sequence, length = sequence + 1, HEADER.size
+                sequence = sequence + 1
+                length = HEADER.size
                 with files.durable(folder / f"{sequence:04}.journal") as file:
                     file.seek(length)
                     while block and length < _SEGMENT_SIZE:

@@ -24,6 +24,8 @@ class Intent:
 
 @dataclass(frozen=True, slots=True)
 class RunRecord:
+    """The content of `run.json`."""
+
     source: uuid.UUID
     source_dir: str
     checkpoint: Checkpoint
@@ -43,6 +45,8 @@ class RunRecord:
 
 
 class RunRecordFile:
+    """Reads and writes `run.json`. It reads every version, and writes the newest."""
+
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "run.json"
 

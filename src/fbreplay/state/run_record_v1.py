@@ -18,7 +18,8 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
         options["--skip"] = command[1:]
     primary = None
     if options["--primary"]:
-        (dsn,), (username,) = options["--primary"], options["--primary-username"]
+        (dsn,) = options["--primary"]
+        (username,) = options["--primary-username"]
         primary = {"dsn": dsn, "username": username}
     rewound = None
     if options["--rewound"] or options["--not-rewound"]:

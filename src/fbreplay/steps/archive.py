@@ -24,6 +24,8 @@ _DRAFT = "{fbreplay-draft}"
 
 @dataclass(slots=True)
 class Supply:
+    """The segments that the archive supplies, and where the replay starts with them."""
+
     start: Checkpoint
     copies: list[tuple[Segment, Segment | None]] = field(default_factory=list)
     """Each spare, with the damaged file that it replaces."""
@@ -101,7 +103,10 @@ class _Archive:
         takeover.read_from(self.supply.start)
 
     def _step_back(self, spare: Segment, bad: Segment) -> None:
-        """The server takes zeros for empty blocks, and moves its position over them."""
+        """Move the position back, if the control file proves that the server skipped a zero-filled part of a segment.
+
+        The server takes zeros for empty blocks, and moves its position over them.
+        """
         start = self.supply.start
         with Journal([spare]) as good, Journal([bad]) as damaged:
             first = next(
@@ -121,7 +126,7 @@ class _Archive:
             raise RefusedError(
                 f"{bad.path} is damaged from {describe(first.at)}, and the server has gone on past that, to "
                 f"{describe(start.at)}. What it missed cannot be told apart from what it applied.",
-                "Make the replica afresh from a copy of the primary.",
+                "Recreate the replica from a copy of the primary.",
                 cause=Cause.DAMAGED_SEGMENT,
             )
         # No commit in the damaged block can have run, since a commit is its block's last byte.
@@ -145,8 +150,10 @@ class _Archive:
 
     def _list_transactions_with_unseen_start(self) -> None:
         """Put on the open list each transaction whose start the server never saw, if the archive has it."""
-        start, journal = self.supply.start, self._takeover.journal
-        known, listed = {0, *start.open}, dict(start.open)
+        start = self.supply.start
+        journal = self._takeover.journal
+        known = {0, *start.open}
+        listed = dict(start.open)
         try:
             for block in journal.blocks(start.at):
                 if block.transaction not in known and not block.flags & BEGINS:
@@ -165,10 +172,12 @@ class _Archive:
 
 def install(takeover: Takeover, supply: Supply) -> None:
     """Keep each damaged file as evidence, and rename its replacement into the source directory."""
-    source, owner = takeover.source.path, takeover.source.control_path(takeover.guid).stat()
+    source = takeover.source.path
+    owner = takeover.source.control_path(takeover.guid).stat()
     kept = takeover.replica.need_state_dir() / "damaged"
     for spare, bad in supply.copies:
-        draft, target = source / _DRAFT, bad.path if bad else source / spare.path.name
+        draft = source / _DRAFT
+        target = bad.path if bad else source / spare.path.name
         replaces = bad is not None or takeover.source.stubs.get(spare.sequence) == target
         if not replaces and (target.exists() or set("{}") <= set(target.name)):
             target = source / f"fbreplay.journal.{spare.sequence:09}"

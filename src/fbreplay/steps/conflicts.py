@@ -40,12 +40,16 @@ _ENDINGS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ConflictFault(Fault):
+    """A conflict whose policy is to stop, or to quarantine the transaction."""
+
     decision: Decision
     set_aside: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
+    """A change whose row on the replica is not as the primary had it."""
+
     kind: Cause
     row: Row
     target: Target
@@ -178,14 +182,16 @@ class _Resolver(RowHandler):
         if not (target.table.lookup_key or self._matching):
             return None  # the engine says that there is no key
         own_row = (self._lookup.own_row(target) or target.equal) if target.keyless else target.by_key
-        seen, verb = self._lookup.find(target, own_row), "update" if row.new or isinstance(row, FirstHalf) else "delete"
+        seen = self._lookup.find(target, own_row)
+        verb = "update" if row.new or isinstance(row, FirstHalf) else "delete"
         if seen is None:
             return Conflict(Cause(f"{verb}_missing"), row, target, target.key, None)
         return None if seen.equal else Conflict(Cause(f"{verb}_differs"), row, target, target.key, own_row)
 
     def _compare(self, conflict: Conflict, policy: Policy) -> tuple[str, str]:
         """NULL loses to any value, and the primary wins a tie."""
-        row, target = conflict.row, conflict.target
+        row = conflict.row
+        target = conflict.target
         if conflict.condition is None:
             return "overwrite", ""
         field = _column(target.table, policy.column or "")
@@ -193,10 +199,8 @@ class _Resolver(RowHandler):
         format = target.table.format_of(image)
         if not (field and format and field.id in format.by_id):
             return "stop", f"{row.table} has no column {policy.column} to compare. "
-        name, (value,) = (
-            sql.quote(field.name, self._takeover.catalog.dialect),
-            sql.stored_values(format, image, [field.id]),
-        )
+        name = sql.quote(field.name, self._takeover.catalog.dialect)
+        (value,) = sql.stored_values(format, image, [field.id])
         sign, word = (">", "greater") if policy.name == "maximum" else ("<", "less")
         beats = "IS NOT NULL" if value is None else f"{sign} ({sql.literal(value, format.by_id[field.id])})"
         if self._lookup.exists(target, f"{conflict.condition} AND {name} {beats}"):

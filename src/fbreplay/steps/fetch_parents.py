@@ -124,7 +124,8 @@ class _Fetcher(Handler):
 
     def _parent(self, child: Row, key: ForeignKey, token: Token) -> tuple[Row, Decision]:
         catalog = self._takeover.catalog
-        table, own = catalog.table(key.parent), catalog.table(child.table)
+        table = catalog.table(key.parent)
+        own = catalog.table(child.table)
         format = own.format_of(child.new) if own else None
         assert table and format
         targets = [table.formats[0].by_id[id] for id in key.target.fields]
@@ -134,14 +135,18 @@ class _Fetcher(Handler):
         if self._backlog.arrivals_for(key.parent, token, child.at):
             raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
         details: dict[str, Any] = {"table": key.parent, "key": wanted}
-        later, known = self._backlog.next_change(key.parent, token, child.at), self._backlog
+        later = self._backlog.next_change(key.parent, token, child.at)
+        known = self._backlog
         proved = bool(later) or key.parent not in self._primary.published
         if not proved and (whole := self._backlog.up_to_the_primary(self._lag, key.parent)):
             if whole.arrivals_for(key.parent, token, child.at):
                 raise _ObstacleError("it is in a segment that has only just arrived. Run again with --reorder-fk")
-            later, known, proved = whole.next_change(key.parent, token, child.at), whole, True
+            later = whole.next_change(key.parent, token, child.at)
+            known = whole
+            proved = True
         if later:
-            row, origin = _before(later, table, child), "its next change in the backlog"
+            row = _before(later, table, child)
+            origin = "its next change in the backlog"
             if known is not self._backlog and row.new != later.old:
                 details["doubt"] = (
                     f"The journal lacks the old content of a blob in {key.parent}, so it is NULL until the server "
@@ -151,7 +156,8 @@ class _Fetcher(Handler):
             values = zip(targets, key.fields, sql.stored_values(format, child.new, key.fields), strict=True)
             dialect = self._primary.catalog.dialect
             terms = (sql.equals(replace(format.by_id[id], name=f.name), value, dialect) for f, id, value in values)
-            (row, version), origin = self._from_primary(child, table, sql.all_of(terms), name), "the primary"
+            (row, version) = self._from_primary(child, table, sql.all_of(terms), name)
+            origin = "the primary"
             _check_unique_values(self._takeover.keys, known, row, table)
             if not proved:
                 details["doubt"] = self._accept_unproved(row, version, child)
@@ -176,7 +182,8 @@ class _Fetcher(Handler):
 
     def _from_primary(self, child: Row, table: Table, condition: str, name: str) -> tuple[Row, int]:
         """The row, and the transaction that last wrote it."""
-        format, theirs = table.formats[0], self._primary.catalog.table(table.name)
+        format = table.formats[0]
+        theirs = self._primary.catalog.table(table.name)
         shapes = {field.name: (field.id, field.shape) for field in theirs.formats[0].fields} if theirs else {}
         for field in format.fields:
             if shapes.get(field.name) != (field.id, field.shape):
@@ -185,7 +192,8 @@ class _Fetcher(Handler):
             raise _ObstacleError(
                 f"the replica's {table.name} does not have {min(extra)} yet, whose value would be lost"
             )
-        version, copied = self._primary.version_of(table.name, condition), None
+        version = self._primary.version_of(table.name, condition)
+        copied = None
         if version is not None:
             copied = self._primary.copy_row(table.name, format, condition)
         if version is None or copied is None:
@@ -214,7 +222,8 @@ def _before(change: Row, table: Table, child: Row) -> Row:
     """The row as it was ahead of this change. A blob that the change replaces is in no journal, so it is NULL."""
     format = table.format_of(change.old)
     assert format
-    carried, old = {(part.high, part.low) for part in change.blobs}, format.decode(change.old)
+    carried = {(part.high, part.low) for part in change.blobs}
+    old = format.decode(change.old)
     lost = [field for field in format.blobs if old[field.name] not in carried and not field.is_null(change.old)]
     after = table.format_of(change.new)
     new = after.decode(change.new) if after else {}

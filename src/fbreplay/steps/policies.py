@@ -12,6 +12,8 @@ _CHOICES = "overwrite, discard, maximum:COLUMN, minimum:COLUMN, quarantine or st
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """What to do at a conflict. `maximum` and `minimum` compare a column."""
+
     name: str
     column: str | None = None
 

@@ -49,7 +49,8 @@ class _ScriptRun(Handler):
     """Runs those steps of a file that have not run before. A step of a file is what lies between two commits."""
 
     def __init__(self, takeover: Takeover, script: Script) -> None:
-        self._takeover, self._script = takeover, script
+        self._takeover = takeover
+        self._script = script
         earlier = [
             d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == Action.RUN_SQL
         ]
@@ -131,7 +132,8 @@ class _ScriptRun(Handler):
         return database.rows_changed() - before
 
     def _decision(self, number: int, rows: list[int]) -> Decision:
-        step, script = self._steps[number], self._script
+        step = self._steps[number]
+        script = self._script
         details = {
             "file": str(script.path.absolute()),
             "sha256": script.sha256,

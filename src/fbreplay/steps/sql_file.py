@@ -23,6 +23,8 @@ _HARMLESS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class ScriptStatement:
+    """One statement of a SQL file."""
+
     line: int
     text: str
     words: tuple[str, ...]
@@ -35,6 +37,8 @@ class ScriptStatement:
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """A SQL file that has been read and checked."""
+
     path: Path
     sha256: str
     fingerprint: str
@@ -125,7 +129,8 @@ def _decode(data: bytes, path: Path) -> tuple[str, int]:
 
 def _names(text: str, path: Path) -> int:
     """SET NAMES counts only ahead of all that is sent, as in isql, where it must come before the connection."""
-    found, by_name = charsets.UTF8, {item.name: number for number, item in charsets.CHARSETS.items() if item.codec}
+    found = charsets.UTF8
+    by_name = {item.name: number for number, item in charsets.CHARSETS.items() if item.codec}
     for line, _, words in _split(_with_plain_line_ends(text), path):
         if not _HARMLESS.fullmatch(" ".join(words)):
             break
@@ -154,17 +159,22 @@ def _encode(statement: str, charset: int, path: Path, line: int) -> bytes:
 
 
 def _split(text: str, path: Path) -> Iterator[tuple[int, str, tuple[str, ...]]]:
-    terminator, at, line, counted = ";", 0, 1, 0
+    terminator = ";"
+    at = 0
+    line = 1
+    counted = 0
     start: int | None = None
     words: list[str] = []
     while at < len(text):
         if text.startswith(terminator, at):
-            statement, at = "" if start is None else text[start:at].rstrip(), at + len(terminator)
+            statement = "" if start is None else text[start:at].rstrip()
+            at = at + len(terminator)
             if new := _SET_TERM.fullmatch(statement):
                 terminator = new[1]
             elif statement:
                 yield line, statement, tuple(words)
-            start, words = None, []
+            start = None
+            words = []
             continue
         token = lexer.token_at(text, at)
         if token.kind is Kind.WORD:  # the terminator may follow with no space, as in END$$

@@ -30,11 +30,15 @@ def statement(text: str) -> Statement:
 
 @dataclass(slots=True)
 class _HeldBlob(BlobPart):
+    """A blob whose content is in memory."""
+
     pieces: bytes
 
 
 @dataclass(slots=True)
 class _ForeignBlob(BlobPart):
+    """A blob that is read from another journal than the replica's."""
+
     read: ReadBlob
 
 
@@ -130,8 +134,12 @@ class Channel:
         self._replicator.finish()
 
     def begin(self, *, rehearsal: bool = False) -> None:
-        self.control(op.START, *[op.SAVE] * rehearsal)
-        self.active, self._rehearsal = True, rehearsal
+        if rehearsal:
+            self.control(op.START, op.SAVE)
+        else:
+            self.control(op.START)
+        self.active = True
+        self._rehearsal = rehearsal
 
     def commit(self) -> None:
         assert not self._rehearsal

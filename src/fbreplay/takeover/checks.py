@@ -13,7 +13,7 @@ from fbreplay.sql import quote
 from fbreplay.takeover.situation import Situation
 
 REMAKE = (
-    "Make the replica afresh, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
+    "Recreate the replica, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
     "nbackup -N. On the copy, run nbackup -SEQ -F and gfix -replica read_only. Stop the replica's server, put the copy "
     "in place, move the control file out of the source directory, and start the server."
 )
@@ -21,9 +21,10 @@ REMAKE = (
 
 def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
     user = user or (login.username[1:-1] if login.username.startswith('"') else login.username.upper())
+    noun = "privileges" if len(missing) > 1 else "privilege"
     database = shlex.quote(login.dsn)
     return UnavailableError(
-        f"User {user} lacks the system privilege{'s' * (len(missing) > 1)} {', '.join(missing)}.",
+        f"User {user} lacks the system {noun} {', '.join(missing)}.",
         "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: from the primary it would wait "
         "behind the backlog. A read-only replica refuses it, so disconnect its users, and keep them out during:\n"
         f"  gfix -user SYSDBA -replica read_write {database}\n"

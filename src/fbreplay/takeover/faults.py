@@ -12,7 +12,10 @@ from fbreplay.records.tables import ForeignKey, Schema
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """The engine refused an operation, or fbreplay would not send it; then `cause` and `explanation` say why."""
+    """An operation that did not go in.
+
+    The engine refused an operation, or fbreplay would not send it; then `cause` and `explanation` say why.
+    """
 
     operation: op.Operation
     error: EngineError | None = None

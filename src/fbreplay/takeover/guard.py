@@ -32,6 +32,8 @@ _ALWAYS = f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {_RAISE} END"
 
 
 class _Need(Enum):
+    """What a check requires of an index."""
+
     FOUND = "The key leads to the image's own row or to none."
     FREE = "No row has the key."
 
@@ -61,8 +63,11 @@ class _RowGroup:
 
 
 class Guard:
+    """Writes the SQL checks that go ahead of rows, and that fail if the engine might touch the wrong row."""
+
     def __init__(self, catalog: Catalog, indexes: UniqueIndexes) -> None:
-        self._catalog, self._indexes = catalog, indexes
+        self._catalog = catalog
+        self._indexes = indexes
         self._known: dict[tuple[str, int, bool], list[_Check]] = {}
 
     def runs(self, operations: Iterable[Operation]) -> Iterator[tuple[list[str], list[Operation]]]:
@@ -110,7 +115,8 @@ class Guard:
             self._note_keys(run, earlier)
         needed = checks
         for check in checks:
-            held, key = run.keys[check.index], check.read_key(insert.new)
+            held = run.keys[check.index]
+            key = check.read_key(insert.new)
             if held and key != () and (key is None or key in held or None in held):
                 if (
                     key is None
@@ -128,9 +134,10 @@ class Guard:
                 key = check.read_key(image)
                 run.keys[check.index].add(key)
                 run.freed.pop((check.index, key), None)
-        for check in () if change.new else self._checks(change.table, change.old, insert=False):
-            if key := check.read_key(change.old):
-                run.freed[check.index, key] = _exact_key(check, change.old)
+        if not (change.new):
+            for check in self._checks(change.table, change.old, insert=False):
+                if key := check.read_key(change.old):
+                    run.freed[check.index, key] = _exact_key(check, change.old)
 
 
 def _exact_key(check: _Check, image: bytes) -> Sequence[Value]:
@@ -181,7 +188,8 @@ def _statements(run: _RowGroup) -> list[str]:
 
 
 def _check(check: _Check, images: list[bytes]) -> Iterator[str]:
-    index, format = check.index, check.format
+    index = check.index
+    format = check.format
     in_cells = all(
         field.type in cells.CELL_TYPES and field.id in format.by_id and format.by_id[field.id].shape == field.shape
         for field in index.fields
@@ -216,14 +224,17 @@ def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
         for image in images:
             yield from _check(check, [image])
         return
-    declared, assigned, offset = [], [], 0
+    declared = []
+    assigned = []
+    offset = 0
     for column, width in zip(index.fields, widths, strict=True):
         declared.append(f"DECLARE K{column.id} {index.column_type(column)};")
         cell = f"SUBSTRING(S FROM I + {offset} FOR {width})"
         assigned.append(f"K{column.id} = {cells.cell_value(column, cell, width)};")
         offset += width
     test = _test(check, index.search_for({column.id: f":K{column.id}" for column in index.fields}))
-    layout, step = "".join(f"%-{width}s" for width in widths), _LONGEST_TEXT // record
+    layout = "".join(f"%-{width}s" for width in widths)
+    step = _LONGEST_TEXT // record
     keys = list(zip(*columns, strict=True))
     for start in range(0, len(keys), step):
         text = "".join([layout % key for key in keys[start : start + step]])

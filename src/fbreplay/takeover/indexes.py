@@ -42,8 +42,11 @@ class KeySearch:
 
 
 class UniqueIndex:
+    """Writes the SQL that searches one unique index for the key of a record image."""
+
     def __init__(self, catalog: Catalog, table: Table, key: UniqueKey) -> None:
-        self.key, self._dialect = key, catalog.dialect
+        self.key = key
+        self._dialect = catalog.dialect
         self.table = sql.quote(table.name, self._dialect)
         self._plan = f"PLAN ({self.table} INDEX ({sql.quote(key.index, self._dialect)}))"
         newest = table.formats[0]
@@ -122,7 +125,10 @@ class UniqueIndex:
 
 
 class UniqueIndexes:
-    """Each table's, made when first needed."""
+    """The unique indexes of every table.
+
+    They are read when a table is first asked about.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog

@@ -17,8 +17,11 @@ from fbreplay.takeover.takeover import Takeover, until
 
 
 class Lag:
+    """A snapshot of the primary, and the segments that lie between the backlog and that snapshot."""
+
     def __init__(self, takeover: Takeover, primary: Primary) -> None:
-        self._takeover, self.primary = takeover, primary
+        self._takeover = takeover
+        self.primary = primary
         self._late: list[Segment] = []
 
     @property

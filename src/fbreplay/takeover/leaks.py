@@ -15,6 +15,8 @@ _PAUSE_BETWEEN_SEGMENTS = 0.2
 
 
 class LeakWatch:
+    """Tells attachments that the server has left behind from one that is at work."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._seen: tuple[frozenset[int], bytes] | None = None
@@ -25,5 +27,6 @@ class LeakWatch:
         all_idle = len(monitor.idle_attachments(self._database, appliers)) == len(appliers)
         seen = (frozenset(appliers), control) if all_idle else None
         if seen != self._seen:
-            self._seen, self._since = seen, time.monotonic()
+            self._seen = seen
+            self._since = time.monotonic()
         return all_idle and time.monotonic() - self._since >= _PAUSE_BETWEEN_SEGMENTS

@@ -39,18 +39,25 @@ Staged = tuple[QuarantineEntry, Iterable[bytes]]
 
 
 class Ledger:
-    """Making one writes nothing: `checkpoint` is then where the replica truly stands, even after a crash."""
+    """The record of a run, through which each commit goes.
+
+    Making one writes nothing: `checkpoint` is then where the replica truly stands, even after a crash.
+    """
 
     def __init__(
         self, replica: Replica, guid: uuid.UUID, lock: ControlLock, database: Database, situation: Situation
     ) -> None:
-        self._state_dir, self._source_dir = replica.need_state_dir(), str(replica.need_source_dir())
+        self._state_dir = replica.need_state_dir()
+        self._source_dir = str(replica.need_source_dir())
         files.check_access(self._state_dir)
-        self._replica, self._guid, self._lock = replica, guid, lock
+        self._replica = replica
+        self._guid = guid
+        self._lock = lock
         self._has_own_journal = situation.journal_dir is not None
         self._markers = Marker(guid, as_row=situation.publishing is not None)
         self._state_lock: int | None = None
-        self.log, self.quarantine = DecisionLog(self._state_dir), Quarantine(self._state_dir)
+        self.log = DecisionLog(self._state_dir)
+        self.quarantine = Quarantine(self._state_dir)
         self._file = RunRecordFile(self._state_dir)
         self.record, self.control = self._read()
         intent = self.record.intent if self.record and self.record.active else None
@@ -75,7 +82,8 @@ class Ledger:
 
     def _read(self) -> tuple[RunRecord | None, ControlState]:
         try:
-            control, record = self._lock.read(), self._file.load()
+            control = self._lock.read()
+            record = self._file.load()
         except FormatError as error:
             raise RefusedError(error.message, error.hint, cause=Cause.CONTROL_FILE) from None
         same_database = record and (record.database_sequence == control.database_sequence or self._has_own_journal)
@@ -159,14 +167,16 @@ class Ledger:
             raise RefusedError(f"The position would move back to {describe(after.at)}.", "Please report this.")
         for entry, blocks in staged:
             self.quarantine.stage(entry, blocks)
-        records, ids = [decision.to_json() for decision in decisions], [entry.id for entry, _ in staged]
+        records = [decision.to_json() for decision in decisions]
+        ids = [entry.id for entry, _ in staged]
         intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size())
         self._fence(intent)
         channel.send(self._markers.write(channel.database, intent.token))
         channel.commit()
         self._marker = intent.token
         self._confirm(intent, 0)
-        self.checkpoint, self.moved = after, True
+        self.checkpoint = after
+        self.moved = True
         self._write_control(fenced=True)
 
     def _forget_intent(self, database: Database) -> None:
@@ -181,7 +191,8 @@ class Ledger:
     def move(self, checkpoint: Checkpoint, decision: Decision) -> None:
         """Change the position where the database stays as it is."""
         self._fence(None)
-        self.checkpoint, self.moved = checkpoint, True
+        self.checkpoint = checkpoint
+        self.moved = True
         self._save(checkpoint, active=True)
         self.log.append([decision])
 

@@ -12,10 +12,14 @@ from fbreplay.state.locks import try_lock
 
 
 class ControlLock:
-    """The file is only ever written in place: the server may be waiting on this very inode, and must own it."""
+    """The control file, locked as the server locks it.
+
+    The file is only ever written in place: the server may be waiting on this very inode, and must own it.
+    """
 
     def __init__(self, path: Path, *, write: bool) -> None:
-        self.path, self._write = path, write
+        self.path = path
+        self._write = write
         self._descriptor: int | None = None
 
     def acquire(self) -> bool:
@@ -72,5 +76,6 @@ class ControlLock:
             if os.pread(self._descriptor, len(data), offset) != data:
                 while data:
                     written = os.pwrite(self._descriptor, data, offset)
-                    data, offset = data[written:], offset + written
+                    data = data[written:]
+                    offset = offset + written
                 os.fsync(self._descriptor)

@@ -83,6 +83,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Seen:
+    """What a search has found of one row."""
+
     equal: bool
     version: int
     """The transaction that last wrote the row."""
@@ -134,9 +136,13 @@ def blob_hashes(row: Row, format: Format, image: bytes, read_blob: ReadBlob) -> 
 
 
 class RowLookup:
+    """Finds rows in the replica's open transaction."""
+
     def __init__(self, catalog: Catalog, indexes: UniqueIndexes, evaluator: Evaluator, read_blob: ReadBlob) -> None:
-        self._catalog, self._indexes = catalog, indexes
-        self._evaluator, self._read_blob = evaluator, read_blob
+        self._catalog = catalog
+        self._indexes = indexes
+        self._evaluator = evaluator
+        self._read_blob = read_blob
 
     def target(self, row: Row, image: bytes) -> Target | None:
         """None for a system table, and where the engine itself will say that the table or the format is missing."""

@@ -19,8 +19,11 @@ _NO_LEVEL = -1
 
 
 class Marker:
+    """Reads and writes the token of one primary's commits."""
+
     def __init__(self, source: uuid.UUID, *, as_row: bool) -> None:
-        self._name, self._as_row = f"FBREPLAY${source.hex.upper()}", as_row
+        self._name = f"FBREPLAY${source.hex.upper()}"
+        self._as_row = as_row
         self._id = -1 - source.int % (1 << 30)
 
     def read(self, database: Database) -> str | None:
@@ -50,7 +53,8 @@ class Marker:
         return [] if token is None else [Row(op.DELETE, NUMBER, 0, _HISTORY, self._image(database, token), b"")]
 
     def _image(self, database: Database, token: str) -> bytes:
-        table, text = Catalog(database).table(_HISTORY), f"{self._name} {token}".encode()
+        table = Catalog(database).table(_HISTORY)
+        text = f"{self._name} {token}".encode()
         assert table
         format = table.formats[0]
         values = {

@@ -20,7 +20,8 @@ from fbreplay.takeover.situation import Situation
 _SUFFIX = ".fbreplay-copy-"
 _STRIDE = 1 << 20
 _MOST_PASSES = 6
-_HEADER_PAGE, _TRANSACTION_PAGE = 1, 3
+_HEADER_PAGE = 1
+_TRANSACTION_PAGE = 3
 
 
 @contextmanager
@@ -39,7 +40,8 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
         for stale in original.parent.glob(glob.escape(original.name) + _SUFFIX + "*"):  # of a killed run
             stale.unlink()
     _check_space(original, backlog)
-    copy, login = original.with_name(original.name + _SUFFIX + secrets.token_hex(4)), database.login
+    copy = original.with_name(original.name + _SUFFIX + secrets.token_hex(4))
+    login = database.login
     host = login.dsn[: len(login.dsn) - len(without_host(login.dsn))]
     try:
         with files.writing(copy):
@@ -74,7 +76,8 @@ def _copy_at_rest(original: Path, copy: Path, page_size: int) -> None:
             os.chown(copy, status.st_uid, status.st_gid)
     with original.open("rb", buffering=0) as source, copy.open("r+b") as target:
         for _ in range(_MOST_PASSES):
-            changed, at = False, source.seek(0)
+            changed = False
+            at = source.seek(0)
             while data := source.read(_STRIDE):
                 target.seek(at)
                 if (held := target.read(len(data))) != data:

@@ -17,6 +17,8 @@ from fbreplay.replica import Replica, same_path
 
 @dataclass(frozen=True, slots=True)
 class Situation:
+    """Whether a replica replicates onward, and which other primaries feed it."""
+
     known: bool
     """The server's replication.conf was at hand."""
     publishing: Publishing | None
@@ -56,8 +58,10 @@ def find_situation(
     if publishing and not objects.is_publishing(database):
         publishing = None
     passes_rows_on = publishing is not None and (facts.engine < (5,) or publishing.cascades)
-    others = [f"primary {format_guid(other)}" for other in (source.controls if source else ()) if other != guid]
-    feeds = [feed for feed in (read_config(config) if config else ()) if same_path(feed.database, facts.path)]
+    guids = source.controls if source else []
+    others = [f"primary {format_guid(other)}" for other in guids if other != guid]
+    configured = read_config(config) if config else []
+    feeds = [feed for feed in configured if same_path(feed.database, facts.path)]
     if len({(feed.source_dir, feed.source_guid) for feed in feeds}) > 1:
         others += [str(feed.source_dir) for feed in feeds if not (source and same_path(feed.source_dir, source.path))]
         named = (feed.source_guid for feed in feeds)

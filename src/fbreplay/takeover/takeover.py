@@ -57,11 +57,17 @@ def open_replica(replica: Replica) -> Database:
 
 
 class Takeover:
-    """While this is entered, the server applies nothing, and has nothing half applied."""
+    """Sole use of a replica, as a context manager.
+
+    While this is entered, the server applies nothing, and has nothing half applied.
+    """
 
     def __init__(self, replica: Replica, *, write: bool, wait: float) -> None:
-        self.replica, self.write, self.wait = replica, write, wait
-        self._exits, self._attachment = ExitStack(), ExitStack()
+        self.replica = replica
+        self.write = write
+        self.wait = wait
+        self._exits = ExitStack()
+        self._attachment = ExitStack()
         self._appliers: list[int] = []
         """The attachments that looked like the server's applier at the last look."""
         self._lasting: set[int] | None = None
@@ -95,7 +101,8 @@ class Takeover:
         """Before 4.0.6 and 5.0.2, the loop deletes every segment up to the sequence, whatever the control file says."""
         if self.situation.journal_dir is None:
             return None
-        sequence, version = monitor.replication_sequence(self.live), self.live.server_version()
+        sequence = monitor.replication_sequence(self.live)
+        version = self.live.server_version()
         if sequence < min([position.next_segment, *position.open.values()]):
             return None
         if version and ((4, 0, 6) <= version < (5,) or version >= (5, 0, 2)):

@@ -1,1 +1,1 @@
-"""Comparing a replica with its live primary, and mending its rows."""
+"""Comparing a replica with its live primary, and fixing its rows."""

@@ -21,23 +21,31 @@ from fbreplay.verification.pending import Pending
 
 
 class Moment(NamedTuple):
+    """A point in the primary's history."""
+
     segment: int
     """A transaction's rows are journalled before it commits, so none that has committed has rows in a later one."""
     commit_number: int
 
 
 class _NotYetError(Exception):
-    pass
+    """The files do not yet show all that the primary had committed. The message says why."""
 
 
 class BacklogReader:
-    """It reads the files without the lock, so whatever does not add up only means "not yet"."""
+    """Reads what is on its way to the replica.
+
+    It reads the files without the lock, so whatever does not add up only means "not yet".
+    """
 
     def __init__(
         self, replica: Replica, facts: DatabaseFacts, primary: Database, guid: uuid.UUID, situation: Situation
     ) -> None:
         self._situation = situation
-        self._directory, self._facts, self._primary, self._guid = replica.source_dir, facts, primary, guid
+        self._directory = replica.source_dir
+        self._facts = facts
+        self._primary = primary
+        self._guid = guid
         self.blind = self._directory is None
         self._fenced = False
         self.obstacle = (

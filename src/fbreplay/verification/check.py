@@ -18,11 +18,14 @@ from fbreplay.verification.suspects import RowState, Suspect, Suspects
 
 Status = Callable[[str], None]
 """Told, in words, what is going on."""
-_POLL, _LONGEST_PAUSE = 0.2, 10.0
+_POLL = 0.2
+_LONGEST_PAUSE = 10.0
 _STILL_MOVING = "It kept changing, or waits in the backlog behind a change whose effect cannot be told."
 
 
 class Check:
+    """One comparison of a replica with its primary."""
+
     def __init__(
         self,
         primary: Database,
@@ -31,7 +34,10 @@ class Check:
         suspects: Suspects,
         options: VerifyOptions,
     ) -> None:
-        self._primary, self._replica, self._backlog_reader, self._options = primary, replica, backlog_reader, options
+        self._primary = primary
+        self._replica = replica
+        self._backlog_reader = backlog_reader
+        self._options = options
         self.suspects = suspects
         self.found = Verification(Findings(options.limit), Findings(options.limit))
         self.layouts: dict[str, Layout] = {}
@@ -44,7 +50,8 @@ class Check:
 
     def run(self, status: Status | None) -> Verification:
         self._status = status or self._status
-        names, catalogs = tables.choose(self._primary, self._options.tables), self._catalogs()
+        names = tables.choose(self._primary, self._options.tables)
+        catalogs = self._catalogs()
         for name in names:
             self._begin(name, *catalogs)
         self.sequences = Sequences(*self._catalogs(), names, all=not self._options.tables)
@@ -87,7 +94,9 @@ class Check:
 
     def _rounds(self) -> bool:
         """Returns whether the last round knew all that was on its way."""
-        deadline, pause, pending = time.monotonic() + self._options.wait, 0.0, None
+        deadline = time.monotonic() + self._options.wait
+        pause = 0.0
+        pending = None
         while (layouts := self._unsettled()) or self._formats or self.sequences.open:
             if pause and time.monotonic() + pause > deadline:
                 break
@@ -111,7 +120,8 @@ class Check:
                     self._judge(layout, page, pending)
         catalogs = self._catalogs()
         self.sequences.judge(*catalogs, pending, self.found)
-        formats, self._formats = self._formats, {}
+        formats = self._formats
+        self._formats = {}
         for name, before in formats.items():
             if pending and not pending.has_ddl and tables.format_mismatch(*catalogs, name) == before:
                 self.found.differences.add(Difference(name, "format", explanation=f"{before} No row was compared."))
@@ -121,7 +131,8 @@ class Check:
     def _judge(self, layout: Layout, page: list[Suspect], pending: Pending | None) -> None:
         states = {suspect.id: judge.by_rows(suspect, read_only=self._read_only) for suspect in page}
         if pending and layout.name not in pending.unreadable:
-            rest, touched = [each for each in page if states[each.id] is RowState.OPEN], layout.name in pending.tables
+            rest = [each for each in page if states[each.id] is RowState.OPEN]
+            touched = layout.name in pending.tables
             theirs, ours = images_of(layout, rest if touched else [], self._primary, self._replica)
             for suspect in rest:
                 right = theirs.get(suspect.id)
@@ -135,7 +146,8 @@ class Check:
             self.found.on_their_way += states[suspect.id] is RowState.ON_ITS_WAY
 
     def _list(self, why_undecided: str) -> None:
-        found, (primary, replica) = self.found, self._catalogs()
+        found = self.found
+        (primary, replica) = self._catalogs()
         for name, layout in list(self.layouts.items()):
             self._status(f"Looking for orphans in {name}")
             with self._reading(name):

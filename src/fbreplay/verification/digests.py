@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from fbreplay.records.formats import BLOB_TYPES, TEXT_TYPES, Field, Type
 from fbreplay.sql import blob_hash, quote
 
-VALUES_SIZE, BLOB_SIZE = 32, 16
-KEYED, KEYLESS = b"k", b"r"
+VALUES_SIZE = 32
+BLOB_SIZE = 16
+KEYED = b"k"
+KEYLESS = b"r"
 _SHORT_TEXT = 400
 _GROUP = 40
 """So many pieces fit in one string, and in an expression that the engine can nest."""

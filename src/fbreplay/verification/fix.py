@@ -34,13 +34,15 @@ def refuse_formats(names: Iterable[str | None]) -> None:
     if listed := ", ".join(filter(None, names)):
         raise RefusedError(
             f"The format of {listed} differs from the primary's, so copied values would land in the wrong columns.",
-            "`fbreplay verify` shows how. Mend that first, or fix the other tables by naming them with --table.",
+            "`fbreplay verify` shows how. Correct that first, or fix the other tables by naming them with --table.",
             cause=Cause.FORMAT_MISMATCH,
         )
 
 
 class Fixer:
-    """A row that the engine will not take yet is held until a row that involves one of its keys has gone in.
+    """Fixes every row that differs.
+
+    A row that the engine will not take yet is held until a row that involves one of its keys has gone in.
 
     So parents go first, in whatever tables and at whatever depth, and a unique value is freed before it is taken.
     """
@@ -48,9 +50,12 @@ class Fixer:
     def __init__(
         self, takeover: Takeover, primary: Database, check: Check, status: Status | None, backlog: BacklogIndex
     ) -> None:
-        self._takeover, self._primary, self._check = takeover, primary, check
+        self._takeover = takeover
+        self._primary = primary
+        self._check = check
         self._databases = primary, self._takeover.database
-        self._suspects, self._store = check.suspects, check.suspects.store
+        self._suspects = check.suspects
+        self._store = check.suspects.store
         self._row_fixer = RowFixer(self._takeover, backlog)
         self._fix = Fix(not takeover.write, Findings(check.found.differences.limit))
         self._commits = FixCommits(takeover, self._fix, status)
@@ -58,7 +63,8 @@ class Fixer:
 
     def run(self) -> Fix:
         layouts = [each for each in self._check.layouts.values() if self._suspects.count(each, RowState.DIFFERENT)]
-        theirs, ours = Catalog(self._primary), self._takeover.catalog
+        theirs = Catalog(self._primary)
+        ours = self._takeover.catalog
         refuse_formats(
             layout.name
             for layout in layouts
@@ -133,9 +139,11 @@ class Fixer:
             self._try(self._check.layouts[found[0]], self._suspects.get(found[1]))
 
     def _untie(self) -> None:
-        after, page = 0, "SELECT tab, number FROM held WHERE number > ? ORDER BY number LIMIT ?"
+        after = 0
+        page = "SELECT tab, number FROM held WHERE number > ? ORDER BY number LIMIT ?"
         while held := self._store.execute(page, [after, _KNOT_ROWS]).fetchall():
-            after, row_fixes = held[-1][1], []
+            after = held[-1][1]
+            row_fixes = []
             for table, number in held:
                 try:
                     row_fixes.append(self._read(self._check.layouts[table], self._suspects.get(number)))
@@ -167,7 +175,8 @@ class Fixer:
     def _count_orphans(self) -> None:
         catalog = self._takeover.catalog
         for (name, kind), before in self._check.found.differences.counts.items():
-            table, left = catalog.table(name) if name and kind == "orphan" else None, 0
+            table = catalog.table(name) if name and kind == "orphan" else None
+            left = 0
             if table is None:
                 continue
             for key in table.foreign_keys:

@@ -15,7 +15,8 @@ from fbreplay.verification.check import Status
 from fbreplay.verification.report import Fix
 from fbreplay.verification.row_fixer import RowFix, as_insert
 
-_MOST_ROWS, _MOST_BYTES = 1_000, 16 << 20
+_MOST_ROWS = 1_000
+_MOST_BYTES = 16 << 20
 _REASONS = {
     "missing": "Copied {rows} of {table} with {key} from the primary.",
     "extra": "Deleted {rows} of {table} with {key}, which the primary does not have.",
@@ -27,7 +28,9 @@ class FixCommits:
     """Commits whenever enough rows have been fixed."""
 
     def __init__(self, takeover: Takeover, fix: Fix, status: Status | None) -> None:
-        self._takeover, self._fix, self._status = takeover, fix, status
+        self._takeover = takeover
+        self._fix = fix
+        self._status = status
         self._decisions: list[tuple[Decision, bool]] = []
         """Each with whether it replaces a row."""
         self._replaced: list[Row] = []
@@ -36,9 +39,12 @@ class FixCommits:
     def add(self, row_fixes: list[RowFix]) -> None:
         """These go into one commit."""
         for row_fix in row_fixes:
-            layout, kind, row = row_fix.layout, row_fix.suspect.kind, row_fix.old or row_fix.new
+            layout = row_fix.layout
+            kind = row_fix.suspect.kind
+            row = row_fix.old or row_fix.new
             assert row
-            key, copies = layout.key_of(row.image), len(row_fix.places) or row_fix.copies
+            key = layout.key_of(row.image)
+            copies = len(row_fix.places) or row_fix.copies
             reason = _REASONS[kind].format(rows=count(copies, "row"), table=layout.name, key=show_row(key))
             details = {"table": layout.name, "kind": kind, "key": key}
             self._decisions.append((Decision(Action.FIX, reason, details=details), bool(row_fix.old)))
@@ -67,13 +73,16 @@ class FixCommits:
             self._takeover.transaction.commit(decisions)
             if isinstance(entry_id, int):
                 self._fix.quarantined.append(entry_id)
-        self._decisions, self._replaced, self._size = [], [], 0
+        self._decisions = []
+        self._replaced = []
+        self._size = 0
         if self._status:
             self._status(f"Fixing; {self._fix.done.total():,} so far")
 
     def _keep_replaced_rows(self) -> object:
         """Returns the ID of their entry in the quarantine, which a rehearsal does not make."""
-        takeover, rows = self._takeover, self._replaced
+        takeover = self._takeover
+        rows = self._replaced
         segment, offset = split(takeover.ledger.checkpoint.at)
         entry = QuarantineEntry(
             id=0,

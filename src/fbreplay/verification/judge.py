@@ -18,7 +18,8 @@ def by_rows(suspect: Suspect, *, read_only: bool) -> RowState:
 
 def _follows(suspect: Suspect) -> bool:
     """A row too hot to be caught equal. Replication has just written it whole, but for blobs that did not change."""
-    before, now = suspect.replica, suspect.replica_now
+    before = suspect.replica
+    now = suspect.replica_now
     if not now.copies or now.version == before.version or suspect.primary[:3] == suspect.primary_now[:3]:
         return False
     right = [
@@ -35,7 +36,8 @@ def by_backlog(suspect: Suspect, change: NetEffect | None, content: bytes | None
 
     `content` is the fingerprint of the primary's row.
     """
-    theirs, ours = suspect.primary_now, suspect.replica_now
+    theirs = suspect.primary_now
+    ours = suspect.replica_now
     if change is None:
         return RowState.DIFFERENT if suspect.still else RowState.OPEN
     if not change.sure:

@@ -15,7 +15,8 @@ from fbreplay.verification import digests
 from fbreplay.verification.report import Values
 
 RANGE_ROWS = 20_000
-_PLACE_END, _IDENTITY_END = 8, 8 + len(digests.KEYED) + digests.VALUES_SIZE
+_PLACE_END = 8
+_IDENTITY_END = 8 + len(digests.KEYED) + digests.VALUES_SIZE
 _RANGE_TYPES = (*INTEGER_TYPES, *TEXT_TYPES, Type.DATE, Type.TIMESTAMP)
 
 
@@ -28,8 +29,12 @@ class Part:
 
 
 class Layout:
+    """One table's format and shared key, with the queries that compare its rows."""
+
     def __init__(self, theirs: Table, ours: Table, dialect: int) -> None:
-        self.name, self.format, self.dialect = ours.name, ours.formats[0], dialect
+        self.name = ours.name
+        self.format = ours.formats[0]
+        self.dialect = dialect
         self.quoted = sql.quote(self.name, dialect)
         self._keys = _shared_key(theirs, ours)
         self.key = [self.format.by_id[id] for id in self._keys[0].fields] if self._keys else []
@@ -80,7 +85,7 @@ class Layout:
         found = database.query(f"SELECT B, COUNT(*), SUM(N) FROM ({rows}) GROUP BY B")
         return {int(bucket): (count, total) for bucket, count, total in found}
 
-    def sightings(
+    def observations(
         self, database: Database, part: Part, buckets: set[int]
     ) -> Iterator[tuple[bytes, int, bytes, int, bytes]]:
         """Identity, bucket, digest, record version and RDB$DB_KEY of each row in these buckets."""
@@ -135,7 +140,8 @@ class Layout:
 
 
 def lay_out(primary: Catalog, replica: Catalog, name: str) -> Layout:
-    theirs, ours = primary.table(name), replica.table(name)
+    theirs = primary.table(name)
+    ours = replica.table(name)
     assert theirs and ours
     return Layout(theirs, ours, min(primary.dialect, replica.dialect))
 

@@ -35,7 +35,8 @@ def _difference(
     layout: Layout, suspect: Suspect, theirs: bytes | None, ours: bytes | None, explanation: str | None
 ) -> Difference:
     image = theirs or ours
-    right, wrong = layout.row(theirs) if theirs else None, layout.row(ours) if ours else None
+    right = layout.row(theirs) if theirs else None
+    wrong = layout.row(ours) if ours else None
     if right and wrong and suspect.keyed:
         digests = zip(blob_digests(suspect.primary.digest), blob_digests(suspect.replica.digest), strict=False)
         names = {field.name for field, (one, other) in zip(layout.blobs, digests, strict=False) if one != other}

@@ -15,7 +15,8 @@ _CHILDREN = """
 
 def orphaned(catalog: Catalog, child: Table, key: ForeignKey) -> str:
     """A condition on the child's table, under its own name."""
-    parent, dialect = catalog.table(key.parent), catalog.dialect
+    parent = catalog.table(key.parent)
+    dialect = catalog.dialect
     assert parent
     own = [f"{sql.quote(child.name, dialect)}.{sql.quote(name, dialect)}" for name in child.column_names(key.fields)]
     theirs = [f"FBREPLAY$P.{sql.quote(name, dialect)}" for name in parent.column_names(key.target.fields)]
@@ -35,17 +36,18 @@ def referrers(catalog: Catalog, parent: str) -> list[tuple[Table, ForeignKey]]:
 
 def find(catalog: Catalog, layout: Layout, findings: Findings) -> None:
     table = catalog.table(layout.name)
-    for key in table.foreign_keys if table else ():
-        assert table
-        with catalog.database.transaction() as snapshot:
-            ((count,),) = snapshot.query(count_query(catalog, table, key))
-            if not count:
-                continue
-            condition = f"{orphaned(catalog, table, key)} ROWS {findings.limit}"
-            found = images.read_images(snapshot, table.name, layout.format, condition, catalog.dialect)
-        for image in found.values():
-            row = layout.row(image)
-            wanted = show_row({name: row[name] for name in table.column_names(key.fields)})
-            text = f"{key.constraint}: the replica has no {key.parent} row for {wanted}."
-            findings.add(Difference(table.name, "orphan", layout.key_of(image), None, row, explanation=text))
-        findings.counts[table.name, "orphan"] += count - len(found)
+    if table:
+        for key in table.foreign_keys:
+            assert table
+            with catalog.database.transaction() as snapshot:
+                ((count,),) = snapshot.query(count_query(catalog, table, key))
+                if not count:
+                    continue
+                condition = f"{orphaned(catalog, table, key)} ROWS {findings.limit}"
+                found = images.read_images(snapshot, table.name, layout.format, condition, catalog.dialect)
+            for image in found.values():
+                row = layout.row(image)
+                wanted = show_row({name: row[name] for name in table.column_names(key.fields)})
+                text = f"{key.constraint}: the replica has no {key.parent} row for {wanted}."
+                findings.add(Difference(table.name, "orphan", layout.key_of(image), None, row, explanation=text))
+            findings.counts[table.name, "orphan"] += count - len(found)

@@ -93,5 +93,6 @@ def _effects(layout: Layout, row: Row) -> list[tuple[Row, object, _Effect]]:
 def _new_blobs(layout: Layout, update: Row) -> int:
     if not layout.blobs:
         return 0
-    old, new = layout.format.decode(update.old), layout.format.decode(update.new)
+    old = layout.format.decode(update.old)
+    new = layout.format.decode(update.new)
     return sum(1 << bit for bit, field in enumerate(layout.blobs[:63]) if old[field.name] != new[field.name])

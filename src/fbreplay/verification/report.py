@@ -17,6 +17,8 @@ Values = dict[str, JsonValue]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VerifyOptions:
+    """What `verify` is asked to do."""
+
     primary: Login
     tables: Sequence[str] = ()
     """By default, all that the primary publishes."""
@@ -44,6 +46,8 @@ def fix_plan(options: VerifyOptions) -> RepairPlan:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """One way in which the replica differs from the primary."""
+
     table: str | None
     kind: str
     """`missing`, `extra` or `changed` for a row; `orphan`, `format`, `sequence`; `table` for one not compared whole."""
@@ -58,7 +62,10 @@ class Difference:
 
 @dataclass(slots=True)
 class Findings:
-    """All are counted, and the first few of each table and kind are kept."""
+    """A list of differences.
+
+    All are counted, and the first few of each table and kind are kept.
+    """
 
     limit: int
     listed: list[Difference] = field(default_factory=list)
@@ -90,6 +97,8 @@ def _rank(value: JsonValue) -> tuple[float, str]:
 
 @dataclass(slots=True)
 class Fix:
+    """What `verify --fix` has done, and what it has left."""
+
     dry_run: bool
     left: Findings
     """The differences that remain, each with the reason."""
@@ -111,6 +120,8 @@ class Fix:
 
 @dataclass(slots=True)
 class Verification:
+    """What `verify` has found."""
+
     differences: Findings
     undecided: Findings
     """What may be a difference, or may be on its way."""
@@ -123,8 +134,12 @@ class Verification:
     @property
     def outcome(self) -> str:
         if self.fix is None or not (self.differences or self.fix.done):
-            return "different" if self.differences else "undecided" if self.undecided else "equal"
-        return "incomplete" if self.fix.left or self.undecided else "would_fix" if self.fix.dry_run else "fixed"
+            if self.differences:
+                return "different"
+            return "undecided" if self.undecided else "equal"
+        if self.fix.left or self.undecided:
+            return "incomplete"
+        return "would_fix" if self.fix.dry_run else "fixed"
 
     @property
     def ok(self) -> bool:

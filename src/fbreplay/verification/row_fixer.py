@@ -26,6 +26,8 @@ _KNOT_TRIES = 5
 
 @dataclass(frozen=True, slots=True)
 class RowFix:
+    """The change that gives one row the primary's values."""
+
     layout: Layout
     suspect: Suspect
     old: CopiedRow | None
@@ -37,8 +39,10 @@ class RowFix:
 
 
 class ObstacleError(Exception):
+    """A row cannot be fixed, or not yet. The message says why."""
+
     def __init__(self, reason: str, awaits: Iterable[Token] = ()) -> None:
-        """Mending a row that involves one of the keys in `awaits` may clear the way."""
+        """Fixing a row that involves one of the keys in `awaits` may clear the way."""
         super().__init__(reason)
         self.awaits = list(awaits)
 
@@ -49,9 +53,13 @@ def as_insert(table: str, row: CopiedRow) -> Row:
 
 
 class RowFixer:
+    """Writes each row's fix through the replica's transaction."""
+
     def __init__(self, takeover: Takeover, backlog: BacklogIndex) -> None:
         self._backlog = backlog
-        self._takeover, self._transaction, self._keys = takeover, takeover.transaction, takeover.keys
+        self._takeover = takeover
+        self._transaction = takeover.transaction
+        self._keys = takeover.keys
         self._referrers = cache(lambda table: orphans.referrers(takeover.catalog, table))
         self._triggers = cache(lambda table: objects.delete_triggers(takeover.database, table))
 
@@ -166,7 +174,8 @@ class RowFixer:
 
     def _loose(self, fix: RowFix) -> CopiedRow | None:
         """The new row with NULL for its references. The engine's applier checks no NOT NULL."""
-        table, new = self._table(fix), fix.new
+        table = self._table(fix)
+        new = fix.new
         if not (new and self._is_keyed(fix, new)):
             return new
         ids = {id for key in table.foreign_keys for id in key.fields}
@@ -182,19 +191,24 @@ class RowFixer:
 
     def _check_children(self, fix: RowFix) -> None:
         """The engine lets a parent go, and leaves orphans."""
-        catalog, format, old = self._takeover.catalog, fix.layout.format, fix.old
-        for child, key in self._referrers(fix.layout.name) if old else ():
-            assert old
-            values = sql.stored_values(format, old.image, key.target.fields)
-            kept = fix.new and values == sql.stored_values(format, fix.new.image, key.target.fields)
-            if kept or any(value is None for value in values):
-                continue
-            fields = (child.formats[0].by_id[id] for id in key.fields)
-            terms = [sql.equals(field, value, catalog.dialect) for field, value in zip(fields, values, strict=True)]
-            condition = " AND ".join([*terms, orphans.orphaned(catalog, child, key)])
-            if self._transaction.exists(sql.quote(child.name, catalog.dialect), condition):
-                reason = f"Rows of {child.name} on the replica refer to it in {key.constraint}, and would be orphans."
-                raise ObstacleError(reason, self._keys.unique(fix.layout.name, old.image))
+        catalog = self._takeover.catalog
+        format = fix.layout.format
+        old = fix.old
+        if old:
+            for child, key in self._referrers(fix.layout.name):
+                assert old
+                values = sql.stored_values(format, old.image, key.target.fields)
+                kept = fix.new and values == sql.stored_values(format, fix.new.image, key.target.fields)
+                if kept or any(value is None for value in values):
+                    continue
+                fields = (child.formats[0].by_id[id] for id in key.fields)
+                terms = [sql.equals(field, value, catalog.dialect) for field, value in zip(fields, values, strict=True)]
+                condition = " AND ".join([*terms, orphans.orphaned(catalog, child, key)])
+                if self._transaction.exists(sql.quote(child.name, catalog.dialect), condition):
+                    reason = (
+                        f"Rows of {child.name} on the replica refer to it in {key.constraint}, and would be orphans."
+                    )
+                    raise ObstacleError(reason, self._keys.unique(fix.layout.name, old.image))
 
 
 def _succeeds(step: Callable[[RowFix], None], fix: RowFix) -> bool:

@@ -24,6 +24,8 @@ _HOLDERS = """SELECT RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), RDB$SYSTEM_PRI
 
 @dataclass(slots=True)
 class SequenceLag:
+    """A sequence that is not as far on the replica as on the primary."""
+
     name: str
     falls: bool
     wanted: int
@@ -45,6 +47,8 @@ def value_of(catalog: Catalog, name: str) -> int | None:
 
 
 class Sequences:
+    """Compares sequences, round by round, until each is decided."""
+
     def __init__(self, primary: Catalog, replica: Catalog, tables: Sequence[str], *, all: bool) -> None:
         """Without `all`, only those that feed these tables."""
         self._tables = tables
@@ -58,12 +62,15 @@ class Sequences:
         self._may_be_held = bool(self.open) and _may_be_held(primary.database)
 
     def judge(self, primary: Catalog, replica: Catalog, pending: Pending | None, found: Verification) -> None:
-        lags, self.open = self.open, []
+        lags = self.open
+        self.open = []
         for lag in lags:
-            before, now = lag.latest, value_of(primary, lag.name)
+            before = lag.latest
+            now = value_of(primary, lag.name)
             if now is None:
                 continue
-            lag.latest, lag.wanted = now, now if lag.falls else min(lag.wanted, now)
+            lag.latest = now
+            lag.wanted = now if lag.falls else min(lag.wanted, now)
             coming = pending.sequences.get(lag.name) if pending else None
             if not _lags(lag, primary, replica, coming):
                 continue

@@ -14,7 +14,9 @@ from fbreplay.verification.layout import Layout, Part
 
 MOST_COPIES = 1_000
 """Of equal rows with no key, the places of so many are kept."""
-_PAGE, _BUCKET_ROWS, _MOST_BUCKETS = 100, 32, 4_096
+_PAGE = 100
+_BUCKET_ROWS = 32
+_MOST_BUCKETS = 4_096
 _SCHEMA = """
     CREATE TABLE suspect (tab, id, state, pn, pd, pv, pp, rn, rd, rv, rp, UNIQUE (tab, id));
     CREATE TABLE home (tab, id, part, bucket, PRIMARY KEY (tab, id, part)) WITHOUT ROWID;
@@ -27,6 +29,8 @@ _OBSERVATIONS = "p.n, p.d, p.v, p.p, r.n, r.d, r.v, r.p"
 
 
 class RowState(IntEnum):
+    """The verdict on a row that did not match."""
+
     OPEN = 0
     EQUAL = 1
     ON_ITS_WAY = 2
@@ -51,6 +55,8 @@ class Observation(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Suspect:
+    """A row that did not match, as each side had it when it was judged and at the latest look."""
+
     number: int
     id: bytes
     primary: Observation
@@ -77,11 +83,16 @@ class Suspect:
 
     @property
     def kind(self) -> str:
-        return "extra" if self.surplus > 0 else "missing" if self.surplus else "changed"
+        if self.surplus == 0:
+            return "changed"
+        return "extra" if self.surplus > 0 else "missing"
 
 
 class Suspects:
-    """The replica is always read first, so that it holds nothing newer than what is then read from the primary."""
+    """The rows that did not match.
+
+    The replica is always read first, so that it holds nothing newer than what is then read from the primary.
+    """
 
     def __init__(self) -> None:
         self.store = sqlite3.connect("")
@@ -101,11 +112,13 @@ class Suspects:
         """Compare a table, range by range. Yields the number of the primary's rows in each."""
         self.forget(layout)
         for condition in layout.ranges(primary, replica):
-            ours, theirs = layout.checksum(replica, condition), layout.checksum(primary, condition)
+            ours = layout.checksum(replica, condition)
+            theirs = layout.checksum(primary, condition)
             if ours != theirs:
                 part = Part(condition, min(max(ours[0], theirs[0]) // _BUCKET_ROWS + 1, _MOST_BUCKETS))
                 self._parts.append(part)
-                here, there = layout.checksums(replica, part), layout.checksums(primary, part)
+                here = layout.checksums(replica, part)
+                there = layout.checksums(primary, part)
                 buckets = {bucket for bucket, _ in here.items() ^ there.items()}
                 self._look(layout, {len(self._parts) - 1: buckets}, primary, replica)
                 self._keep_mismatches(layout)
@@ -115,7 +128,7 @@ class Suspects:
         self.store.execute("DELETE FROM seen WHERE tab = ?", [layout.name])
         for side, database in ((1, replica), (0, primary)):
             for part, buckets in parts.items():
-                rows = layout.sightings(database, self._parts[part], buckets)
+                rows = layout.observations(database, self._parts[part], buckets)
                 self.store.executemany(
                     _SEE, ((layout.name, id, side, part, b, d, v, p.hex()) for id, b, d, v, p in rows)
                 )

@@ -29,7 +29,8 @@ def choose(primary: Database, asked: Sequence[str]) -> list[str]:
 
 
 def format_mismatch(primary: Catalog, replica: Catalog, name: str) -> str | None:
-    ours, theirs = replica.table(name), primary.table(name)
+    ours = replica.table(name)
+    theirs = primary.table(name)
     if not (theirs and theirs.formats):
         return "The primary has dropped this table."
     if not (ours and ours.formats):
