@@ -63,6 +63,13 @@ class Journal:
         written.changes.append(text)
         written.has_ddl = True
 
+    def ddl_in_one_block(self, number, text):
+        at = self.end
+        written = self._write(number, atom("SYSDBA"), tagged(op.SQL, 0), sized(text), tagged(op.COMMIT), flags=ENDS)
+        written.changes.append(text)
+        written.has_ddl = written.committed = True
+        written.end = at
+
     def save(self, number):
         written = self._write(number, tagged(op.SAVE))
         written.savepoints.append(len(written.changes))
@@ -117,6 +124,8 @@ def _write_journal(actions):
         written = journal.transactions.get(number)
         if action == "row":
             journal.row(number, "LOG", b"", b"row %d" % serial)
+        elif action == "ddl" and written is None and serial % 2:
+            journal.ddl_in_one_block(numbers.pop(writer), b"create sequence s%d" % serial)
         elif action == "ddl":
             journal.ddl(number, b"create table t%d (n int)" % serial)
         elif action == "save":

@@ -113,6 +113,18 @@ def test_a_parent_is_not_deleted_ahead_of_a_child_that_waits_its_turn():
     assert Replay([("PARENT", (8, None, None))]).send(rows).applied == [5, 1, 2, 3, 4]
 
 
+def test_a_row_behind_two_others_waits_for_both():
+    rows = backlog(
+        ("CHILD", None, (1, None, 7)),
+        ("CHILD", (2, None, None), (3, None, 8)),
+        ("CHILD", (1, None, 7), (2, None, 7)),
+        ("PARENT", None, (7, None, None)),
+        ("PARENT", None, (8, None, None)),
+    )
+
+    assert Replay([("CHILD", (2, None, None))]).send(rows).applied == [4, 1, 5, 2, 3]
+
+
 def test_giving_up_on_an_orphan_lets_the_rows_behind_it_go():
     orphan, follower = backlog(("CHILD", None, (1, None, 7)), ("CHILD", None, (1, None, None)))
     replay = Replay().send([orphan, follower])
