@@ -56,7 +56,8 @@ class Replica:
                 files.make_directory(state_dir, control.stat() if control else None)
             except OSError as error:
                 hint = (
-                    "Have root make it for this account, or give --state-dir a directory that this account can write."
+                    "Ask root to create the directory for this account, or give --state-dir a directory that this "
+                    "account can write."
                 )
                 raise UnavailableError(f"Cannot write {state_dir}: {error.strerror}.", hint) from error
         return state_dir
@@ -117,7 +118,7 @@ def find_replica(
     """What is not given is read from `config`, or from a replication.conf in the usual install folders."""
     if database and holds_password(database):
         hint = "Give --database as HOST:PATH, the user with --username, and the password in ISC_PASSWORD."
-        raise InputError("The database's name holds a user and a password.", hint)
+        raise InputError("The database's name must not contain a user and a password.", hint)
     source = _absolute(source_dir)
     log_path = _absolute(log)
     config_path = _absolute(config)
@@ -133,7 +134,10 @@ def find_replica(
         message = f"{config_path} has no such replica. It has:{_listing(configured)}"
         raise InputError(message, "Name one of these, or give --source-dir too.")
     elif config_path and not (database or source or log_path):
-        hint = "A replica's section has journal_source_directory. Or give --database and --source-dir."
+        hint = (
+            "Check that the replica's section in that file sets journal_source_directory. Or give --database and "
+            "--source-dir."
+        )
         raise InputError(f"{config_path} configures no replica.", hint)
     state = _absolute(state_dir) or (default_state_dir(source) if source else None)
     if state and source and _real(state).is_relative_to(_real(source)):

@@ -42,7 +42,7 @@ def test_each_row_is_read_and_named_as_of_its_time(lab):
         {"ID": 2, "PRICE": "2.50", "CODE": 0.5},
     ]
     stale = export(lab, "--formats", earlier, expect=2)
-    assert ("other side of that change" in stale.stderr, stale.stdout.count("\n")) == (True, 1)
+    assert ("may not describe the table" in stale.stderr, stale.stdout.count("\n")) == (True, 1)
     copy.run()
     copy.assert_equal()
 

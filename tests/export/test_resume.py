@@ -215,7 +215,7 @@ def test_a_script_reaches_a_terminal_without_control_codes(archive):
 def test_bad_usage_and_bad_files(archive):
     assert "no segment in" in archive.export(expect=2).stderr
     forged = archive.put(1, block(1, 3, b"\1", atom("SYSDBA"), tagged(13, 0), sized(b"SHELL true"), b"\3"))
-    assert "not take it for DDL" in archive.export("--format", "sql", expect=2).stderr
+    assert "not treat this statement as DDL" in archive.export("--format", "sql", expect=2).stderr
     assert "Choose from debezium, sql" in archive.export("--format", "csv", expect=2).stderr
     assert "already exists" in archive.export("-o", forged, expect=2).stderr
     for content in ("", '{"version": 99}', archive.saved.read_text()):

@@ -84,8 +84,8 @@ def test_fence_without_a_readable_record(scene5, point):
     lab, command = scene5.lab, scene5.stick()
     scene5.kill(command, point)
     record = lab.state / "run.json"
-    assert_refused(scene5, (*command, "--state-dir", lab.root / "elsewhere"), "its record is not in")
-    for content, text in ((None, "its record is not in"), (record.read_bytes()[:50], "run.json")):
+    assert_refused(scene5, (*command, "--state-dir", lab.root / "elsewhere"), "record of that run is not in")
+    for content, text in ((None, "record of that run is not in"), (record.read_bytes()[:50], "run.json")):
         with changed(record, content):
             assert_refused(scene5, command, text)
             assert lab.json("diagnose", expect=1)["remedies"] == []

@@ -22,7 +22,7 @@ def test_a_unique_value_that_the_backlog_gives_to_another_row_first(lab5):
     lab.commit("UPDATE T SET CODE = 20")
     lab.unpublished("INSERT INTO T VALUES (2, 10)")
 
-    assert "gives its value in U" in fix_twice(lab)
+    assert "gives this row's value in U" in fix_twice(lab)
 
 
 def test_a_parent_that_the_backlog_still_needs(lab5):

@@ -76,8 +76,8 @@ def test_a_cascade_with_no_room_for_a_copy_is_not_tried(setup_lab):
     found = lab.json("diagnose", expect=1)
     refused = lab.fbreplay("apply", "--reorder-fk", "--dry-run", expect=3)
 
-    assert (found["reproduced"], "needs a copy" in found["unchecked"][0]) == (False, True)
-    assert ("needs a copy" in refused.stderr, evidence(lab)) == (True, before)
+    assert (found["reproduced"], "needs a scratch copy" in found["unchecked"][0]) == (False, True)
+    assert ("needs a scratch copy" in refused.stderr, evidence(lab)) == (True, before)
 
 
 @on("two-primaries")

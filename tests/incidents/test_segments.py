@@ -309,7 +309,7 @@ def test_another_primarys_segment(lab):
     asked, named = lab.json("diagnose", expect=2)["error"], lab.json("diagnose", "--source-guid", lab.guid)
 
     assert asked["cause"] == "foreign_segment"
-    assert "another's rows may be in it" in named["notes"][0] and named["notes"][0] in asked["hint"]
+    assert "rows from a wrong primary" in named["notes"][0] and named["notes"][0] in asked["hint"]
     assert numbers(lab) == [0, 1, 1]
 
 

@@ -99,7 +99,7 @@ def test_includes_and_macros(read, tmp_path):
         ("password = s3cret }\n", "line 1: a } closes nothing"),
         ("{ s3cret\n", "line 1: a { has no setting"),
         ("include s3cret.conf\n", "line 1: the included file does not exist"),
-        ("include replication.conf # s3cret\n", "line 1: includes go round in a circle"),
+        ("include replication.conf # s3cret\n", "line 1: the included files include each other in a cycle"),
         ("include " + "s3cret*/" * 2000, "line 1: the included path is too deep"),
         (section("/a", "/in\nsource_guid = s3cret"), "line 4: source_guid is not a GUID"),
         (section("/a", f"/in\nsource_guid = {{{GUID}}} # s3cret"), "line 4: source_guid needs double quotes"),

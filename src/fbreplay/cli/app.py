@@ -14,14 +14,14 @@ from fbreplay.errors import InputError
 
 COMMANDS = {
     "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands repair it."),
-    "apply": ("apply.apply", "Replay the backlog, then hand back to the server."),
+    "apply": ("apply.apply", "Replay the backlog, then hand the replica back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
     "verify": ("verify.verify", "Compare the replica with the primary, and fix its rows."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
     "export": ("export.export", "Write committed changes as JSON Lines or SQL."),
-    "formats": ("formats.formats", "Save record formats, to print with no connection."),
+    "formats": ("formats.formats", "Save the table formats in a file, for use offline."),
     "demo": ("demo.demo", "Make a stuck replica and repair it, with no server."),
 }
 """Each command's function or group in this package, and its line in --help."""
@@ -35,7 +35,8 @@ def _app(words: list[str]) -> typer.Typer:
     """Build the program for these arguments. A command that they do not name needs only its line in --help."""
     app = typer.Typer(
         help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
-        epilog="Exit codes: 0 fine, 1 a finding, 2 bad usage or input, 3 the environment, 4 refused for safety.",
+        epilog="Exit codes: 0 success, 1 a problem was found, 2 bad usage or input, 3 no connection, lock, privilege "
+        "or disk space, 4 refused for safety.",
         callback=_options,
         no_args_is_help=True,
         add_completion=True,

@@ -59,7 +59,7 @@ def apply(
             "--on-error",
             group=Group.LOSSY,
             metavar="stop|quarantine",
-            help="At a transaction that fails on its data: stop, or quarantine it and go on [stop].",
+            help="What to do when a transaction fails because of its data: stop, or quarantine it and continue [stop].",
         ),
     ] = "stop",
     max_errors: Annotated[

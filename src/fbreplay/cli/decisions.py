@@ -45,4 +45,7 @@ def decisions(
     if total > len(shown) and not last:
         messages.line(f"These are the newest {len(shown)} of {total:,}. See --last, --action and --transaction.")
     if log.torn_lines:
-        messages.line(f"{log.torn_lines} line(s) of {log.path} cannot be read; a crash in mid-write leaves one so.")
+        messages.line(
+            f"{log.torn_lines} line(s) of {log.path} cannot be read; a crash during a write can leave an incomplete "
+            "line."
+        )

@@ -68,7 +68,12 @@ def export(
         bool, option("--boundaries", group=Group.CONTENT, help="Add events for each transaction's BEGIN and END.")
     ] = False,
     net: Annotated[
-        bool, option("--net", group=Group.CONTENT, help="Leave out keys that a transaction took and gave up again.")
+        bool,
+        option(
+            "--net",
+            group=Group.CONTENT,
+            help="Write only the final result for a row whose key a transaction used for a short time.",
+        ),
     ] = False,
     times: Annotated[
         str, option("--times", group=Group.CONTENT, metavar="iso|epoch", help="How events write dates and times [iso].")
@@ -158,7 +163,8 @@ def export(
         if not offsets:
             raise
         raise UnavailableError(
-            "The reader has gone.", "Start both again: the export goes on from its offsets."
+            "The program that reads the export has closed the pipe.",
+            "Start that program and the export again. The export continues from the position in its offsets file.",
         ) from None
     _remark(result, options)
     if as_json and output:

@@ -144,7 +144,7 @@ def retry(
             "--on-conflict",
             group=Group.LOSSY,
             metavar="[TABLE=]POLICY",
-            help="For a row that has changed since: stop or discard.",
+            help="What to do if a row has changed since the entry was made: stop or discard.",
         ),
     ] = None,
     yes: Yes = False,
@@ -200,7 +200,7 @@ def drop(
     entries = quarantine.entries() if wanted is None else [quarantine.entry(id) for id in wanted]
     if doomed := [entry for entry in entries if entry.status != DROPPED]:
         _show_plan("Delete", doomed, [])
-        confirm(yes, "This deletes rows that may be nowhere else")
+        confirm(yes, "This permanently deletes rows that may exist only in the quarantine")
     decisions = keeping.drop(state_dir, [entry.id for entry in entries]) if entries else []
     if as_json:
         print_json({"dropped": [entry.id for entry in doomed], "decisions": [d.to_json() for d in decisions]})

@@ -9,14 +9,18 @@ from fbreplay.cli.help import Group
 from fbreplay.errors import InputError
 
 ReorderFk = Annotated[
-    bool, option("--reorder-fk", group=Group.LOSSLESS, help="Hold children back until their parents are in.")
+    bool, option("--reorder-fk", group=Group.LOSSLESS, help="Delay each child row until its parent row is applied.")
 ]
 FetchParents = Annotated[
     bool, option("--fetch-parents", group=Group.LOSSLESS, help="Copy missing parents from --primary.")
 ]
 MatchAllColumns = Annotated[
     bool,
-    option("--match-all-columns", group=Group.LOSSLESS, help="Find rows that have no key by all of their columns."),
+    option(
+        "--match-all-columns",
+        group=Group.LOSSLESS,
+        help="If a row has no key, find it by the values of all its columns.",
+    ),
 ]
 RunSql = Annotated[
     Path | None,

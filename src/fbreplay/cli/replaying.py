@@ -52,7 +52,7 @@ def show_plan(screen: Screen, plan: Preview) -> None:
     screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *_few(plan.steps)])
     left_out = [*map(describe.transaction, plan.skips), *map(describe.operation, plan.skipped_operations)]
     screen.section("Leave out", _few(left_out))
-    clear = ["Nothing later in the backlog depends on it."] if left_out else []
+    clear = ["Nothing later in the backlog depends on the changes that are left out."] if left_out else []
     screen.section("Forecast", describe.forecast(plan.forecast) or clear)
     screen.section("Note", plan.notes)
     screen.line()
@@ -111,11 +111,14 @@ def _next(result: ApplyResult) -> list[str]:
         lines.append("`fbreplay diagnose` gives the commands that repair the first failure.")
     if result.dry_run:
         lines.append(
-            "No row, sequence or file was changed. A dry run does hold row locks while it runs, and leaves a dead "
-            "transaction until the next sweep, and any conflict warnings in replication.log."
+            "No row, sequence or file was changed. A dry run holds row locks while it runs. It leaves a dead "
+            "transaction until the next sweep, and may leave conflict warnings in replication.log."
         )
     elif not result.handed_back:
-        lines.append("The control file stays fenced, so the server applies nothing until a replay gets further.")
+        lines.append(
+            "The control file stays fenced, so the server applies nothing until a later fbreplay run hands the replica "
+            "back."
+        )
     elif result.outcome == Outcome.APPLIED and not result.retried:
         lines.append("The server goes on by itself at its next try; it needs no restart.")
     return lines

@@ -122,7 +122,7 @@ def _show(screen: Screen, found: Verification) -> None:
         _show_fix(screen, found.fix)
     screen.section("Note", found.notes)
     if found.fix is None and any(kind in _ROWS for _, kind in found.differences.counts):
-        screen.section("Next", ["Add --fix --dry-run to rehearse giving the replica the primary's rows."])
+        screen.section("Next", ["Add --fix --dry-run to test copying the primary's rows to the replica."])
 
 
 def _show_fix(screen: Screen, fix: Fix) -> None:

@@ -51,20 +51,27 @@ class Claims:
         except ConnectionLostError:
             raise
         except FbreplayError as error:
-            return Claim([*doubts, f"Its rehearsal could not start. {error.message}"])
+            return Claim([*doubts, f"The dry run of this remedy could not start. {error.message}"])
         stops = (f for f in result.failures if f.cause == Cause.SQL_FAILED or (failure and same_place(f, failure)))
         if stop := next(stops, None):
-            doubts.append(f"Its rehearsal does not get past the failure. {stop.explanation}")
+            doubts.append(f"The dry run of this remedy does not get past the failure. {stop.explanation}")
         doubts += dict.fromkeys(filter(None, map(self._doubt_about, result.decisions)))
         return Claim(doubts, result.ok, _story(result))
 
     def _doubt_about(self, decision: Decision) -> str | None:
         if decision.action != Action.OVERWRITE:
             return decision.details.get("doubt")
-        replaces = f"It replaces rows of {decision.details['table']} that have the primary key of an insert."
+        replaces = (
+            f"This remedy replaces rows of {decision.details['table']} that have the same primary key as an inserted "
+            "row."
+        )
         if others := self._takeover.situation.other_feeds:
-            return f"{replaces} They may have come from {', '.join(others)}."
-        return None if self._comparison else f"{replaces} With --primary DSN, diagnose checks that it has that key too."
+            return f"{replaces} The replaced rows may have come from {', '.join(others)}."
+        return (
+            None
+            if self._comparison
+            else f"{replaces} With --primary DSN, diagnose checks that the primary's table has that key too."
+        )
 
     @cached_property
     def _open_across_ddl(self) -> list[str]:
@@ -80,7 +87,8 @@ class Claims:
                     if any(Ddl.of(each).reshapes(table) for each in younger) and self._may_be_misread(table.name):
                         doubts[table.name] = (
                             f"Transaction {transaction.number} was open while {table.name} was altered, so its rows "
-                            "may get wrong values, from the server too. Run `fbreplay verify` afterwards."
+                            "may get wrong values, whether fbreplay or the server applies them. Run `fbreplay verify` "
+                            "afterwards."
                         )
             if statements := [each for each in committed_ddl(transaction, journal) if Ddl.of(each).changes_columns]:
                 earlier.append((transaction.number, statements))
@@ -115,8 +123,8 @@ class Claims:
                     doubts[name] = f"Rows of {name} can get wrong values. {' '.join(lines[:3])}"
             elif self._is_about(left_out, name):
                 doubts[name] = (
-                    f"DDL for {name} is held in the quarantine, so its rows may get wrong values. "
-                    "With --primary DSN, diagnose compares the table."
+                    f"DDL for {name} is held in the quarantine, so the table's rows may get wrong values. With "
+                    "--primary DSN, diagnose compares the table."
                 )
         return doubts
 
@@ -155,5 +163,8 @@ def _story(result: ApplyResult) -> str:
         where = "" if first.transaction is None else f" in transaction {first.transaction}"
         return f"Rehearsed: it stops at {first.cause}{where}."
     if result.waiting_for:
-        return f"Rehearsed: it ends by waiting for transaction {result.waiting_for[0]}."
-    return "Not rehearsed to its end: a dry run sends no DDL, nor SQL that runs code. --dry-run --on-copy can try it."
+        return f"Rehearsed: it stops, waiting for transaction {result.waiting_for[0]} to end."
+    return (
+        "Not rehearsed to its end: a dry run stops at DDL, and at SQL that can fire a trigger or call a routine. To "
+        "test the rest, add --dry-run --on-copy."
+    )

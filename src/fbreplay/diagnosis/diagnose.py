@@ -93,8 +93,8 @@ def _read_log(replica: Replica, found: Diagnosis, since: float | None) -> LogRep
     found.database = found.database or (report.error.database if report.error else None)
     if report.unread:
         found.unchecked.append(
-            f"{report.unread >> 20:,} MB of the log were not searched for errors: only its start, its end, and what "
-            "follows the server's last move. Leave out --no-probe to search it all."
+            f"{report.unread >> 20:,} MB of the log were not searched for errors: only its start, its end, and the "
+            "part written after the position last moved were read. Leave out --no-probe to search it all."
         )
     if report.uncounted:
         found.unchecked.append(f"Conflict warnings were counted in the log's last {WARNING_WINDOW >> 20} MB only.")
@@ -106,7 +106,9 @@ def _conclude_from_log(found: Diagnosis) -> None:
         "Whether the replica is still stuck, and at which operation. Give --config, or --source-dir and --database."
     )
     if found.logged:
-        explanation = "The log has this error, but it never records a recovery, so it may have cleared."
+        explanation = (
+            "The log has this error, but the server logs nothing when it recovers, so the error may have cleared."
+        )
         found.conclude(State.UNKNOWN, cause_of_message(found.logged.message), explanation)
         found.message = found.logged.message
         found.reproduced = False
@@ -126,5 +128,5 @@ def _why_no_connection(replica: Replica) -> str | None:
 
 def _why_no_probe(probe: bool) -> str | None:
     if sys.platform == "win32":
-        return "That needs the server's lock, which fbreplay cannot take on Windows."
-    return None if probe else "Leave out --no-probe for that."
+        return "Trying the backlog needs the server's lock, which fbreplay cannot take on Windows."
+    return None if probe else "To try the backlog, run without --no-probe."

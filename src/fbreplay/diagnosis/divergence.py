@@ -41,10 +41,13 @@ def divergences(comparison: Comparison) -> Iterator[Divergence]:
 def _own_indexes(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Divergence]:
     for key in ours.unique_keys_beyond(theirs):
         text = (
-            f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it "
-            "already holds overwrites that other row, and rows may have been lost so."
+            f"Only the replica has the unique key {key.name} on {ours.name}. If an inserted row has the same value in "
+            "that key as an existing row, the server overwrites the existing row. Rows may already have been lost this "
+            "way."
         )
-        correction = CorrectiveSql(f"Drop {key.name}, which brings back no lost row", [comparison.drop_key(ours, key)])
+        correction = CorrectiveSql(
+            f"Drop {key.name} (this does not restore rows that are already lost)", [comparison.drop_key(ours, key)]
+        )
         yield Divergence(Cause.DUPLICATE_KEY, text, correction)
 
 
@@ -67,8 +70,8 @@ def _rescaled(comparison: Comparison, theirs: Table, ours: Table) -> Iterator[Di
                 wanted = right.get(tuple(key))
                 if isinstance(wanted, Decimal | int) and wanted and value == wanted * Decimal(10) ** shift:
                     text = (
-                        f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at "
-                        f"key {', '.join(map(str, key))}: a transaction was open across an ALTER TYPE that kept "
+                        f"{ours.name}.{fields[-1].name} is {value} on the replica and {wanted} on the primary, at key "
+                        f"{', '.join(map(str, key))}: a transaction was open during an ALTER TYPE that did not change "
                         "the row's length. Update such rows on the primary to send them again."
                     )
                     yield Divergence(Cause.FORMAT_MISMATCH, text)

@@ -27,7 +27,7 @@ from fbreplay.takeover.lag import lag_behind
 from fbreplay.takeover.takeover import Takeover, open_replica
 
 _OLD_ENGINE = (
-    "This engine can end in bugcheck 183 when a replicated insert meets a unique value. fbreplay checks each insert "
+    "This engine can end in bugcheck 183 when a replicated insert violates a unique key. fbreplay checks each insert "
     "first, but the server does not: upgrade to 4.0.5 or 5.0.1, or later."
 )
 
@@ -65,7 +65,7 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
         )
     if not facts.is_replica:
         if facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
-            message = f"{facts.path} is not a replica, nor the database that this control file belongs to."
+            message = f"{facts.path} is not a replica, and is not the database that this control file belongs to."
             raise RefusedError(message, "Check --database: it may name the primary.")
         explanation = "The database is not in replica mode. Check that it is not the primary, nor a promoted replica."
         return unavailable(Cause.NOT_A_REPLICA, explanation, "Make it a replica again", "-replica", "read_only")
@@ -137,7 +137,10 @@ def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:
     """A run that has kept the server out at a row which it would damage would only stop there again."""
     failure = next(iter(trial.rehearsal.failures), None)
     if failure and failure.server_passes:
-        found.notes.append("fbreplay is keeping the server out, since it would pass this change and damage a row.")
+        found.notes.append(
+            "fbreplay is keeping the server out, because the server would not stop at this change, and would damage a "
+            "row."
+        )
         found.blame(State.STUCK, failure, reproduced=False)
         found.ahead = group(trial.rehearsal.failures, failure)
         found.remedies = []
@@ -161,8 +164,8 @@ def _blame_lost_start(files: Files, trial: Trial, found: Diagnosis) -> Failure |
     found.explanation = lost.explanation
     if waiting:
         found.notes.append(
-            "Diagnose again with --archive DIR, a folder that has that segment. If none has it, end the transaction "
-            "on the primary, wait for its end to arrive, and diagnose again."
+            "Diagnose again with --archive DIR, a folder that has that segment. If no folder has the segment, end the "
+            "transaction on the primary, wait for its end to arrive, and diagnose again."
         )
     return failure
 
@@ -175,7 +178,10 @@ def _conclude_with_no_failing_operation(
         on_disk.blame_damage(found, trial.damage.explanation)
     elif Action.CORRECT in actions and Action.SUPPLY not in actions:
         found.conclude(
-            State.STUCK, Cause.CONTROL_FILE, "The control file stands before work that the replica already has."
+            State.STUCK,
+            Cause.CONTROL_FILE,
+            "The position in the control file is too early: the replica already has changes that come after that "
+            "position.",
         )
     elif trial.takeover.on_copy:  # the copy shows no lock, so the log is believed
         unprobed.conclude(files, found)
@@ -185,7 +191,9 @@ def _conclude_with_no_failing_operation(
     on_disk.advise_on_files(files, found)
     if actions & {Action.SUPPLY, Action.CORRECT} and not found.ok:
         summary = (
-            "Take checked copies from the archive" if Action.SUPPLY in actions else "Correct the position, and replay"
+            "Copy the segments from the archive, after checking them"
+            if Action.SUPPLY in actions
+            else "Correct the position, and replay"
         )
         if remedy := adviser.plain_replay(summary):
             found.remedies.insert(0, remedy)

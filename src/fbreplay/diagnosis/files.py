@@ -22,11 +22,14 @@ from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import stored_plan
 from fbreplay.steps.plan import OnBacklog
 
-_UNPROVED = "It writes rows that are not in the journal, and those have not been compared with the primary's."
+_UNPROVED = (
+    "This run writes rows that are not in the journal, and those rows have not been compared with the primary's."
+)
 
 _TAKEN = (
-    "Each primary with a control file here has had segments taken by the server. If only one should feed this "
-    "replica, another's rows may be in it: check with `fbreplay verify`, and move that primary's files out."
+    "The server has read segments from every primary that has a control file in the source directory. If only one "
+    "primary should feed this replica, the replica may contain rows from a wrong primary. Check with `fbreplay "
+    "verify`, and move the wrong primary's files out of the source directory."
 )
 
 
@@ -54,7 +57,7 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     except InputError as error:
         if error.cause != Cause.FOREIGN_SEGMENT:
             raise
-        hint = f"{error.hint} It is MON$GUID in the primary's MON$DATABASE."
+        hint = f"{error.hint} The primary's GUID is MON$GUID in the primary's MON$DATABASE."
         if len(source.controls) > 1:
             hint += f" {_TAKEN}"
         if len({segment.guid for segment in source.segments}) < 2:
@@ -80,12 +83,17 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
             found.conclude(State.HEALTHY, None, f"{empty}: nothing has arrived.")
         else:
             found.conclude(
-                State.UNKNOWN, None, f"{empty}, and no replication.conf at hand names it. Check --source-dir."
+                State.UNKNOWN,
+                None,
+                f"{empty}, and fbreplay found no replication.conf that names this directory. Check --source-dir.",
             )
         return None
     if guid not in source.controls:
         found.backlog = _measure(source, guid, Checkpoint(0))
-        explanation = "There are segments but no control file. Either the server has not looked yet, or it was deleted."
+        explanation = (
+            "There are segments but no control file. Either the server has not read the source directory yet, or the "
+            "control file was deleted."
+        )
         found.conclude(State.UNKNOWN, Cause.CONTROL_FILE, explanation)
         found.prevention = "Never delete the control file: the server starts again at the oldest segment that it finds."
         return None
@@ -136,9 +144,14 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     except FbreplayError:
         record = plan = None
     if record is None or plan is None or not record.active:
-        explanation = f"An fbreplay run fenced the control file, and its record cannot be read in {replica.state_dir}."
+        explanation = (
+            "An fbreplay run fenced the control file, and the record of that run cannot be read in "
+            f"{replica.state_dir}."
+        )
         found.conclude(
-            State.STUCK, Cause.CONTROL_FILE, explanation + " Give the --state-dir that it used, as the same user."
+            State.STUCK,
+            Cause.CONTROL_FILE,
+            explanation + " Give the --state-dir that the run used, and run fbreplay as the same user.",
         )
         return
     if record.waiting_for:
@@ -177,9 +190,14 @@ def lost_start(files: Files) -> Failure | None:
 def blame_damage(found: Diagnosis, explanation: str) -> None:
     """For a file of full size, which the server takes for a sound one."""
     found.conclude(
-        State.STUCK, Cause.DAMAGED_SEGMENT, f"{explanation} The server does not notice zeros, and walks over them."
+        State.STUCK,
+        Cause.DAMAGED_SEGMENT,
+        f"{explanation} The server reads zeros as empty blocks, and moves its position past them.",
     )
-    found.notes.append("Do not copy the file again by hand: if the server is past the damage, that loses rows.")
+    found.notes.append(
+        "Do not copy the file again by hand: if the server's position is past the damage, replacing the file loses "
+        "rows."
+    )
 
 
 def conclude_from_files(files: Files, found: Diagnosis) -> None:
@@ -197,7 +215,7 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
     elif gap := gap_is_next(files):
         found.conclude(State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING, gap.cause, gap.explanation)
     elif found.backlog and found.backlog["bytes"]:
-        found.conclude(State.BEHIND, None, f"The server has yet to apply what follows {describe(start.at)}.")
+        found.conclude(State.BEHIND, None, f"The server has not yet applied the changes after {describe(start.at)}.")
     else:
         cleared = " The error in the log has cleared." if logged else ""
         found.conclude(

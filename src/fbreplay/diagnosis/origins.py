@@ -27,7 +27,10 @@ def origin(takeover: Takeover, failure: Failure, published: set[str] | None) -> 
     if failure.cause == Cause.LOCAL_LOCK:
         return who_holds_the_lock(takeover.live, concurrent_transaction(failure.message))
     if _lacks_role(failure):
-        return "Its user may have run it under a role, such as RDB$ADMIN, which the journal does not carry."
+        return (
+            "The user may have run this statement under a role, such as RDB$ADMIN. The journal does not record the "
+            "role."
+        )
     if failure.cause == Cause.DUPLICATE_KEY and (entry := earlier_skip(takeover, failure)):
         return f"A change that frees this value was left out earlier: quarantine entry {entry}."
     if failure.cause != Cause.MISSING_PARENT or failure.parent is None:
@@ -35,7 +38,8 @@ def origin(takeover: Takeover, failure: Failure, published: set[str] | None) -> 
     table = failure.parent.table
     if entry := earlier_skip(takeover, failure):
         return (
-            f"The parent was left out earlier: quarantine entry {entry}. Each new child of it stops the server again."
+            f"The parent was left out earlier: quarantine entry {entry}. Each new child row of that parent stops the "
+            "server again."
         )
     if published is None:  # a physical copy has the primary's list
         published = objects.published_tables(takeover.database) or None

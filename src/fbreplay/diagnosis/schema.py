@@ -45,7 +45,10 @@ def _ambiguity(theirs: Table, length: int) -> list[str]:
     first, *others = (format.layout for format in theirs.formats if format.length == length)
     if all(other == first for other in others):
         return []
-    return [f"The primary has altered {theirs.name} and kept its length, so which layout each row has cannot be told."]
+    return [
+        f"{theirs.name} was altered on the primary, and its row length stayed the same. So fbreplay cannot tell which "
+        "layout each row has."
+    ]
 
 
 class Comparison:
@@ -68,14 +71,17 @@ class Comparison:
     def _lag_doubts(self) -> list[str]:
         if self.lag.late_segments is not None:
             return []
-        return [f"It goes by the primary's present definitions, which DDL may have changed: {self.lag.explanation}."]
+        return [
+            f"This remedy uses the primary's present definitions, which DDL may have changed: {self.lag.explanation}."
+        ]
 
     def _definition_doubts(self, theirs: Table, format: Format, row: Row | None) -> list[str]:
         """Why the primary's present definition of a table may not be the one that it had at this row."""
         doubts = [] if row and self._has_layout(row, theirs, format) else _ambiguity(theirs, format.length)
         if any(Ddl.of(statement).redefines(theirs.name) for statement in self._ddl_to_come):
             doubts.append(
-                f"It takes {theirs.name} as the primary has it now, but DDL in the backlog changes that table."
+                f"This remedy uses the primary's present definition of {theirs.name}, but DDL in the backlog changes "
+                "that table."
             )
         elif self._is_altered_later(theirs) and self._definitions.has_unstored_ids_after(theirs.name, format):
             doubts.append(f"Columns that the backlog adds to {theirs.name} may get other field ids than the primary's.")
@@ -104,8 +110,8 @@ class Comparison:
         whole = format is theirs.formats[0] and not self._is_altered_later(theirs)
         if failure.cause == Cause.MISSING_TABLE:
             note = (
-                f"The DDL has {name}'s columns and keys, but no trigger, check, grant or plain index; and rows "
-                "written while publication was off are in no journal."
+                f"The DDL has {name}'s columns and keys, but no trigger, check, grant or non-unique index. Rows that "
+                "were written while publication was off are not in the journal."
             )
             if not self._definitions.identities_keep_their_names(name):
                 doubts.append(f"The sequence of {name}'s identity column gets another name, and may get wrong values.")
@@ -145,8 +151,8 @@ class Comparison:
             return CorrectiveSql(f"Create sequence {name}", creation)
         note = (
             f"{name} is the primary's sequence for the identity column {'.'.join(column)}; the replica's is {own}, as "
-            f"after a gbak restore. The remedy brings {own} up to date, and makes a stand-in {name} so that the server "
-            f"can go on. Before a failover, restart the column above {name}'s value."
+            f"after a gbak restore. The remedy brings {own} up to date, and creates a second sequence named {name}, so "
+            f"that the server can continue. Before a failover, restart the identity column above {name}'s value."
         )
         return CorrectiveSql(f"Give the values of {name} to {own}", creation, [note], {name: own})
 
@@ -208,7 +214,7 @@ class Comparison:
         query = f"SELECT FIRST 1 1 FROM {sql.quote(name, self.replica.dialect)}"
         if not (refusal(lambda: self.replica.database.value(query)) or self.replica.database.value(query)):
             return []
-        return [f"The replica's {name} has rows already, and no primary key, so the backlog may add them again."]
+        return [f"The replica's {name} has rows already, and no primary key, so the backlog may add those rows again."]
 
     def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
         """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""

@@ -93,8 +93,8 @@ class Trial:
         found.blame(state, failure, reproduced=probed.error is not None)
         if state == State.WAITING:
             found.notes.append(
-                f"The end of transaction {failure.transaction} has not arrived, and nothing can be done with half of "
-                "it. End it on the primary, wait for that segment, and diagnose again."
+                f"The end of transaction {failure.transaction} has not arrived, and fbreplay never applies or skips "
+                "half of a transaction. End it on the primary, wait for that segment, and diagnose again."
             )
         return failure
 
@@ -109,12 +109,15 @@ class Trial:
         moot = self._why_moot(probed, transaction)
         reached = transaction is not None and self._was_rehearsed(transaction)
         if isinstance(probed.error, LockConflictError) and (reached or moot):
-            text = "It collides with a transaction that had ended on the primary, but whose end is journalled later."
+            text = (
+                "This change conflicts with another transaction. That transaction had already ended on the primary, "
+                "but its end comes later in the journal."
+            )
             return replace(raw, cause=Cause.JOURNAL_ORDER, explanation=text)
         if raw.cause == Cause.MISSING_START:
             return raw
         if raw.cause == Cause.BLOB_ERROR and reached:
-            return replace(raw, explanation="The primary journalled a blob twice, which the server cannot take.")
+            return replace(raw, explanation="The primary journalled a blob twice, and the server cannot apply that.")
         if reached and not moot and (missed := self._missed_by_engine(raw)):
             return missed
         if moot or (reached and raw.constraint):
@@ -195,7 +198,7 @@ class Trial:
             if (decision.action, decision.transaction) == (Action.MATCH, failure.transaction):
                 text = (
                     f"The engine looks for the rows of {decision.details['table']} in an index that does not lead to "
-                    "this one: it is partial or on an expression, or the row's key is NULL."
+                    "this row: the index is partial or on an expression, or the row's key is NULL."
                 )
                 return replace(failure, cause=Cause.NO_KEY, explanation=text, constraint=None, parent=None)
         return None

@@ -76,12 +76,14 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
         return
     since = idle_since(files)
     error = log.error
-    standing = f"The server has work, but has not moved since {time.ctime(since)}."
+    standing = f"The server has a backlog, but its position has not moved since {time.ctime(since)}."
     if error and error.offset is None and (timestamp(error.time) or 0) >= int(since):
         cause = cause_of_message(error.message)
         if cause is None or (cause in _NEED_THE_DATABASE and not connected):  # any other was looked for, and is gone
             found.conclude(
-                State.STUCK if cause else State.UNKNOWN, cause, f"{standing} It has logged this error since."
+                State.STUCK if cause else State.UNKNOWN,
+                cause,
+                f"{standing} The server logged this error after that time.",
             )
             found.message = error.message
             found.reproduced = False
@@ -89,5 +91,7 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
     if log.unread_is_recent:
         found.conclude(State.UNKNOWN, None, f"{standing} The reason may be in the part of the log that was not read.")
     elif time.time() - since >= stalled_after:
-        reasons = "Check that it is running; or it may be stuck, or busy with one long statement."
+        reasons = (
+            "Check that the server is running. If it is running, it may be stuck, or busy with one long statement."
+        )
         found.conclude(State.UNKNOWN, None, f"{standing} {reasons}")

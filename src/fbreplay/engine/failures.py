@@ -62,8 +62,8 @@ class ConnectionLostError(EngineError):
 def stale_key_error() -> LockConflictError:
     """Like a lock, this is the doing of another transaction, and ends with it."""
     message = (
-        "The index still leads from this key to a row that had it earlier, and the engine would mix the two up. "
-        "End the replica's old transactions, and run gfix -sweep on it."
+        "The index still leads from this key to a row that had it earlier, and the engine would mix up the two rows. "
+        "End the replica's old transactions, and run gfix -sweep on the replica."
     )
     return LockConflictError(message, ())
 

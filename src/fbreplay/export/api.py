@@ -94,7 +94,9 @@ def _entries(paths: list[Path], options: ExportOptions) -> list[Path]:
     if not paths:
         raise InputError("No segment was given.", "Name segment files, a directory of them, or a quarantine entry.")
     if entries and (len(entries) < len(paths) or options.follow or options.offsets):
-        raise InputError("A quarantine entry does not go with segments, --follow or --offsets.", "Export it by itself.")
+        raise InputError(
+            "A quarantine entry cannot be combined with segments, --follow or --offsets.", "Export it by itself."
+        )
     return entries
 
 

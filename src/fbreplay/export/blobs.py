@@ -56,5 +56,9 @@ def need_blob(journal: Journal, row: Row, id: BlobId, field: Field, limit: int) 
         raise UnexportableError(f"the journal lacks the blob in {field.name}", "Take that row from the primary.")
     if blob.size > limit << 20 and sum(map(len, blob.chunks())) > limit << 20:
         problem = f"the blob in {field.name} is over the limit of {limit} MiB"
-        raise UnexportableError(problem, f"Give --max-blob {(blob.size >> 20) + 1}, if the reader can take that.")
+        raise UnexportableError(
+            problem,
+            f"Give --max-blob {(blob.size >> 20) + 1}, if the program that reads the export accepts blobs of that "
+            "size.",
+        )
     return blob

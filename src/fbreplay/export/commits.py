@@ -60,7 +60,11 @@ class Commits:
         if transaction is None or block.flags & BEGINS:
             if transaction and number:
                 message = f"Transaction {number} starts a second time at {describe(block.at)}."
-                raise InputError(message, "Was the primary put back from a backup? Export each side of it apart.")
+                raise InputError(
+                    message,
+                    "The primary may have been restored from a backup. If so, export the segments from before and "
+                    "after the restore separately.",
+                )
             transaction = self._open[number] = Transaction(number, block.at >> 32)
         keep = block.end - block.at < _SMALL_BLOCK and not transaction.blocks and len(self._open) < _FEW
         return transaction, transaction.absorb(block, journal.operations(block), keep=keep)

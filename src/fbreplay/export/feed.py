@@ -114,7 +114,7 @@ class Feed:
         self._lowest_stub = min(stubs, default=0)
         for sequence, path in sorted(stubs.items()):
             if sequence not in files and sequence >= (self.wanted or 0):
-                unusable.append(FormatError(path, 0, "the file has a segment's name, but no sound header", _RECOPY))
+                unusable.append(FormatError(path, 0, "the file has a segment's name, but no valid header", _RECOPY))
         return files, unusable
 
     def _choose(self, copies: list[Segment]) -> Segment:

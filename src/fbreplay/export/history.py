@@ -80,7 +80,7 @@ class DdlHistory:
                     else:
                         self._warn(
                             f"Domain {effect.table} changes its type at {describe(change.at)}. Rows that follow are "
-                            "read rightly only if the formats come from a database that has this change."
+                            "read correctly only if the formats come from a database that has this change."
                         )
 
 

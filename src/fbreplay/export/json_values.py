@@ -97,9 +97,10 @@ def _quoted(runs: Iterator[str]) -> Iterator[str]:
 
 def _not_text(field: Field) -> UnexportableError:
     if field.charset == charsets.NONE:
-        hint = "Say what it is in with --charset-none-fields; OCTETS gives its bytes in base64."
+        hint = "Name the text's character set with --charset-none-fields; OCTETS gives its bytes in base64."
         return UnexportableError(
-            f"the text in {field.name} has no character set, and does not read as the one assumed", hint
+            f"the text in {field.name} has no character set, and is not valid in the character set that export assumed",
+            hint,
         )
     name = charsets.charset(field.charset or 0).name
     return UnexportableError(f"{field.name} holds bytes that are not {name} text", "--format sql keeps every byte.")

@@ -67,14 +67,20 @@ class Layouts:
         if self._options.newest_format:
             return max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
         choose = (
-            "`fbreplay print -RF` shows each reading; choose with --use-format TABLE=NUMBER, or --use-format newest."
+            "`fbreplay print -RF` shows the row decoded with each format; choose with --use-format TABLE=NUMBER, or "
+            "--use-format newest."
         )
         numbers = sorted({layout.format.number for layout in found or ()}, reverse=True)
         if len(numbers) < 2:
-            problem = "the exported DDL changes the table, and the formats may be from the other side of that change"
+            problem = (
+                "the exported DDL changes the table, and the formats may not describe the table as it was when this "
+                "row was written"
+            )
             raise UnexportableError(problem, f"{_BETTER_FORMATS} {choose}")
         listed = " and ".join(map(str, numbers))
-        raise UnexportableError(f"formats {listed} share its length, and the journal does not say which it has", choose)
+        raise UnexportableError(
+            f"formats {listed} share its length, and the journal does not say which format the row has", choose
+        )
 
 
 class Compiled(Generic[T]):

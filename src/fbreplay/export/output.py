@@ -155,7 +155,10 @@ def growing_file(path: Path, saved: tuple[str, int] | None) -> Iterator[Output]:
         keep = saved[1] if size and saved else 0
         if size < keep:
             message = f"{path} has {size} bytes, but the offsets say that {keep} were written."
-            raise RefusedError(message, "Put the whole file back, or move it away to go on in a new one.")
+            raise RefusedError(
+                message,
+                "Restore the complete output file. Or move the file away, and the export continues in a new file.",
+            )
         with open(path, "ab", opener=_private) as file:
             file.truncate(keep)
             files.sync_directory(path.parent)
@@ -172,5 +175,8 @@ def sole_use(offsets: Path) -> Iterator[None]:
         file = open(path, "ab", opener=_private)  # noqa: SIM115
     with file:
         if sys.platform != "win32" and not try_lock(file.fileno(), path):
-            raise UnavailableError(f"Another export is using {offsets}.", "Stop it, or give each its own file.")
+            raise UnavailableError(
+                f"Another export is using {offsets}.",
+                "Stop the other export, or give each export its own offsets file.",
+            )
         yield

@@ -50,8 +50,9 @@ class Passing:
         ):
             self._warned = True
             self._warn(
-                f"Transaction {transaction.number} held a key in passing while another committed. A reader that keeps "
-                "rows by key can lose the other's row to such events: give --net. This is said only once."
+                f"Transaction {transaction.number} held a key in passing (used the key only for a short time) while "
+                "another transaction committed. A program that stores rows by key can lose the other transaction's row "
+                "when it reads these events. To prevent that, give --net. This warning appears only once."
             )
         return changes()
 

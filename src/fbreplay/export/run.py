@@ -159,14 +159,19 @@ class Exporter:
         try:
             undone = Undone(transaction, journal) if transaction.has_undo else None
         except RefusedError:
-            problem = "it undoes a savepoint that it never started, so which of its rows survive cannot be told"
+            problem = (
+                "it undoes a savepoint that it never started, so fbreplay cannot tell which of its changes the primary "
+                "kept"
+            )
             raise UnexportableError(problem, "Compare its tables with the primary's.") from None
         return self._passing.rewrite(transaction, partial(_flatten, transaction, journal, undone))
 
     def _reject(self, what: str, error: InputError) -> None:
         problem = f"{what}: {error.message.rstrip('.')}."
         if self._options.on_error == "stop":
-            raise InputError(f"Cannot export {problem}", f"{error.hint} --on-error warn leaves it out.") from None
+            raise InputError(
+                f"Cannot export {problem}", f"{error.hint} To leave it out and continue, give --on-error warn."
+            ) from None
         self.result.left_out += 1
         if self._options.on_error == "warn":
             self._warn(f"Left out {problem}")

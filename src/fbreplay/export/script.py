@@ -46,7 +46,7 @@ class ScriptWriter(Writer):
         text = self.text_of(statement).strip()
         ddl = Ddl(text)
         if not _is_for_the_server(ddl):
-            raise UnexportableError("isql would not take it for DDL", "See it with `fbreplay print`.")
+            raise UnexportableError("isql would not treat this statement as DDL", "See it with `fbreplay print`.")
         if not self._begun:
             self._begin()
         if not text.isascii() and statement.charset != charsets.NONE:
@@ -80,7 +80,9 @@ class ScriptWriter(Writer):
         """At the end of its input, isql commits whatever is under way."""
         text = "\n-- The export stopped early: changes are missing from here on.\nROLLBACK;\n" if failed else ""
         if self._switched_off:
-            text += "\n-- Switch the triggers on again. If the script fails on the way, run this part by itself.\n"
+            text += (
+                "\n-- Switch the triggers on again. If the script fails before this point, run this part by itself.\n"
+            )
             text += f"{blocks.triggers_on(self._dialect)}COMMIT;\n"
         return text if self._opened else ""
 

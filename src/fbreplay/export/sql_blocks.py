@@ -17,8 +17,10 @@ def fail_if(condition: str, reason: str) -> str:
 
 def opening(dialect: int) -> str:
     return (
-        "-- Written by fbreplay export. Exporter it with: isql -nodbtriggers -ch UTF8 -i FILE DATABASE\n"
-        f"SET SQL DIALECT {dialect};\nSET BAIL ON;\nSET AUTODDL OFF;\n"
+        "-- Written by fbreplay export. Run it with: isql -nodbtriggers -ch UTF8 -i FILE DATABASE\n"
+        f"SET SQL DIALECT {dialect};\n"
+        "SET BAIL ON;\n"
+        "SET AUTODDL OFF;\n"
     )
 
 

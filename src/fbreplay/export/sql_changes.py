@@ -152,7 +152,7 @@ def _append(form: SqlRow, id: int, data: bytes) -> str:
     lines = [f"SELECT {name} FROM {form.table} {row} INTO :B{id};", *_fill(id, data)]
     lines += [
         f"UPDATE {form.table} SET {name} = :B{id} {row};",
-        blocks.fail_if("ROW_COUNT <> 1", "a blob lost its row"),
+        blocks.fail_if("ROW_COUNT <> 1", "the row for a blob was not found"),
     ]
     return blocks.block("\n".join(lines), _declare(id))
 

@@ -77,5 +77,8 @@ class Writer(ABC):
         try:
             return statement.text.decode(codec or "ascii")
         except UnicodeDecodeError:
-            hint = "See it with `fbreplay print`. For NONE, say what it is in with --charset-none-fields."
+            hint = (
+                "See it with `fbreplay print`. If the character set is NONE, name the real character set with "
+                "--charset-none-fields."
+            )
             raise UnexportableError(f"its text does not read as {charset.name}", hint) from None

@@ -183,7 +183,7 @@ def _items(path: Path, root: Path, budget: _Budget, parents: tuple[str, ...] = (
             if included := _INCLUDE.fullmatch(part):
                 for file in _included(path.parent / included[1].strip('"'), here):
                     if os.path.realpath(file) in parents:
-                        raise here.error("includes go round in a circle")
+                        raise here.error("the included files include each other in a cycle")
                     if len(parents) > _MAX_DEPTH or budget.files <= 0:
                         raise here.error(f"includes are over the limit of {MAX_FILES} files, {_MAX_DEPTH} deep")
                     yield from _items(file, root, budget, parents)

@@ -139,13 +139,23 @@ class SourceDirectory:
             text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."
             return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, text))
         if sequence == segment_of(checkpoint.at):
-            return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, f"Segment {sequence} is gone, half applied."))
+            return Backlog(
+                usable,
+                Gap(
+                    Cause.MISSING_SEGMENT,
+                    sequence,
+                    f"Segment {sequence} is missing, and the replica has applied only a part of it.",
+                ),
+            )
         return Backlog(usable, None)
 
 
 def _twins(segments: list[Segment]) -> Gap:
     names = " and ".join(segment.path.name for segment in segments)
-    text = f"{names} each claim to be segment {segments[0].sequence}; the server reads headers, not names."
+    text = (
+        f"{names} each claim to be segment {segments[0].sequence}; the server identifies a segment by its header, not "
+        "by its file name."
+    )
     return Gap(Cause.FOREIGN_SEGMENT, segments[0].sequence, text, tuple(segment.path for segment in segments))
 
 

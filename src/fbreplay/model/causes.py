@@ -56,7 +56,10 @@ class CauseFacts:
 
 
 _USE_NBACKUP = "Run no DDL while publication is off, and make replicas with nbackup, never with gbak."
-_DELIVER_WHOLE = "Deliver segments in order, under a temporary name outside the source directory, and rename them in."
+_DELIVER_WHOLE = (
+    "Deliver segments in order, each under a temporary name outside the source directory. Then rename each file into "
+    "the source directory."
+)
 _NO_UNIQUE_KEY = r"Table .* has no unique key"
 
 # The first pattern that matches wins. A foreign key's message fits several causes, so it has no pattern.
@@ -124,17 +127,19 @@ _FACTS = {
         is_in_the_data=True,
     ),
     Cause.PARENT_OUT_OF_ORDER: CauseFacts(
-        prevention="The primary accepts this order, so it lacks {constraint}. Add it there, or drop it here.",
+        prevention="The primary accepts a child before its parent, so the primary lacks {constraint}. Add that key on "
+        "the primary, or drop it on the replica.",
         is_in_the_data=True,
     ),
     Cause.TRANSIENT_ROW: CauseFacts(
         prevention="Keep transactions on the primary short. This failure comes from transactions that overlap."
     ),
     Cause.JOURNAL_ORDER: CauseFacts(
-        prevention="The primary journalled a transaction's end late. Upgrade it to the newest point release."
+        prevention="The primary journalled a transaction's end late. Upgrade the primary to the newest point release."
     ),
     Cause.FOREIGN_SEGMENT: CauseFacts(
-        prevention="Keep only this primary's segments here, one file each; set source_guid in replication.conf."
+        prevention="Keep only this primary's segments in the source directory, with one file for each segment; set "
+        "source_guid in replication.conf."
     ),
     Cause.UNKNOWN: CauseFacts(explanation="fbreplay does not know this error, and makes no guess."),
 }

@@ -11,7 +11,8 @@ from fbreplay.sql.ddl import Ddl
 
 _MOST_FOLLOWED = 50_000
 _RESULTS = {
-    "heals": "updates a {table} row whose insert is left out, and so inserts it whole: that heals",
+    "heals": "updates a {table} row whose insert is left out, so the update inserts the whole row: that heals the "
+    "difference",
     "stuck_again": "needs a parent for {table} that is left out: the replica will be stuck again",
     "no_row": "changes a {table} row whose insert or update is left out, and that has no key: no remedy will find "
     "the row",
@@ -21,12 +22,14 @@ _RESULTS = {
     "overwritten": "inserts a unique value that a left-out change frees in {table}: the old row will be overwritten, "
     "or on Firebird 4 the replica may be stuck again",
     "key_collision": "sets a unique value that a left-out change frees in {table}: the replica will be stuck again",
-    "may_collide": "gives a {table} row a value in a partial or expression index, in which a left-out change frees "
-    "one: if they are the same, the old row will be overwritten, or the replica will be stuck again",
+    "may_collide": "gives a {table} row a value in a partial or expression index, in which a left-out change frees a "
+    "value: if the two values are equal, the old row will be overwritten, or the replica will be stuck "
+    "again",
     "orphan": "removes a {table} row whose child's removal is left out: that child will be an orphan, silently",
-    "misread": "writes to {table}, which left-out DDL is about: unless the replica has that change already, it will be "
-    "stuck again, or the row will get wrong values, silently",
-    "ddl_depends": "has DDL that names {table}, which left-out DDL is about: it may fail, or give another result",
+    "misread": "writes to {table}, and DDL for that table is left out: unless the replica has that change already, "
+    "the replica will be stuck again, or the row will get wrong values, silently",
+    "ddl_depends": "has DDL that names {table}, and earlier DDL for that object is left out: the later DDL may fail, "
+    "or give another result",
     "schema_differs": "has DDL about {table} that is left out: unless the replica has that change already, rows that "
     "arrive later can fail, or get wrong values silently",
     "unknown": "changes {table}, where a row that is involved fits no format of the replica: what happens is not known",
@@ -85,7 +88,9 @@ def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequ
             if followed <= _MOST_FOLLOWED:
                 losses.leave_out(row)
             elif ("unknown", "") not in found:
-                text = f"Only the first {_MOST_FOLLOWED:,} changes that are left out were followed; more may break."
+                text = (
+                    f"The forecast covers only the first {_MOST_FOLLOWED:,} changes that are left out; more may break."
+                )
                 found["unknown", ""] = Consequence("unknown", row.table, row.transaction, *split(row.at), text, 1)
             continue
         if lost_ddl.concerns(row.table):

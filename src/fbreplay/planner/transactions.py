@@ -157,8 +157,8 @@ class Undone:
 
 def _unbalanced(undo: Operation) -> RefusedError:
     return RefusedError(
-        f"Transaction {undo.transaction} undoes a savepoint that it never started, at {describe(undo.at)}, "
-        "so which of its rows survive cannot be told.",
+        f"Transaction {undo.transaction} undoes a savepoint that it never started, at {describe(undo.at)}, so "
+        "fbreplay cannot tell which of its changes the primary kept.",
         f"Leave it out with --skip {undo.transaction}, and compare its tables with the primary's.",
     )
 

@@ -104,7 +104,10 @@ class Attempt:
         )
         operation = describe_operation(fault.operation, self.takeover.catalog)
         if failure.cause == Cause.MISSING_PARENT and not (fault.explanation or self.executor.plan.lets_children_wait):
-            advice = "If this entry or a later one has it, add --reorder-fk; else --fetch-parents copies it."
+            advice = (
+                "If this entry or a later entry has the parent row, add --reorder-fk. Otherwise add --fetch-parents, "
+                "which copies the parent from the primary."
+            )
             failure = replace(failure, explanation=f"{failure.explanation} {advice}")
         self.outcome.failures.append(replace(failure, operation=operation, entry=self.entry.id))
         if isinstance(fault, ConflictFault):
@@ -134,7 +137,7 @@ class Attempt:
 
     def _reapplied(self) -> Decision:
         details = {"replica_transaction": self.takeover.transaction.number}
-        reason = f"Quarantine entry {self.entry.id} goes in, on request."
+        reason = f"Quarantine entry {self.entry.id} is applied, on request."
         return Decision(Action.REAPPLY, reason, self.entry.transaction, details=details)
 
     def _at_origin(self, decision: Decision) -> Decision:

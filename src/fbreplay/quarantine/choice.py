@@ -18,7 +18,7 @@ def _check_options(options: ApplyOptions, ids: list[int] | None) -> None:
         raise InputError("A retry takes no --skip, --until, --on-copy or --on-error.", "Leave the option out.")
     if any(policy.name not in ("discard", "stop") for policy in parse_policies(options.on_conflict).values()):
         hint = "Give --on-conflict discard or stop. `verify --fix` brings a row to the primary's state."
-        raise InputError("A retry never overwrites a row that has changed since.", hint)
+        raise InputError("A retry never overwrites a row that has changed since the entry was made.", hint)
     if options.skip_operations and len(ids or ()) != 1:
         raise InputError("--skip-op names a place in one entry, as `quarantine show` gives it.", "Give one ID.")
 

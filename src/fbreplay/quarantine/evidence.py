@@ -164,7 +164,10 @@ class Evidence:
 
     def advice(self, *, journal: bool) -> str:
         """What would settle a doubt. With `journal`, the segments since the entry would."""
-        archive = f"--archive DIR with every segment since {self._entry.segment} if no DDL has changed the table"
+        archive = (
+            f"--archive DIR with every segment since {self._entry.segment} (this helps only if no DDL has changed the "
+            "table)"
+        )
         lag = self._sources.lag
         if lag is None:
             return f"Give --primary DSN, or {archive}." if journal else "Give --primary DSN."
@@ -187,8 +190,11 @@ class Evidence:
         except ConnectionLostError:
             raise
         except EngineError as error:
-            error.message = f"The primary cannot be asked about entry {self._entry.id}: {error.message}"
-            error.hint = "The user needs SELECT on the entry's tables there, and they must have the replica's columns."
+            error.message = f"fbreplay cannot query the primary about entry {self._entry.id}: {error.message}"
+            error.hint = (
+                "The user needs SELECT on the entry's tables on the primary, and those tables must have the replica's "
+                "columns."
+            )
             raise
 
 

@@ -158,7 +158,10 @@ class _Retry:
         if outcome.statements:
             try:
                 self._takeover.transaction.end_if_rehearsal(
-                    lambda: f"The dry run stops at the DDL of entry {entry.id}: even undone, DDL changes a database."
+                    lambda: (
+                        f"The dry run stops at the DDL of entry {entry.id}: a rollback does not undo every effect of "
+                        "DDL."
+                    )
                 )
             except RehearsalEndsError:
                 self._commit(group)  # the entries ahead of this one would go in
@@ -213,7 +216,10 @@ class _Retry:
 
 def _refusal(entry: QuarantineEntry, predecessors: Predecessors, gone_in: set[int]) -> EntryResult | None:
     if not entry.whole:
-        text = "The entry has only a part of its transaction, whose start was gone. Use `verify --fix`."
+        text = (
+            "The entry has only a part of its transaction, because the segment in which the transaction began was "
+            "missing. Use `verify --fix`."
+        )
         return _failed(entry, Cause.MISSING_START, text)
     if found := predecessors.needed_by(entry, gone_in):
         text = f"Its change to {found[1]} depends on entry {found[0]}. Retry or drop that entry first."

@@ -109,7 +109,10 @@ class RetryRule(RowHandler):
             found
         ) >= evidence.threshold:
             if evidence.is_recent(int(found)):
-                text = f"It would empty {name}, which has rows that may be newer. Leave it out with --skip-op."
+                text = (
+                    f"This statement would empty {name}, which has rows that may be newer than the entry. Leave the "
+                    "statement out with --skip-op."
+                )
                 return Fault(statement, None, Cause.DELETE_DIFFERS, text)
             others = f"< {int(found)}"
         return None
@@ -120,7 +123,10 @@ class RetryRule(RowHandler):
         newest = target.format
         then = next((f for f in target.table.formats if f.number <= number and f.length == newest.length), newest)
         if then.layout != newest.layout:
-            text = f"{row.table} has been altered since, and the engine would misread this row. Use `verify --fix`."
+            text = (
+                f"{row.table} has been altered since the entry was made, and the engine would misread this row. Use "
+                "`verify --fix`."
+            )
             return Fault(row, None, Cause.FORMAT_MISMATCH, text)
         return None
 
@@ -160,9 +166,12 @@ class RetryRule(RowHandler):
         if since is Since.REMOVED:
             return self._needless(row, new, "has been deleted since, or has got another key")
         if since is Since.CHANGED:
-            text = f"The primary has changed {_describe(row, new)} since, and the replica lacks it. Use `verify --fix`."
+            text = (
+                f"The primary has changed {_describe(row, new)} since the entry was made, and the replica lacks that "
+                "row. Use `verify --fix`."
+            )
             return Fault(row, None, Cause.UNDECIDED, text)
-        return self._undecided(row, new, "whether the primary has deleted it since")
+        return self._undecided(row, new, "whether the primary has deleted it since the entry was made")
 
     def _change(self, row: Row, old: Target, new: Target | None) -> RowAction | Fault:
         seen = self._lookup.find(old)
@@ -179,7 +188,9 @@ class RetryRule(RowHandler):
         else:
             since = self._evidence.since(old, name)
         if since is None:
-            return self._undecided(row, old, "whether it has changed since, though it has the old values")
+            return self._undecided(
+                row, old, "whether it has changed since the entry was made, although it has the old values"
+            )
         if since is Since.NOTHING:
             return RowAction(row)
         return self._conflict(Conflict(Cause(f"{verb}_differs"), row, old, old.key, old.by_key))
@@ -190,7 +201,7 @@ class RetryRule(RowHandler):
         if wanted is None:
             if self._evidence.is_missing(new, name, max(self.written[name], 0)):
                 return RowAction(row)
-            return self._undecided(row, new, "whether it would be there twice")
+            return self._undecided(row, new, "whether the insert would duplicate a row that the replica already has")
         lacking = wanted - self._lookup.count(new, new.alike)
         if new.has_blobs and lacking != 1:  # which of the rows that are alike is there matters too
             return self._new_blobs(row, new)
@@ -217,7 +228,7 @@ class RetryRule(RowHandler):
         if wanted is None:
             if self._put_here(name) > 0:
                 return RowAction(row)
-            return self._undecided(row, old, "whether an equal row is the same one", journal=False)
+            return self._undecided(row, old, "whether an equal row on the replica is that same row", journal=False)
         surplus = self._lookup.count(old, old.alike) > max(wanted, 0)
         return RowAction(row) if surplus else self._needless(row, old, "is gone already")
 
@@ -233,7 +244,9 @@ class RetryRule(RowHandler):
 
     def _undecided(self, row: Row, target: Target, doubt: str, *, journal: bool = True) -> Fault:
         advice = self._evidence.advice(journal=journal)
-        return Fault(row, None, Cause.UNDECIDED, f"For {_describe(row, target)}, it cannot be told {doubt}. {advice}")
+        return Fault(
+            row, None, Cause.UNDECIDED, f"For {_describe(row, target)}, fbreplay cannot tell {doubt}. {advice}"
+        )
 
     def _conflict(self, conflict: Conflict) -> RowAction | Fault:
         policy = self._policies.get(conflict.row.table) or self._policies.get(None) or Policy("stop")
@@ -241,7 +254,10 @@ class RetryRule(RowHandler):
         decision = conflict.decision(self._lookup, self._takeover.catalog, policy.name, policy.name, ending)
         if policy.name == "discard":
             return RowAction(None, decision)
-        story = f"{conflict.story()} It has changed since; --on-conflict discard keeps it, and applies the rest."
+        story = (
+            f"{conflict.story()} The row has changed since the entry was made. --on-conflict discard keeps the "
+            "replica's row, and applies the rest of the entry."
+        )
         return ConflictFault(conflict.row, None, conflict.kind, story, decision=decision)
 
 

@@ -89,8 +89,8 @@ class _Attempts:
         except ConnectionLostError as error:
             if self._has_connected:  # the address was right, and the server may be fenced out
                 error.hint = (
-                    "The run is not finished, and may keep the server's apply loop out until it is. Once the server "
-                    "can be reached, run the same command again."
+                    "The run is not finished, and the server may apply nothing until you finish the run. Once the "
+                    "server can be reached, run the same command again."
                 )
             raise
         return self._result
@@ -140,6 +140,8 @@ class _Attempts:
             replay(takeover, self._plan, self._settings, self._result, self._progress).run()
 
     def _note_retry(self, state: RetryCallState) -> None:
-        decision = Decision(Action.RETRY, f"The connection was lost; try {state.attempt_number + 1} follows.")
+        decision = Decision(
+            Action.RETRY, f"The connection was lost; fbreplay tries again (attempt {state.attempt_number + 1})."
+        )
         self._replica.log_if_possible(decision)
         self._result.count([decision])

@@ -95,8 +95,8 @@ class Batch:
         for row, _ in misread_rows(self._takeover, transaction, self._takeover.ledger.checkpoint.at):
             if not self._planner.exclusions.covers(row):
                 text = (
-                    f"{row.table} was altered after this row was journalled, and kept its length, so the engine would "
-                    "give the row wrong values. Leave the transaction out, and use `verify --fix`."
+                    f"{row.table} was altered after this row was journalled, and the row length stayed the same, so "
+                    "the engine would give the row wrong values. Leave the transaction out, and use `verify --fix`."
                 )
                 self._fail(Fault(row, None, Cause.FORMAT_MISMATCH, text, server_passes=True))
                 return None
@@ -140,13 +140,20 @@ class Batch:
             if after and {name, "DOMAIN"} & self._names_in[statement.at]:
                 why = (
                     f"the DDL at {describe(statement.at)} must be committed before the change to {name} at "
-                    f"{describe(change.at)}, and no commit can come"
+                    f"{describe(change.at)}, but fbreplay cannot commit"
                 )
                 if self.waiting:
                     late = f"Its parent comes too late: {why} between a child and its parent."
                     self._sender.give_up([(entry, late) for entry in self._sender.waitlist])
                 else:
-                    self._fail(Fault(change, None, Cause.UNKNOWN, f"Transactions are entangled: {why} between them."))
+                    self._fail(
+                        Fault(
+                            change,
+                            None,
+                            Cause.UNKNOWN,
+                            f"These transactions must be applied together: {why} between them.",
+                        )
+                    )
                 return False
         return True
 
@@ -160,7 +167,9 @@ class Batch:
         known = self._sequences.get(value.name)
         owner = self.transactions.get(value.transaction)
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
-            reason = f"The replica has no sequence {value.name}, and its transaction is not applied."
+            reason = (
+                f"The replica has no sequence {value.name}, and the transaction that set this value is not applied."
+            )
             self._decisions.note(Decision(Action.DROP, reason, value.transaction, *split(value.at)))
         elif (known is None or value.value > known.value) and self._may_pass_ddl(value, value.name):
             self._sequences[value.name] = replace(known, value=value.value) if known else value
@@ -225,4 +234,7 @@ def _ring_story(ring: list[Waiting] | None) -> str | None:
         return None
     members = [f"the {entry.row.table} row at {describe(entry.row.at)}" for entry in ring[:4]]
     more = f", and {len(ring) - 4} more" if len(ring) > 4 else ""
-    return f"These form a cycle, in which each must wait for another, so no order works: {'; '.join(members)}{more}."
+    return (
+        "These changes form a cycle, in which each change must wait for another, so no order works: "
+        f"{'; '.join(members)}{more}."
+    )

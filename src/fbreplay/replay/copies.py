@@ -37,12 +37,13 @@ def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | N
     finding = f"The control file stands at {describe(start.at)}, but the replication sequence is {facts.sequence}."
     if own is None:
         raise RefusedError(
-            f"{finding} Either this is a fresh copy that has those segments, or a journal of its own has got that far.",
+            f"{finding} Either the replica is a fresh copy of the primary and already has those segments, or the "
+            "replica's own journal has raised the sequence.",
             "Give --config the server's replication.conf, and run as an account that can read the replica's own "
             "journal_directory, if it has one.",
             cause=Cause.CONTROL_FILE,
         )
-    reason = f"{finding} This is a fresh copy of the primary, which has every segment up to that one."
+    reason = f"{finding} This is a fresh copy of the primary, which has every segment up to that sequence number."
     return Correction(Checkpoint(end, _open_in_copy(takeover, start, archive)), reason)
 
 
@@ -82,8 +83,8 @@ def refuse_copy_of_unknown_age(takeover: Takeover, start: Checkpoint) -> None:
     if held:
         raise RefusedError(
             f"The replica already has the {held.table} row that transaction {held.transaction} writes at "
-            f"{describe(held.at)}. It must be a fresh copy that {why}, so which segments it has cannot be told, and a "
-            "replay would double rows.",
+            f"{describe(held.at)}. This means that the replica is a fresh copy that {why}. So fbreplay cannot tell "
+            "which segments the replica has, and a replay would double rows.",
             REMAKE,
             cause=Cause.CONTROL_FILE,
         )

@@ -59,7 +59,9 @@ class TransactionDecisions:
             reason = f"The primary undid {count(len(stretches), 'part')} of it by savepoint."
             self.note(Decision(Action.DROP, reason, number, *split(stretches[0][0] or planned.transaction.start)))
         if planned.netting and planned.netting.rows:
-            reason = f"{count(planned.netting.rows, 'row')} held a key only in passing; only the net change is sent."
+            reason = (
+                f"{count(planned.netting.rows, 'row')} had a key only for a short time; only the net change is sent."
+            )
             self.note(Decision(Action.DROP, reason, number, *split(planned.netting.first)))
 
     def _skip(self, transaction: Transaction) -> None:
@@ -96,7 +98,10 @@ class TransactionDecisions:
 
         first = next(left_out()).at
         tables = {change.table for change in left_out() if isinstance(change, Row)}
-        reason = f"{count(planned.excluded, 'change')} left out on request, from {describe(first)}; the rest goes in."
+        reason = (
+            f"{count(planned.excluded, 'change')} left out on request, from {describe(first)}; the rest of the "
+            "transaction is applied."
+        )
         entry = replace(self._entry(planned.transaction, OPERATIONS, first, planned.excluded, tables), reason=reason)
         details = self._takeover.transaction.keep(
             entry, as_transaction(number, left_out(), self._takeover.journal.blob)

@@ -75,7 +75,9 @@ class ErrorQueue:
         if self._allows(fault, failure) and owner and not owner.statements:
             return f"No more transactions are quarantined: --max-errors is {self._max_errors}."
         if self._takes_failures:
-            return "A transaction is quarantined automatically only if it fails on its data and contains no DDL."
+            return (
+                "A transaction is quarantined automatically only if it fails because of its data and contains no DDL."
+            )
         return None
 
     def _allows(self, fault: Fault, failure: Failure) -> bool:

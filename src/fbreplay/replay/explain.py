@@ -90,7 +90,7 @@ class Explainer:
         arrival = self.arrival(row, key)
         if arrival is None:
             skipped = self.arrival(row, key, left_out=True)
-            why = f"transaction {skipped.transaction} brings it, but that is left out" if skipped else None
+            why = f"transaction {skipped.transaction} brings it, but that change is left out" if skipped else None
             return (
                 Cause.MISSING_PARENT,
                 f"{lack}, and {why or 'nothing in the backlog brings it'}.",
@@ -109,7 +109,10 @@ class Explainer:
             committed=arrival.committed,
         )
         if arrival.committed and arrival.at < row.at:
-            text = f"{lack}: {who} inserts it earlier, at {describe(arrival.at)}, but it fails or is gone again by now."
+            text = (
+                f"{lack}: {who} inserts it earlier, at {describe(arrival.at)}, but that insert fails, or the row is "
+                "gone again by now."
+            )
             return Cause.MISSING_PARENT, text, parent
         return (
             Cause.PARENT_OUT_OF_ORDER,

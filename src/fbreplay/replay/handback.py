@@ -25,7 +25,7 @@ class HandBack:
     def entangled(self, found: Entanglement) -> None:
         self._wait_for(
             found.held_back.number,
-            f"transaction {found.dependent.number} changes {found.table} after it, and cannot go in alone",
+            f"transaction {found.dependent.number} changes {found.table} after it, and cannot be applied without it",
         )
 
     def hold(self, reason: str) -> None:
@@ -36,12 +36,16 @@ class HandBack:
         self._takeover.transaction.log([decision])
         self._result.decisions.append(decision)
         self.hold(
-            f"The server would pass the conflict in transaction {decision.transaction} in silence, so it is kept out. "
-            "Correct the row with --run-sql, or run again with another --on-conflict, or none."
+            f"The server would not stop at the conflict in transaction {decision.transaction}, so the server is kept "
+            "out. Correct the row with --run-sql. Or run again with another --on-conflict policy, or without "
+            "--on-conflict."
         )
 
     def _wait_for(self, number: int, reason: str) -> str:
-        note = f"Transaction {number} is still open, and {reason}. End it on the primary, and run this command again."
+        note = (
+            f"Transaction {number} is still open, and {reason}. End transaction {number} on the primary, and run this "
+            "command again."
+        )
         self._result.waiting_for.append(number)
         self._result.notes.append(note)
         return note
@@ -75,7 +79,7 @@ class HandBack:
                 Failure(cause=gap.cause, transaction=None, operation=None, message=None, explanation=gap.explanation)
             )
         if gap and gap.whole and self._takeover.ledger.control.fenced:
-            self._hold.append(f"The server would walk over the damage in segment {gap.sequence}, and lose rows.")
+            self._hold.append(f"The server would skip the damaged part of segment {gap.sequence}, and lose rows.")
             result.notes.append(self._hold[-1] + " Give --archive a folder with a whole copy.")
         result.position = split(self._takeover.journal.settle(reached.at))
         worked = result.transactions or result.decisions or self._takeover.ledger.moved

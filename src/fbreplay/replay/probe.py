@@ -204,9 +204,11 @@ def try_open(takeover: Takeover, planner: Planner, transactions: Iterable[Transa
         if number in planner.exclusions.transactions or any(
             map(planner.exclusions.covers, changes(transaction, journal))
         ):
-            obstacles.append(Obstacle(number, "it holds something that is to be left out", silent=True))
+            obstacles.append(Obstacle(number, "it contains a change that you asked fbreplay to leave out", silent=True))
         elif not transaction.whole:
-            obstacles.append(Obstacle(number, "its start is gone, so the server will stop at it", silent=False))
+            obstacles.append(
+                Obstacle(number, "the segment in which it began is gone, so the server will stop at it", silent=False)
+            )
         elif misread := next(misread_rows(takeover, transaction, takeover.ledger.checkpoint.at), None):
             reason = f"the server would give its rows wrong values, since {misread[0].table} has been altered"
             obstacles.append(Obstacle(number, reason, silent=True))
@@ -244,7 +246,10 @@ def _try_operation(
     if isinstance(operation, Row) and operation.at in passing_inserts:
         target = takeover.lookup.target(operation, operation.new)
         if target and takeover.lookup.holders(target):
-            reason = f"replaying it would overwrite a row of {operation.table} whose key it held only in passing"
+            reason = (
+                f"replaying it would overwrite a row of {operation.table} whose key the transaction used only for a "
+                "short time"
+            )
             return Obstacle(number, reason, silent=True)
     if error := _send(takeover, operation):
         return Obstacle(number, "the server's replay of it will fail", False, Fault(operation, error))

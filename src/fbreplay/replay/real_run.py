@@ -69,7 +69,9 @@ class RealRun(Replay):
         error = state.outcome and state.outcome.exception()
         assert isinstance(error, _FailedError)
         operation = error.fault.operation
-        reason = f"A transaction on the replica holds a lock; try {state.attempt_number + 1} follows."
+        reason = (
+            f"A transaction on the replica holds a lock; fbreplay tries again (attempt {state.attempt_number + 1})."
+        )
         decision = Decision(Action.RETRY, reason, operation.transaction, *split(operation.at))
         self._takeover.transaction.log([decision])
         self._result.count([decision])
@@ -84,8 +86,8 @@ class RealRun(Replay):
             self._hand_back.conflict(fault.decision)
         elif fault.server_passes:
             self._hand_back.hold(
-                f"The server would pass transaction {number} and damage a row, so it is kept out. "
-                "`fbreplay diagnose` gives the commands that go on from here."
+                f"The server would not stop at transaction {number}, and would damage a row, so the server is kept "
+                "out. Run `fbreplay diagnose` for the remedies."
             )
         elif fault.cause is Cause.DEPENDS:
             self._hand_back.hold(

@@ -25,11 +25,13 @@ from fbreplay.takeover.takeover import Takeover
 from fbreplay.takeover.transaction import RehearsalEndsError
 
 ON_COPY = (
-    "The replica passes on all that it is sent, so this was tried on a scratch copy, where no user's lock can be seen."
+    "The replica forwards every change that it receives, so this was tried on a scratch copy. The copy does not show "
+    "locks that the replica's users hold."
 )
 NO_CONFIG = (
-    "The server's replication.conf is not at hand. If this replica has a journal of its own, even a rehearsal is "
-    "passed on, and can change its sequence and its control file. Give --config to have that checked."
+    "fbreplay could not read the server's replication.conf. If this replica has a journal of its own, even a dry run "
+    "is written to that journal, and can change the replica's replication sequence and its control file. Give "
+    "--config, so that fbreplay can check this."
 )
 _MOST_FALLBACKS = 4
 
@@ -186,8 +188,8 @@ class Replay(ABC):
             first = batch.statements[0]
             self._takeover.transaction.end_if_rehearsal(
                 lambda: (
-                    f"The dry run stops at the DDL of transaction {first.transaction}, at {describe(first.at)}: "
-                    "even undone, DDL changes a database. --dry-run --on-copy can try it."
+                    f"The dry run stops at the DDL of transaction {first.transaction}, at {describe(first.at)}: a "
+                    "rollback does not undo every effect of DDL. To test the DDL too, use --dry-run --on-copy."
                 )
             )
 

@@ -42,9 +42,10 @@ def true_start(takeover: Takeover, told: bool | None) -> Correction | None:
     if record and journal.settle(record.checkpoint.at) > (end if evidence else journal.settle(start.at)):
         raise RefusedError(
             f"The control file stands at {describe(start.at)}, but an earlier run left the replica at "
-            f"{describe(record.checkpoint.at)}. It must be an older copy, and going on from it would double rows.",
+            f"{describe(record.checkpoint.at)}. So the control file is an older copy, and continuing from its "
+            "position would double rows.",
             "Stop the server and put the newest control file back. If the database was restored together with this "
-            f"one, delete {takeover.replica.need_state_dir() / 'run.json'}.",
+            f"control file, delete {takeover.replica.need_state_dir() / 'run.json'}.",
             cause=Cause.CONTROL_FILE,
         )
     if not evidence:
@@ -83,8 +84,10 @@ def _evidence(takeover: Takeover, start: Checkpoint, told: bool | None) -> str |
     if not any(segment.sequence > segment_of(start.at) for segment in takeover.source.segments):
         return None  # the server replays only when a later segment has arrived
     if told is not None:
-        return "the administrator said so" if told else None
-    return "the replica has its rows" if _rest_is_applied(takeover, start) else None
+        return "the administrator gave --rewound" if told else None
+    return (
+        "the replica already has the rows from the rest of that segment" if _rest_is_applied(takeover, start) else None
+    )
 
 
 def _rest_is_applied(takeover: Takeover, start: Checkpoint) -> bool:
@@ -107,7 +110,8 @@ def _rest_is_applied(takeover: Takeover, start: Checkpoint) -> bool:
     numbers = ", ".join(str(transaction.number) for transaction in rest[:5])
     raise RefusedError(
         f"The control file stands at {describe(start.at)}, on a block of an open transaction. The server may have "
-        "applied this segment to its end and then moved back to replay that transaction; the rows do not tell.",
+        "applied this segment to its end and then moved back to replay that transaction. fbreplay looked at the "
+        "replica's rows, but the rows do not tell whether this happened.",
         f"Look on the replica for the changes of transaction {numbers}. If they are there, add --rewound; if not, "
         "add --not-rewound.",
         cause=Cause.CONTROL_FILE,

@@ -26,8 +26,9 @@ from fbreplay.takeover.checks import check_ddl, is_newer_engine
 from fbreplay.takeover.takeover import Takeover
 
 SEQUENCE_HAS_MOVED = (
-    "The replica's own journal has moved its replication sequence, and the server may take it for a fresh copy and "
-    "delete segments unapplied. Any `fbreplay apply` gives the control file the new sequence."
+    "The replica's own journal has moved its replication sequence, so the server may treat the replica as a fresh "
+    "copy, and delete segments that it has not applied. Any `fbreplay apply` writes the new sequence into the control "
+    "file."
 )
 
 
@@ -109,7 +110,8 @@ def _table_names(takeover: Takeover, typed: Iterable[str], notes: list[str]) -> 
         names.add(name.upper())
         if not takeover.catalog.table(name.upper()):
             notes.append(
-                f"The replica has no table {name}. If it should have, check the spelling: only that name is left out."
+                f"The replica has no table {name}. If the replica should have that table, check the spelling: fbreplay "
+                "leaves out only the changes to a table of that name."
             )
     return names
 
@@ -158,8 +160,8 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
         return damage
     if end > start.at:
         raise RefusedError(
-            f"The control file stands at {describe(start.at)}, where no block begins. The server must have walked "
-            "over a damaged copy of this segment, which has been replaced since.",
+            f"The control file stands at {describe(start.at)}, where no block begins. This means that the server "
+            "moved its position through a damaged copy of this segment, and that the file was replaced afterwards.",
             "Put the damaged file back, and give the folder of the good copy as --archive. Or recreate the "
             "replica from a copy of the primary.",
             cause=Cause.DAMAGED_SEGMENT,
@@ -192,7 +194,7 @@ def _check_skips(takeover: Takeover, numbers: Iterable[int], scope: Scope, passe
     for number in absent:
         if number in scope.backlog.unfinished:
             raise RefusedError(
-                f"The end of transaction {number} has not arrived, so the rest of it would come after the skip.",
+                f"The end of transaction {number} has not arrived, so fbreplay cannot skip the whole transaction yet.",
                 scope.gap.explanation if scope.gap else "End it on the primary, wait for that segment, and try again.",
             )
         if not any(decision.action == Action.SKIP and decision.transaction == number for decision in earlier):

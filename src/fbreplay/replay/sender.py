@@ -239,7 +239,11 @@ class Sender:
         error = self.errors.get(entry.order)
         what = f"The {op.KINDS[row.tag]} on {row.table}"
         until = f", until after {describe(newest.row.at)} in transaction {newest.row.transaction}" if newest else ""
-        why = f"waited for its parent in {error.constraint}" if error else "kept its place behind a row that waited"
+        why = (
+            f"waited for its parent in {error.constraint}"
+            if error
+            else "was delayed to stay after another delayed change"
+        )
         details = {"table": row.table, "constraint": error and error.constraint}
         return Decision(Action.REORDER, f"{what} {why}{until}.", row.transaction, *split(row.at), details)
 

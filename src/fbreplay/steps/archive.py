@@ -125,7 +125,7 @@ class _Archive:
         if not only_zeros or start.at > position(bad.sequence + 1, HEADER.size):
             raise RefusedError(
                 f"{bad.path} is damaged from {describe(first.at)}, and the server has gone on past that, to "
-                f"{describe(start.at)}. What it missed cannot be told apart from what it applied.",
+                f"{describe(start.at)}. fbreplay cannot tell which changes the server missed, and which it applied.",
                 "Recreate the replica from a copy of the primary.",
                 cause=Cause.DAMAGED_SEGMENT,
             )
@@ -135,7 +135,8 @@ class _Archive:
             listed[first.transaction] = start.open.get(first.transaction) or self._first_segment(first) or bad.sequence
         self.supply.start = Checkpoint(first.at, listed)
         self.supply.corrections.append(
-            f"The server walked over zeros from {describe(first.at)} to {describe(start.at)}, applying nothing."
+            f"The server skipped a zero-filled part of the journal, from {describe(first.at)} to {describe(start.at)}, "
+            "applying nothing."
         )
 
     def _first_segment(self, block: Block) -> int | None:

@@ -31,9 +31,9 @@ _STORIES = {
     Cause.DELETE_DIFFERS: "has other values than the primary had in the row to delete",
 }
 _ENDINGS = {
-    "overwrite": "The primary's change goes in.",
+    "overwrite": "The primary's change is applied.",
     "discard": "The change is discarded.",
-    "quarantine": "Its transaction is set aside.",
+    "quarantine": "The change's transaction is quarantined.",
     "stop": "The run stops here.",
 }
 
@@ -84,7 +84,10 @@ def _resolve_names(policies: Mapping[str | None, Policy], schema: Schema) -> dic
         if name and not table:
             raise InputError(f"--on-conflict names table {name}, which the replica does not have.", "Check the name.")
         if table and policy.column and _column(table, policy.column) is None:
-            message = f"--on-conflict compares {table.name}.{policy.column}, which is not a stored column, or a blob."
+            message = (
+                f"--on-conflict compares {table.name}.{policy.column}, but that column is a blob, or is not a stored "
+                "column."
+            )
             raise InputError(message, "Name a column such as a timestamp or a version number.")
         resolved[table.name if table else None] = policy
     return resolved

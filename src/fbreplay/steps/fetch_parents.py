@@ -55,7 +55,7 @@ class FetchParents(RepairStep):
         return ["--fetch-parents"]
 
     def sentences(self) -> list[str]:
-        return ["Copy parents that the backlog lacks from the primary."]
+        return ["Copy parent rows from the primary if the backlog does not have them."]
 
     def start(self, context: RunContext) -> Handler:
         return _Fetcher(context, context.lag) if context.lag else self
@@ -133,24 +133,28 @@ class _Fetcher(Handler):
         wanted = {field.name: to_json(value) for field, value in zip(targets, shown, strict=True)}
         name = f"{key.parent} row with {show_row(wanted)}"
         if self._backlog.arrivals_for(key.parent, token, child.at):
-            raise _ObstacleError(f"the backlog itself has {key.parent} {show_row(wanted)}, but it is left out or fails")
+            raise _ObstacleError(
+                f"the backlog itself has {key.parent} {show_row(wanted)}, but that change is left out or fails"
+            )
         details: dict[str, Any] = {"table": key.parent, "key": wanted}
         later = self._backlog.next_change(key.parent, token, child.at)
         known = self._backlog
         proved = bool(later) or key.parent not in self._primary.published
         if not proved and (whole := self._backlog.up_to_the_primary(self._lag, key.parent)):
             if whole.arrivals_for(key.parent, token, child.at):
-                raise _ObstacleError("it is in a segment that has only just arrived. Run again with --reorder-fk")
+                raise _ObstacleError(
+                    "the parent is in a segment that has only just arrived. Run again with --reorder-fk"
+                )
             later = whole.next_change(key.parent, token, child.at)
             known = whole
             proved = True
         if later:
             row = _before(later, table, child)
-            origin = "its next change in the backlog"
+            origin = "the old values of its next change in the backlog"
             if known is not self._backlog and row.new != later.old:
                 details["doubt"] = (
-                    f"The journal lacks the old content of a blob in {key.parent}, so it is NULL until the server "
-                    "applies the segments that have only just arrived."
+                    f"The journal lacks the old content of a blob in {key.parent}, so that blob is NULL until the "
+                    "server applies the segments that have only just arrived."
                 )
         else:
             values = zip(targets, key.fields, sql.stored_values(format, child.new, key.fields), strict=True)
@@ -172,8 +176,8 @@ class _Fetcher(Handler):
         """
         if version >= child.transaction or parent.blobs:
             raise _ObstacleError(
-                f"the primary's {parent.table} row may have changed in segments that have not arrived, and be another "
-                f"row by now: {self._lag.explanation}"
+                f"the primary's {parent.table} row may have changed in segments that have not arrived, so its key may "
+                f"now belong to a different row: {self._lag.explanation}"
             )
         return (
             f"Rows of {parent.table} are copied as the primary has them now, and it is not proved that they have not "
@@ -211,11 +215,13 @@ def _check_unique_values(keys: Keys, backlog: BacklogIndex, row: Row, table: Tab
         for later in backlog.arrivals(row.table, value):
             if later.at > row.at and later.inserted:
                 raise _ObstacleError(
-                    f"the insert at {describe(later.at)} has the same value in unique key {key.name}, "
-                    "and would overwrite it"
+                    f"the insert at {describe(later.at)} has the same value in unique key {key.name}, and would "
+                    "overwrite the parent"
                 )
             if later.at > row.at:
-                raise _ObstacleError(f"the update at {describe(later.at)} needs its value in unique key {key.name}")
+                raise _ObstacleError(
+                    f"the update at {describe(later.at)} needs the parent's value in unique key {key.name}"
+                )
 
 
 def _before(change: Row, table: Table, child: Row) -> Row:

@@ -19,7 +19,7 @@ class MatchAllColumns(RepairStep):
         return ["--match-all-columns"]
 
     def sentences(self) -> list[str]:
-        return ["Find rows that have no key by all of their columns."]
+        return ["If a row has no key, find it by the values of all its columns."]
 
     def start(self, context: RunContext) -> Handler:
         return _Matcher(context.takeover)

@@ -17,7 +17,7 @@ class QuarantineFailures(RepairStep):
         return ["--on-error", "quarantine"]
 
     def sentences(self) -> list[str]:
-        return ["Quarantine each transaction that fails on its data, and those that depend on it."]
+        return ["Quarantine each transaction that fails because of its data, and those that depend on it."]
 
     @property
     def sets_aside(self) -> bool:

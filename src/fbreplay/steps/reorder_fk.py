@@ -18,4 +18,4 @@ class ReorderForeignKeys(RepairStep):
         return ["--reorder-fk"]
 
     def sentences(self) -> list[str]:
-        return ["Hold each child back until its parent is in."]
+        return ["Delay each child row until its parent row is applied."]

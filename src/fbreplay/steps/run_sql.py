@@ -68,8 +68,8 @@ class _ScriptRun(Handler):
             if normal_form(item.text) in committed:
                 raise RefusedError(
                     f"{self._script.path}, line {item.line}: this statement was committed before the file was edited.",
-                    "Take out what has run; `fbreplay decisions --action run_sql` lists it. To run it again on "
-                    "purpose, give the file another name.",
+                    "Remove the statements that have already run; `fbreplay decisions --action run_sql` lists them. "
+                    "To run them again on purpose, give the file another name.",
                 )
 
     def notes(self) -> list[str]:
@@ -100,10 +100,13 @@ class _ScriptRun(Handler):
         for item in self._statements():
             words = set(item.words)
             if words & external:
-                return f"The dry run stops at line {item.line} of {self._script.path}, which may write elsewhere."
+                return (
+                    f"The dry run stops at line {item.line} of {self._script.path}, which may write outside the "
+                    "database."
+                )
             steps = words & {"GEN_ID", "NEXT"} or (words & {"INSERT", "DEFAULT"} and words & counted)
             if item.is_ddl or item.words[0] == "EXECUTE" or steps or words & active:
-                what = "is DDL" if item.is_ddl else "can fire a trigger, call a routine or step a sequence"
+                what = "is DDL" if item.is_ddl else "can fire a trigger, call a routine or advance a sequence"
                 return f"The dry run stops at line {item.line} of {self._script.path}, which {what}. {_ON_COPY}"
         return None
 

@@ -63,7 +63,9 @@ def read_script(path: Path) -> Script:
         if exited:
             raise InputError(f"{path}, line {line}: a statement follows EXIT.", "Take it out, or move EXIT to the end.")
         if words[:2] == ("SET", "NAMES") and len(words) == 3 and words[2] != charsets.charset(charset).name:
-            raise InputError(f"{path}, line {line}: a file has one character set.", "Keep one SET NAMES, at its start.")
+            raise InputError(
+                f"{path}, line {line}: a file can have only one character set.", "Keep one SET NAMES, at its start."
+            )
         if setting := _HARMLESS.match(head):
             if setting[0] != head:
                 raise InputError(f"{path}, line {line}: {setting[0]} runs on into the next statement.", "End it with ;")

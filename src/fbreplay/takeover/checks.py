@@ -25,8 +25,9 @@ def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None 
     database = shlex.quote(login.dsn)
     return UnavailableError(
         f"User {user} lacks the system {noun} {', '.join(missing)}.",
-        "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: from the primary it would wait "
-        "behind the backlog. A read-only replica refuses it, so disconnect its users, and keep them out during:\n"
+        "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: a grant made on the primary would "
+        "wait behind the backlog. A read-only replica refuses the grant, so disconnect the replica's users, and keep "
+        "them out while you run these commands:\n"
         f"  gfix -user SYSDBA -replica read_write {database}\n"
         f"  isql -user SYSDBA {database}\n"
         f"    CREATE ROLE FBREPLAY SET SYSTEM PRIVILEGES TO {', '.join(PRIVILEGES)};\n"
@@ -34,8 +35,8 @@ def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None 
         "    EXIT;\n"
         f"  gfix -user SYSDBA -replica read_only {database}\n"
         "Set ISC_PASSWORD first. If gfix says that the database is in use, try again. A read-write replica needs no "
-        "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: "
-        "that statement would stop the replica.",
+        "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: that "
+        "statement would stop the replica.",
         cause=Cause.NO_PRIVILEGE,
     )
 
@@ -68,14 +69,17 @@ def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situati
         f"but that of {facts.path} is {facts.sequence}"
     )
     if facts.sequence == 0:
-        why = "it must be a copy that was fixed up without -SEQ, or restored by gbak"
+        why = "this is probably a copy that was fixed up without -SEQ (by plain nbackup -F), or restored by gbak"
         hint = f"Check --database. {REMAKE}"
     elif facts.sequence < state.database_sequence:
         why = "this is another database, or an older copy has replaced it"
         hint = f"Check --database. {REMAKE}"
     else:
         why = "this is another database, or it has been replaced"
-        hint = "Check --database. After a fresh copy of the primary, let the server take its first segment first."
+        hint = (
+            "Check --database. If the replica is a fresh copy of the primary, wait until the server has read one "
+            "segment, and try again."
+        )
     if not situation.known:
         hint += " If the replica has a journal of its own, give --config the server's replication.conf."
     raise RefusedError(f"{finding}: {why}.", hint, cause=Cause.CONTROL_FILE)
@@ -95,7 +99,8 @@ def check_ddl(login: Login, facts: DatabaseFacts) -> None:
     if is_newer_engine(login, facts):
         raise RefusedError(
             f"This needs DDL, and the embedded engine is Firebird {facts.engine[0]}'s, while {facts.path} is a "
-            f"Firebird {facts.file_version} database. Its server might not be able to read what that DDL makes.",
+            f"Firebird {facts.file_version} database. The database's server might not be able to read the objects "
+            "that this DDL creates.",
             "Start the server and leave out --embedded; or give --client-library the server's own library.",
         )
 

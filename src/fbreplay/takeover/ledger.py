@@ -67,9 +67,11 @@ class Ledger:
             self.record = replace(self.record, checkpoint=self._committed.after)
         if self.record and self.control.fenced and not _is_latest(self.record, self.control, self._marker):
             raise RefusedError(
-                f"An interrupted run fenced {lock.path}, and the record in {self._state_dir} does not fit it and the "
-                "database. One of them must be an older copy, so what has been applied cannot be told.",
-                "Give the --state-dir that the last run used, as it left it. Do not delete or edit the control file.",
+                f"An interrupted run fenced {lock.path}, and the record in {self._state_dir} does not match the "
+                "control file and the database. One of the three is an older copy, so fbreplay cannot tell which "
+                "changes have been applied.",
+                "Give the --state-dir that the last run used, with its files unchanged. Do not delete or edit the "
+                "control file.",
                 cause=Cause.CONTROL_FILE,
             )
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
@@ -91,8 +93,9 @@ class Ledger:
         if control.fenced:
             if not (record and ours and record.active):
                 raise RefusedError(
-                    f"An interrupted run fenced {self._lock.path}, and its record is not in {self._state_dir}. "
-                    "Without it, whether the run's last commit happened cannot be told.",
+                    f"An interrupted run fenced {self._lock.path}, and the record of that run is not in "
+                    f"{self._state_dir}. Without the record, fbreplay cannot tell whether the run's last commit "
+                    "happened.",
                     "Give the --state-dir that the run used. Do not delete or edit the control file.",
                     cause=Cause.CONTROL_FILE,
                 )

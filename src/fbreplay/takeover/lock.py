@@ -58,7 +58,10 @@ class ControlLock:
         """The body changes only behind the fence, so that the server never trusts a torn write."""
         assert self._descriptor is not None
         if not (self.path.exists() and os.path.samestat(os.fstat(self._descriptor), self.path.stat())):
-            hint = "Stop the server, put that very file back, and run the same command again."
+            hint = (
+                "Stop the server, put the original control file back (not an older copy), and run the same command "
+                "again."
+            )
             raise RefusedError(f"{self.path} was removed or replaced during the run.", hint, cause=Cause.CONTROL_FILE)
         fenced = ControlState(state.checkpoint, state.database_sequence, fenced=True).pack()
         version = slice(VERSION_OFFSET, VERSION_OFFSET + 2)

@@ -29,12 +29,15 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
     """The copy stands beside the replica, where the server can open it. `backlog` is in bytes."""
     if not os.access(original, os.R_OK):
         hint = "Run fbreplay on the replica's host, as the account that runs Firebird or as root."
-        raise NoCopyError(f"A scratch copy must read {original}, and cannot.", hint)
+        raise NoCopyError(f"fbreplay cannot read {original}, so it cannot make a scratch copy.", hint)
     if objects.has_other_files(database):
         message = f"{original} has a shadow, a second file or an nbackup difference file, which a copy would write to."
-        raise RefusedError(message, "No scratch copy can be made while it has one.")
+        raise RefusedError(message, "No scratch copy can be made while the database has such a file.")
     if situation.publishing and situation.publishing.by_default:
-        message = "The default section of replication.conf would have a scratch copy replicate onward too."
+        message = (
+            "The default section of replication.conf also applies to a scratch copy, so the copy would replicate its "
+            "changes onward."
+        )
         raise RefusedError(message, "Move journal_directory, sync_replica and plugin into each database's section.")
     with files.writing(original.parent):
         for stale in original.parent.glob(glob.escape(original.name) + _SUFFIX + "*"):  # of a killed run
@@ -90,7 +93,10 @@ def _copy_at_rest(original: Path, copy: Path, page_size: int) -> None:
                 at += len(data)
             if not changed:
                 return
-    raise NoCopyError(f"{original} keeps changing, so no copy is whole.", "Try again when its users are quiet.")
+    raise NoCopyError(
+        f"{original} keeps changing, so fbreplay cannot make a consistent copy.",
+        "Try again when the replica is less busy.",
+    )
 
 
 def _stop_publishing(scratch: Login) -> None:

@@ -109,8 +109,8 @@ class Takeover:
             return None
         return (
             f"The replica's own journal has moved its sequence to {sequence}, and a server before 4.0.6 or 5.0.2 would "
-            f"delete the segments up to that one unapplied, so it is kept out. Run `fbreplay apply` when segment "
-            f"{sequence} has arrived, or upgrade the server."
+            "delete the segments up to that number without applying them, so the server is kept out. Run `fbreplay "
+            f"apply` when segment {sequence} has arrived, or upgrade the server."
         )
 
     @property
@@ -178,7 +178,7 @@ class Takeover:
         return until(lambda: not monitor.attached(self.database, ids), max(self.wait, 10))
 
     def _busy_error(self) -> BusyError:
-        hint = "It may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
+        hint = "The server may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
         if not self._appliers:
             message = f"After {self.wait:g} s, the server or another fbreplay still holds the control file's lock."
             return BusyError(message, hint)
@@ -188,12 +188,13 @@ class Takeover:
         )
         if idle := monitor.idle_attachments(self.database, self._lasting or ()):
             hint = (
-                "It was there all the time, and has no transaction. If it is a session of yours, close it. If not, "
-                "no longer --wait helps: before 5.0.4, the server leaves its attachment behind once it has used an "
-                "external routine. While the server is stuck or idle, run this on the replica as SYSDBA, and then "
-                "this command again at once:\n"
+                "The attachment was there during the whole wait, and has no transaction. If it is a session of yours, "
+                "close it. If not, a longer --wait will not help: before 5.0.4, the server leaves its attachment "
+                "behind once it has used an external routine. While the server is stuck or idle, run the following SQL "
+                "on the replica as SYSDBA, and then immediately repeat your fbreplay command:\n"
                 f"  DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID IN ({', '.join(map(str, idle))}); COMMIT;\n"
-                "A stuck server leaves another at each try, so apply_error_timeout must leave you the time for that."
+                "A stuck server leaves another attachment behind at each retry, so apply_error_timeout must be long "
+                "enough for you to do both steps."
             )
         return BusyError(message, hint)
 
@@ -227,7 +228,10 @@ class Takeover:
         try:
             login = self._attachment.enter_context(self.scratch_copy())
         except FbreplayError as error:
-            message = "The replica passes on all that it is sent, even what is undone, so a rehearsal needs a copy."
+            message = (
+                "The replica forwards every change that it receives, even a change that is undone, so a dry run needs "
+                "a scratch copy."
+            )
             raise NoCopyError(f"{message} {error.message}", error.hint) from error
         self.database = self._attachment.enter_context(Database(login))
         self.on_copy = True

@@ -98,7 +98,10 @@ class RowWriter:
         """Delete the old row by SQL, and insert the new one."""
         by_key = self._lookup.own_row(target)
         if other := self._lookup.stranger(target):
-            text = f"The row that has its value in {other.name} differs from the old image, and may be another row."
+            text = (
+                f"A row on the replica has the same value in {other.name}, but differs from the old image, so it may "
+                "be another row."
+            )
             return Fault(row, None, Cause.NO_KEY, text)
         condition = by_key or target.alike
         found = self._lookup.count(target, condition, 2)
@@ -121,7 +124,10 @@ class RowWriter:
         if name not in self._triggers:
             self._triggers[name] = objects.delete_triggers(self._channel.database, name)
         if self._triggers[name] and (found or not keyed):
-            return f"Only a DELETE can reach it, which would fire trigger {self._triggers[name][0]} on the replica."
+            return (
+                "fbreplay would have to remove this row with a SQL DELETE, which would fire trigger "
+                f"{self._triggers[name][0]} on the replica."
+            )
         if not (found or keyed):
             return f"No row of {name} on the replica equals the old image."
         if found > 1 and self._lookup.blobs_differ(target):
@@ -131,7 +137,10 @@ class RowWriter:
     def _delete(self, row: Row, delete: str) -> Fault | None:
         error = attempt(self._channel, [statement(delete)])
         if error and error.is_foreign_key:
-            text = f"Only a DELETE can reach it, and rows that refer to it in {error.constraint} forbid that."
+            text = (
+                "fbreplay would have to remove this row with a SQL DELETE, but other rows refer to the row through "
+                f"{error.constraint}."
+            )
             return Fault(row, None, Cause.NO_KEY, text)
         return Fault(row, error) if error else None
 
@@ -164,8 +173,8 @@ class RowWriter:
         if self._lookup.engine_finds_nothing(target):
             return self._send_unguarded(row, as_update(row, target))
         text = (
-            f"Its key in index {hidden.index} cannot be worked out, so it could overwrite another {row.table} row. "
-            "A primary key on the table would settle that."
+            f"The new row's key in index {hidden.index} cannot be worked out, so the insert could overwrite another "
+            f"{row.table} row. A primary key on the table would prevent this problem."
         )
         return Fault(row, None, Cause.NO_KEY, text)
 
@@ -176,7 +185,11 @@ class RowWriter:
         if isinstance(row, GuardedInsert):
             return fault
         if self._facts.can_bugcheck:
-            return replace(fault, explanation=f"{text}; this engine may overwrite it, or bugcheck.", server_passes=True)
+            return replace(
+                fault,
+                explanation=f"{text}; this engine may overwrite that row, or fail with a bugcheck.",
+                server_passes=True,
+            )
         overwrites = replace(fault, explanation=f"{text}; the engine would overwrite it.", server_passes=True)
         if self._lookup.has_stale_entry(target):
             return Fault(row, stale_key_error()) if isinstance(row, OverwritingInsert) else overwrites

@@ -59,7 +59,8 @@ def verify(
             )
         if found.on_their_way:
             found.notes.append(
-                "The replica is behind by the rows on their way; `fbreplay diagnose` says if it is stuck."
+                "Some rows are on their way: the primary has committed them, but the replica has not applied them yet. "
+                "`fbreplay diagnose` says whether the replica is stuck."
             )
         fenced = backlog_reader.is_fenced()
         if fenced and not options.fix:
@@ -77,7 +78,7 @@ def verify(
 def _open_primary(login: Login) -> Database:
     if holds_password(login.database):
         hint = "Give --primary as HOST:PATH, and the password in FBREPLAY_PRIMARY_PASSWORD."
-        raise InputError("The primary's name holds a user and a password.", hint)
+        raise InputError("The primary's name must not contain a user and a password.", hint)
     try:
         return open_to_read(login)
     except EngineError as error:

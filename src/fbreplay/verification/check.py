@@ -20,7 +20,7 @@ Status = Callable[[str], None]
 """Told, in words, what is going on."""
 _POLL = 0.2
 _LONGEST_PAUSE = 10.0
-_STILL_MOVING = "It kept changing, or waits in the backlog behind a change whose effect cannot be told."
+_STILL_MOVING = "The compared values kept changing, or the backlog has a change whose effect on them is not known."
 
 
 class Check:
@@ -101,7 +101,10 @@ class Check:
             if pause and time.monotonic() + pause > deadline:
                 break
             moment = self._backlog_reader.now()
-            self._status(f"Waiting up to {max(deadline - time.monotonic(), 0):.0f} s for what may be on its way")
+            self._status(
+                f"Waiting up to {max(deadline - time.monotonic(), 0):.0f} s for changes that may be on their way to "
+                "the replica"
+            )
             time.sleep(pause)
             while not (pending := self._backlog_reader.reach(moment, layouts)):
                 if self._backlog_reader.blind or time.monotonic() > deadline:

@@ -34,7 +34,8 @@ def refuse_formats(names: Iterable[str | None]) -> None:
     if listed := ", ".join(filter(None, names)):
         raise RefusedError(
             f"The format of {listed} differs from the primary's, so copied values would land in the wrong columns.",
-            "`fbreplay verify` shows how. Correct that first, or fix the other tables by naming them with --table.",
+            "`fbreplay verify` shows the differences. Correct that first, or fix the other tables by naming them with "
+            "--table.",
             cause=Cause.FORMAT_MISMATCH,
         )
 
@@ -131,7 +132,11 @@ class Fixer:
             self._store.executemany(wake, tokens)
             self._store.executemany("DELETE FROM awaited WHERE token = ?", tokens)
             if row_fix.suspect.surplus > MOST_COPIES:
-                self._leave(row_fix.layout, row_fix.suspect, f"A run deletes {MOST_COPIES:,} copies. Run it again.")
+                self._leave(
+                    row_fix.layout,
+                    row_fix.suspect,
+                    f"One run deletes at most {MOST_COPIES:,} copies of a row. Run the command again.",
+                )
         self._commits.add(row_fixes)
 
     def _drain(self) -> None:

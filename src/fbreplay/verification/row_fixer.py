@@ -74,10 +74,14 @@ class RowFixer:
         before, after = (self._keys.unique(table, row.image if row else b"") for row in (fix.old, fix.new))
         for key in after - before:
             if any(arrival.committed for arrival in self._backlog.arrivals(table, key)):
-                raise ObstacleError(f"The backlog gives its value in {key[0]} to another row. Let that go in first.")
+                raise ObstacleError(
+                    f"The backlog gives this row's value in {key[0]} to another row. Wait until the backlog is applied."
+                )
         for child, _ in self._referrers(table):
             if any(self._backlog.is_needed(child.name, key) for key in before - after):
-                raise ObstacleError(f"Rows of {child.name} in the backlog refer to it. Let those go in first.")
+                raise ObstacleError(
+                    f"Rows of {child.name} in the backlog refer to this row. Wait until the backlog is applied."
+                )
 
     def fix_row(self, fix: RowFix) -> None:
         """All of it, or else ObstacleError and nothing."""
@@ -136,8 +140,8 @@ class RowFixer:
             raise error  # its blobs may have stayed behind, so nothing more can be sent
         if error and error.is_foreign_key:
             reason = (
-                f"The replica lacks its parent in {error.constraint}; verify that table too, or let the backlog "
-                "bring it."
+                f"The replica lacks this row's parent in {error.constraint}; verify the parent's table too, or wait "
+                "until the backlog is applied."
             )
             raise ObstacleError(reason, self._keys.parents(row.table, row.new))
         if taken := error.constraint if error else fault.constraint:
@@ -145,7 +149,7 @@ class RowFixer:
         raise ObstacleError(fault.explanation or "")
 
     def _taken(self, key: str | None, table: str, image: bytes) -> ObstacleError:
-        reason = f"Another row on the replica has its value in {key}, and would be lost."
+        reason = f"Another row on the replica has the same value in {key}, and would be lost."
         return ObstacleError(reason, self._keys.unique(table, image))
 
     def _update(self, fix: RowFix, old: bytes, new: CopiedRow) -> None:
@@ -160,7 +164,9 @@ class RowFixer:
             return
         for place in fix.places:
             if triggers := self._triggers(layout.name):
-                raise ObstacleError(f"With no key, only SQL can delete it, which would fire trigger {triggers[0]}.")
+                raise ObstacleError(
+                    f"The row has no key, so only a SQL DELETE can remove it, which would fire trigger {triggers[0]}."
+                )
             error = self._transaction.run_sql(statement(f"DELETE FROM {layout.quoted} WHERE {images.at_place(place)}"))
             if error and error.is_foreign_key:
                 raise ObstacleError(f"Rows on the replica refer to it in {error.constraint}, and would be orphans.")

@@ -88,16 +88,26 @@ class Sequences:
         fed = _fed_by(primary.database, lag.name)
         column = next(_columns_holding(primary, lag, sorted(fed) or self._tables), None)
         if fed and column:
-            found.differences.add(lag.difference(f"After a failover it would hand out numbers that {column} holds."))
+            found.differences.add(
+                lag.difference(f"After a failover, the sequence would give out numbers that {column} holds already.")
+            )
         elif not fed and not self._may_be_held:
-            found.differences.add(lag.difference("The numbers in between were drawn, and will never be journalled."))
+            found.differences.add(
+                lag.difference(
+                    "The primary has given out the numbers between the two values, and they will never be journalled."
+                )
+            )
         elif column:
-            text = f"The numbers in between may be drawn by work that is open or rolled back, but {column} holds one."
+            text = (
+                f"An open or rolled-back transaction may have taken the numbers between the two values, but {column} "
+                "holds one of those numbers."
+            )
             found.undecided.add(lag.difference(text))
         else:
             found.notes.append(
                 f"Sequence {lag.name} is {lag.wanted} on the primary and {lag.held} on the replica. No key holds a "
-                "number in between, so they are taken for work that is open or was rolled back."
+                "number between the two values, so verify assumes that an open or rolled-back transaction took those "
+                "numbers."
             )
 
 

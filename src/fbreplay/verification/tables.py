@@ -41,8 +41,9 @@ def format_mismatch(primary: Catalog, replica: Catalog, name: str) -> str | None
 def key_notes(theirs: Table, ours: Table) -> Iterator[str]:
     for key in ours.unique_keys_beyond(theirs):
         yield (
-            f"Only the replica has the unique key {key.name} on {ours.name}. An insert with a value that it already "
-            "holds overwrites that other row; `fbreplay diagnose --primary` has the remedy."
+            f"Only the replica has the unique key {key.name} on {ours.name}. If an inserted row has the same value in "
+            "that key as an existing row, the server overwrites the existing row; `fbreplay diagnose --primary` has "
+            "the remedy."
         )
     if theirs.identity and not ours.identity:
         yield f"The replica's {ours.name} has no unique key, so its first update or delete will stop the replica."

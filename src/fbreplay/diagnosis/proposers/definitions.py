@@ -34,5 +34,7 @@ def last_resort(case: Case) -> Iterator[Proposal]:
     if sql := case.drop_own_key():
         yield Proposal(sql.summary, lossless=True, sql=sql, doubts=case.other_feeds("may have that key"))
     elif all(other.transaction != case.failure.transaction for other in case.trial.rehearsal.failures):
-        case.notes.append("The backlog could not be tried this far. If a replay stops here too, diagnose again.")
+        case.notes.append(
+            "The dry run of the backlog did not reach this failure. If a replay stops here too, diagnose again."
+        )
         yield Proposal("Replay as far as possible", lossless=True)

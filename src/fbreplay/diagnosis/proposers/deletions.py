@@ -36,7 +36,10 @@ def delete_rows_that_break_ddl(case: Case, table: Table | None) -> Iterator[Prop
         case.notes.append(f"Only the replica has: {'; '.join(shown)}")
         yield from _deletion(case, table.name, rows)
         return
-    note = "Rows on the replica break this rule. Correct them with `fbreplay apply --run-sql FILE`."
+    note = (
+        "Rows on the replica violate the constraint or index that this statement adds. Correct them with `fbreplay "
+        "apply --run-sql FILE`."
+    )
     if case.comparison is None:
         note += " Diagnose with --primary DSN to find rows that only the replica has."
     case.notes.append(note)
@@ -94,15 +97,19 @@ def _deletion(case: Case, table: str, rows: list[OwnRow]) -> Iterator[Proposal]:
     """It is lossless only when no primary is known to have had the rows at the replica's position."""
     if triggers := objects.delete_triggers(case.takeover.database, table):
         case.notes.append(
-            f"Deleting from {table} fires trigger {triggers[0]}, which may change other rows, so no command is "
-            "offered for it. If that does no harm, put the DELETE into a file for `fbreplay apply --run-sql FILE`."
+            f"Deleting from {table} fires trigger {triggers[0]}, which may change other rows, so diagnose offers no "
+            "command for the delete. If the trigger does no harm, put the DELETE into a file for `fbreplay apply "
+            "--run-sql FILE`."
         )
         return
     doubts = case.other_feeds("may have sent such a row")
     if case.comparison is None:
-        doubts.append("If the primary has that row too, deleting it loses it. Diagnose with --primary DSN to check.")
+        doubts.append(
+            "If the primary has that row too, deleting the row on the replica loses data. Diagnose with --primary DSN "
+            "to check."
+        )
     elif not _up_to_the_primary(case, table):
-        doubts.append(f"The primary may have had such a row until lately: {case.comparison.lag.explanation}.")
+        doubts.append(f"The primary may have had such a row until recently: {case.comparison.lag.explanation}.")
     which = "in the way" if doubts else "that only the replica has"
     summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
     target = sql.quote(table, case.takeover.catalog.dialect)

@@ -53,9 +53,15 @@ def _leave_out_what_exists(case: Case, failing: Ddl) -> Proposal:
 
 def _object_doubts(case: Case, ddl: Ddl) -> list[str]:
     if case.comparison is None:
-        return ["What the replica has was not compared with the primary's. Diagnose with --primary DSN for that."]
+        return [
+            "The existing object on the replica was not compared with the primary's. To compare them, diagnose with "
+            "--primary DSN."
+        ]
     if ddl.new_object is None:
-        return [f"What this statement makes was not compared with the primary's: {' '.join(ddl.text.split())[:80]}"]
+        return [
+            "The object that this statement creates was not compared with the primary's: "
+            f"{' '.join(ddl.text.split())[:80]}"
+        ]
     kind = ddl.new_object.kind
     names = list(ddl.new_object.names)
     if kind == "COLUMN" and ddl.has_keyword("PRIMARY", "UNIQUE", "REFERENCES", "CHECK"):
@@ -73,7 +79,7 @@ def _differences(case: Case, ours: Table) -> list[str]:
     found = [format_differences(format, ours.formats[0]) for format in theirs.formats] if theirs else []
     if not (found and all(found)):
         return []
-    return [f"The replica's {ours.name} is not the primary's, so rows may fail or get wrong values.", *found[0]]
+    return [f"The replica's {ours.name} differs from the primary's, so rows may fail or get wrong values.", *found[0]]
 
 
 def _run_as_sysdba(case: Case) -> Iterator[Proposal]:
@@ -81,8 +87,8 @@ def _run_as_sysdba(case: Case) -> Iterator[Proposal]:
     places = tuple(split(grant.at) for grant in grants)
     if case.place not in places:
         case.notes.append(
-            "To keep its effect, leave it out, and run it from a file with `fbreplay apply --run-sql FILE`, "
-            "which acts as SYSDBA."
+            "To apply this statement as SYSDBA, leave it out of the replay, put it into a file, and run `fbreplay "
+            "apply --run-sql FILE`."
         )
         return
     what = "this statement" if len(grants) == 1 else f"the backlog's next {len(grants):,} grants and revokes"

@@ -53,7 +53,10 @@ def fetch_parents(case: Case) -> Iterator[Proposal]:
 
 
 def ask_for_the_archive(case: Case) -> list[Proposal]:
-    case.notes.append("If an archive still has its first segments, give it as --archive: then nothing is lost.")
+    case.notes.append(
+        "If an archive still has the first segments of this transaction, give that folder as --archive. Then nothing "
+        "is lost."
+    )
     return []
 
 
