@@ -1,4 +1,4 @@
-"""Why a replica stops, and what is known of each cause. This is the only module that reads the engine's English.
+"""Why a replica stops, and what is known of each cause. All patterns of the engine's errors are here.
 
 The log has an error's text and none of its codes, so a pattern is all that can tell its cause.
 """
@@ -168,6 +168,11 @@ def concurrent_transaction(message: str | None) -> int | None:
     """The number of the replica's transaction that a lock conflict names."""
     named = re.search(r"concurrent transaction number is (\d{1,18})", message or "")
     return int(named[1]) if named else None
+
+
+def names_in_message(message: str) -> set[str]:
+    """Each word in capitals, and each quoted text: the objects that the message may name."""
+    return {*re.findall(r"[A-Z][A-Z0-9_$]*\b", message), *re.findall(r'"([^"]+)"', message)}
 
 
 class DdlRefusal(Enum):

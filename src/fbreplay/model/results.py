@@ -1,8 +1,7 @@
 """What a replay reports. The screen and the JSON are both drawn from these."""
 
-from copy import deepcopy
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
@@ -138,14 +137,6 @@ class ApplyResult:
     def ok(self) -> bool:
         return self.outcome in (Outcome.APPLIED, Outcome.WOULD_APPLY, Outcome.NOTHING_TO_DO)
 
-    def copy(self) -> Self:
-        return deepcopy(self)
-
-    def restore(self, earlier: Self) -> None:
-        """Become again what a `copy` was, as when a rehearsal is undone and starts again."""
-        for member in fields(self):
-            setattr(self, member.name, getattr(earlier, member.name))
-
     def stop_short(self, reason: str) -> None:
         self.untried = f"{reason} What follows was not tried."
         self.notes.append(self.untried)
@@ -181,4 +172,5 @@ class ApplyResult:
             "handed_back": self.handed_back,
             "waiting_for": self.waiting_for,
             "notes": self.notes,
+            "untried": self.untried,
         }

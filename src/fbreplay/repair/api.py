@@ -48,11 +48,11 @@ def run_plan(
     replica: Replica, plan: RepairPlan, settings: RunSettings, progress: Progress | None = None
 ) -> ApplyResult:
     """Run a plan over the backlog, or rehearse it."""
-    attempts = _Attempts(replica, plan, settings, progress)
+    runner = _PlanRunner(replica, plan, settings, progress)
     if not settings.dry_run:
         with logging_refusals(replica, plan):
-            return attempts.apply()
-    result = attempts.rehearse_on_copy() if settings.on_copy else attempts.rehearse()
+            return runner.apply()
+    result = runner.rehearse_on_copy() if settings.on_copy else runner.rehearse()
     command = " ".join([*plan.arguments(), *settings.arguments()])
     reason = f"Dry run of `{command}`: {result.outcome}, {len(result.failures)} failure(s)."
     replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))))
@@ -72,7 +72,7 @@ def logging_refusals(replica: Replica, plan: RepairPlan) -> Iterator[None]:
         raise
 
 
-class _Attempts:
+class _PlanRunner:
     """Runs a plan again after a lost connection. Each attempt takes over afresh, and recovers as from a crash."""
 
     def __init__(self, replica: Replica, plan: RepairPlan, settings: RunSettings, progress: Progress | None) -> None:

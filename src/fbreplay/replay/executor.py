@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from copy import deepcopy
+from dataclasses import fields
 
 from fbreplay.engine.login import Login
 from fbreplay.journal.operations import Row, SequenceValue
@@ -48,7 +50,7 @@ class Executor:
         """Have the steps do what comes ahead of every row, unless that is done and stands."""
         if self._result_at_start is not None:
             return
-        self._result_at_start = self.result.copy()
+        self._result_at_start = deepcopy(self.result)
         for handler in self.handlers:
             for decision in handler.before_rows():
                 self.result.count([decision])
@@ -95,7 +97,8 @@ class Executor:
         if transaction.commits:
             return False
         if self._result_at_start is not None:
-            self.result.restore(self._result_at_start)
+            for member in fields(ApplyResult):  # in place, since others hold the same result
+                setattr(self.result, member.name, getattr(self._result_at_start, member.name))
         self._result_at_start = None
         return True
 

@@ -1,11 +1,9 @@
 """Turns the fault of an operation into a failure that a person can act on."""
 
-import re
-
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, offset_of, segment_of
-from fbreplay.model.causes import Cause, cause_of_message, facts_of
+from fbreplay.model.causes import Cause, cause_of_message, facts_of, names_in_message
 from fbreplay.model.results import Failure, Parent
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Exclusions
@@ -28,9 +26,8 @@ _NAMED_BY_MESSAGE = (
 
 
 def likely_culprit(statements: list[Statement], message: str) -> Statement:
-    """DDL is checked at commit, with no word of which statement failed. Take the one that shares most names."""
-    quoted = re.findall(r'"([^"]+)"', message)
-    names = {*re.findall(r"[A-Z][A-Z0-9_$]*\b", message), *quoted}
+    """The statement that shares the most names with the message. An error at commit does not say which one failed."""
+    names = names_in_message(message)
     return max(reversed(statements), key=lambda statement: len(names & Ddl.of(statement).names))
 
 
