@@ -30,6 +30,10 @@ def start_while_server_is_attached(scene, command, give_work=lambda: None, has_w
 
         def caught():
             if not has_work():
+                # The last pass must end first. Caught at its tail, the server would detach without the new work.
+                fcntl.flock(control, fcntl.LOCK_UN)
+                lab.wait_caught_up()
+                fcntl.flock(control, fcntl.LOCK_EX)
                 give_work()
             for _ in range(50):
                 fcntl.flock(control, fcntl.LOCK_UN)

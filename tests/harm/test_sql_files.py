@@ -118,3 +118,11 @@ def test_under_no_character_set_bytes_stay_as_they_are(file):
 def test_a_setting_with_no_terminator_does_not_swallow_the_next_statement(file, setting):
     with pytest.raises(InputError, match=r"line 1: .* runs on"):
         read_script(file(f"{setting}\nDELETE FROM T;\nINSERT INTO T VALUES (1);\n"))
+
+
+def test_a_fingerprint_never_changes(tmp_path):
+    """Decision logs hold it. With another value, a later release would run a file again that was saved anew."""
+    path = tmp_path / "repair.sql"
+    path.write_text("-- why\nupdate \"T\" set n = 77, s = 'it''s Ж' where a$1 = 1.5e3;\n", encoding="utf-8")
+
+    assert read_script(path).fingerprint == "d3f21178f8fec8ab5704a3a9eef32405d16822ea8e3946a883160c795f3317dc"

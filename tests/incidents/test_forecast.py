@@ -2,7 +2,7 @@
 
 import pytest
 
-from shop import item, numbers, order, orphan, stick, strict_shop
+from shop import FOREIGN_KEY, SCHEMA, item, numbers, order, orphan, stick, strict_shop
 
 # Engine 4.0.5 overwrites a row only through a key whose index has the constraint's name; otherwise it stops.
 NAMED_KEY = ("ALTER TABLE ORDERS DROP CONSTRAINT INTEG_5", "ALTER TABLE ORDERS ADD CONSTRAINT ONE_NUM UNIQUE (NUM)")
@@ -90,3 +90,52 @@ def test_a_row_with_no_key_is_not_found_after_its_change_is_left_out(lab, left_o
 
     assert results(stopped["forecast"]) == {(result, "LOOSE", later)}
     assert [failure["transaction"] for failure in stopped["failures"]] == [later]
+
+
+@pytest.mark.parametrize(
+    ("action", "change"),
+    [("DELETE", "DELETE FROM ORDERS WHERE ID = 1"), ("UPDATE", "UPDATE ORDERS SET ID = 7 WHERE ID = 1")],
+    ids=["delete", "update"],
+)
+def test_a_child_that_stays_is_an_orphan_even_if_another_is_left_out_too(lab, action, change):
+    lab.create(*SCHEMA, f"{FOREIGN_KEY} ON {action} CASCADE", order(1), item(10, 1))
+    number = orphan(lab, "DELETE FROM ITEM WHERE ID = 10", item(11, 1))
+    later = lab.commit(change)
+    stick(lab)
+
+    assert ("orphan", "ORDERS", later) in results(lab.json("skip", number, "--yes")["forecast"])
+
+    lab.assert_resumed(equal=False)
+    assert numbers(lab, "SELECT ID FROM ITEM WHERE ORDER_ID NOT IN (SELECT ID FROM ORDERS)") == [10]
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["ALTER TABLE TAG ADD UNIQUE (CODE)", "CREATE UNIQUE INDEX ONE_TAG ON TAG (V) WHERE CODE > 0"],
+    ids=["a key with NULL", "outside a partial index"],
+)
+def test_a_row_that_its_key_does_not_find_counts_as_one_with_no_key(lab5, key):
+    rows = "INSERT INTO TAG VALUES (NULL, 1, 'a')", "INSERT INTO TAG VALUES (NULL, 2, 'z')"
+    lab = strict_shop(lab5, "CREATE TABLE TAG (CODE INTEGER, V INTEGER, NAME VARCHAR(5))", key, *rows)
+    number = orphan(lab, "UPDATE TAG SET NAME = 'b' WHERE V = 1")
+    later = lab.commit("UPDATE TAG SET NAME = 'c' WHERE V = 1")
+    stick(lab)
+
+    stopped = lab.json("apply", "--skip", number, "--match-all-columns", "--yes", expect=1)
+
+    assert results(stopped["forecast"]) == {("no_row", "TAG", later)}
+    assert [failure["transaction"] for failure in stopped["failures"]] == [later]
+
+
+@pytest.mark.parametrize(("freed", "taken"), [("NULL", "0"), ("0", "NULL"), ("NULL", "NULL")])
+def test_an_expression_makes_a_key_of_null(lab5, freed, taken):
+    table = "CREATE TABLE SLOT (ID INTEGER PRIMARY KEY, N INTEGER)"
+    index = "CREATE UNIQUE INDEX ONE_SLOT ON SLOT COMPUTED BY (COALESCE(N, 0))"
+    lab = strict_shop(lab5, table, index, f"INSERT INTO SLOT VALUES (1, {freed})", "INSERT INTO SLOT VALUES (2, 5)")
+    number = orphan(lab, "DELETE FROM SLOT WHERE ID = 1")
+    later = lab.commit(f"UPDATE SLOT SET N = {taken} WHERE ID = 2")
+    stick(lab)
+
+    assert results(lab.json("skip", number, "--yes")["forecast"]) == {("may_collide", "SLOT", later)}
+
+    lab.wait_stuck("ONE_SLOT")

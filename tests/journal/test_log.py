@@ -37,6 +37,7 @@ SAVED_AS = {
     "spaces": lambda text: text.replace("\t", "    ").replace("\n", "  \n").encode(),
     "mail": lambda text: text.replace("\n", "\n> > ").encode(),
     "lower-case": lambda text: text.replace("ERROR:", "error:").replace("At segment", "at segment").encode(),
+    "zeros-after-a-truncation": lambda text: bytes(512) + text.encode(),
     "zeros-after-a-crash": lambda text: text.encode() + bytes(100),
 }
 
@@ -186,6 +187,11 @@ def test_standard_input(piped):
 def test_a_binary_file_is_refused(read, content):
     with pytest.raises(FormatError, match=r"replication\.log, offset 0: .*binary or compressed"):
         read(content)
+
+
+def test_utf_16_that_its_first_bytes_do_not_show_is_refused(read):
+    with pytest.raises(FormatError, match="UTF-16"):
+        read(("Журнал" + ERROR).encode("utf-16-le"))
 
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path):

@@ -30,6 +30,7 @@ _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\
 _HEADER = re.compile(
     rb"\((primary|replica)\)[ \t]+([A-Z][a-z]{2}[ \t]+[A-Z][a-z]{2}[ \t]+\d\d?[ \t]+\d\d:\d\d:\d\d[ \t]+\d{4})", re.I
 )
+_WIDE_TEXT = re.compile(rb"(?:[ -~]\0){8}")
 _LINE_END = re.compile(rb"[\r\n]")
 _DECORATION = re.compile(r"[\s>\ufeff\0]*")
 _LEVEL = re.compile(r"(ERROR|WARNING|VERBOSE):\s*(.*)", re.I)
@@ -172,8 +173,11 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
         if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
             hint = "Give --log a replication.log as plain text."
             raise FormatError(path, 0, "this is a binary or compressed file", hint)
-        encoding = encoding_of(head)
+        has_a_hole = head.startswith(bytes(4))  # the log was truncated under its writer
+        encoding = "utf-8" if has_a_hole else encoding_of(head)
         extends_ascii = encoding.startswith("utf-8")
+        if extends_ascii and _WIDE_TEXT.search(head):
+            raise FormatError(path, 0, "this looks like UTF-16 with no byte order mark", "Save the log as UTF-8.")
         if file.seekable() and extends_ascii:
             yield file
             return

@@ -14,8 +14,8 @@ _RESULTS = {
     "heals": "updates a {table} row whose insert is left out, so the update inserts the whole row: that heals the "
     "difference",
     "stuck_again": "needs a parent for {table} that is left out: the replica will be stuck again",
-    "no_row": "changes a {table} row whose insert or update is left out, and that has no key: no remedy will find "
-    "the row",
+    "no_row": "changes a {table} row whose insert or update is left out, and no key is known to find that row: "
+    "the replica can be stuck again, with no lossless remedy",
     "stale_blob": "updates a {table} row whose new blob is left out: the old blob will stay, silently",
     "duplicate_row": "updates a {table} row whose change of key is left out: the row will be there twice",
     "row_stays": "deletes a {table} row whose change of key is left out: the row will stay, silently",

@@ -43,11 +43,11 @@ class Losses:
         self._missing: dict[Token | None, bool] = {}
         """Rows of the primary that the engine will not find; True for one that is there under its old key."""
         self._missing_copies = Counter[Token | None]()
-        """For tables with no key: how many more such rows the primary has than the replica."""
+        """For rows that no key is known to find: how many more such rows the primary has than the replica."""
         self._extra_values = Counter[Token]()
         """1 for a unique value that only the replica has, and -1 for one that only the primary has."""
-        self._extra_children = Counter[Token]()
-        """How many more children a parent has on the replica than on the primary."""
+        self._released_parents: set[Token] = set()
+        """Parents that keep a child on the replica which they have lost on the primary."""
         self._used_parents: set[Token] = set()
         """Values of left-out changes that have had a child on the replica."""
         self._kept_in_computed: set[str] = set()
@@ -69,31 +69,38 @@ class Losses:
             self._unreadable.add(row.table)
 
         self._count(more=old, fewer=new)
-        self._used_parents.update(old.parents)
-        for value in set(old.values).difference(new.values):
-            if self._extra_values[value] > 0 and (value[0], ()) in self._keys.opaque(row.table):
-                self._kept_in_computed.add(value[0])
+        was_on_replica = bool(row.old) and self._leave_behind(row, before, old)
+        if was_on_replica:
+            self._note_what_stays(row.table, old, new)
+        if row.new:
+            self._leave_out_new_image(row, before, after, was_on_replica)
 
-        if self._has_key(row.table):
-            self._leave_out_keyed(row, before, after, old)
-        else:
+    def _leave_behind(self, row: Row, before: Token | None, old: _RowKeys) -> bool:
+        """Note that the primary no longer has the old image. Returns whether the replica has a version of it."""
+        if not self._keys.is_keyed(row.table, row.old):
             self._missing_copies[before] -= 1
-            self._missing_copies[after] += 1
-
-    def _leave_out_keyed(self, row: Row, before: Token | None, after: Token | None, old: _RowKeys) -> None:
-        is_on_replica = False
+            return True  # of equal rows, it is not known which one the replica lacks
         if before in self._missing:
-            is_on_replica = self._missing.pop(before)
-        elif row.old:
-            is_on_replica = True
-            self._stale.setdefault(before, old)
-        if not row.new:
+            return self._missing.pop(before) or before in self._stale
+        self._stale.setdefault(before, old)
+        return True
+
+    def _note_what_stays(self, table: str, old: _RowKeys, new: _RowKeys) -> None:
+        self._used_parents.update(old.parents)
+        self._released_parents.update(set(old.parents).difference(new.parents))
+        for index, _ in set(old.values).difference(new.values):
+            if (index, ()) in self._keys.opaque(table):
+                self._kept_in_computed.add(index)
+
+    def _leave_out_new_image(self, row: Row, before: Token | None, after: Token | None, was_on_replica: bool) -> None:
+        if not self._keys.is_keyed(row.table, row.new):
+            self._missing_copies[after] += 1
             return
         if row.old and before in self._stale and not self._keys.moves(row.table, row.old, row.new):
             stale = self._stale[after] = self._stale.pop(before)
             stale.old_blobs |= self._changed_blobs(row)
             return
-        self._missing[after] = is_on_replica
+        self._missing[after] = was_on_replica
         if after == before:  # only an index on an expression, or a partial one, has lost the row
             self._stale.pop(after, None)
         elif after in self._stale:  # the engine will take another row for this one
@@ -109,7 +116,7 @@ class Losses:
         old = self._keys_of(row.table, row.old)
         new = self._keys_of(row.table, row.new)
         present, finding = self._find(row, old)
-        collision = self._collision(row, old, present, new)
+        collision = None if finding == "no_row" else self._collision(row, old, present, new)
         if present is not old:
             self._count(more=old, fewer=present)
 
@@ -120,7 +127,7 @@ class Losses:
             results.append(collision)
         if any(self._leaves_a_child(value, old) for value in present.values if value not in new.values):
             results.append("orphan")
-        if finding and (collision != "overwritten" or finding == "no_row"):
+        if finding and collision != "overwritten":
             results.append(finding)
         return results
 
@@ -146,37 +153,34 @@ class Losses:
     def _collision(self, row: Row, old: _RowKeys, present: _RowKeys, new: _RowKeys) -> str | None:
         """The result if another row of the replica has one of the new values. That row then counts as gone."""
         taken = set(new.values).difference(present.values)
-        held = {value for value in taken if self._extra_values[value] + (value in old.values) > 0}
+        held = {value for value in taken if value[1] and self._extra_values[value] + (value in old.values) > 0}
         if not held:
             return "may_collide" if any(index in self._kept_in_computed for index, _ in taken) else None
         replaced = self._stale.pop(self._keys.identity(row.table, row.new), _NO_ROW)
         self._extra_values.subtract(held.union(replaced.values))
-        self._extra_children.subtract(replaced.parents)
         is_update = bool(row.old) and present is not _NO_ROW
         return "key_collision" if is_update else "overwritten"
 
     def _leaves_a_child(self, value: Token, old: _RowKeys) -> bool:
         """Has the replica a child of this value, which a change is about to free there?"""
-        if value in old.values:
-            return self._extra_children[value] > 0
-        is_now_only_on_primary = self._extra_values[value] < 0
-        return self._extra_children[value] > 0 or (is_now_only_on_primary and value in self._used_parents)
+        if value in self._released_parents:
+            return True
+        is_now_only_on_primary = value not in old.values and self._extra_values[value] < 0
+        return is_now_only_on_primary and value in self._used_parents
 
     def _count(self, *, more: _RowKeys, fewer: _RowKeys) -> None:
         """Compared with the primary, the replica now has one row more and one row fewer than it had."""
         self._extra_values.update(more.values)
         self._extra_values.subtract(fewer.values)
-        self._extra_children.update(more.parents)
-        self._extra_children.subtract(fewer.parents)
 
     def _keys_of(self, table: str, image: bytes) -> _RowKeys:
         if not image:
             return _RowKeys()
-        return _RowKeys(tuple(self._keys.unique(table, image)), tuple(self._keys.parents(table, image)))
-
-    def _has_key(self, name: str) -> bool:
-        table = self._keys.schema.table(name)
-        return bool(table and table.lookup_key)
+        values = self._keys.unique(table, image)
+        # An expression can make a key of NULLs. A token with no values stands for that key, which is not known.
+        with_values = {index for index, _ in values}
+        from_nulls = [token for token in self._keys.opaque(table) if token[0] not in with_values]
+        return _RowKeys((*values, *from_nulls), tuple(self._keys.parents(table, image)))
 
     def _parent_tables(self, name: str) -> set[str]:
         table = self._keys.schema.table(name)

@@ -187,8 +187,9 @@ def _split(text: str, path: Path) -> Iterator[tuple[int, str, tuple[str, ...]]]:
         if token.kind is Kind.UNCLOSED:
             raise FormatError(path, at, f"line {line}: a quote or comment is not closed", "Correct the file.")
         at += len(token.text)
-        if token.kind in (Kind.WORD, Kind.QUOTED_NAME) and not token.text[0].isdigit():
-            words.append(lexer.name_of(token.normal))
+        word = token.normal.lstrip("0123456789")  # a keyword may follow a number with no space
+        if word and token.kind in (Kind.WORD, Kind.QUOTED_NAME):
+            words.append(lexer.name_of(word))
     if start is not None:
         problem = f"line {line}: the last statement does not end with {terminator}, so the file may be cut short"
         raise FormatError(path, start, problem, f"Check that the statement is whole, and end it with {terminator}")
