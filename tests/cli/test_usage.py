@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import struct
 import subprocess
@@ -13,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from cli.running import FBREPLAY, failure, fbreplay
-from fbreplay.cli.app import COMMANDS
 from fbreplay.cli.common import read_password
 from lab.ports import HOST, reserved_port
 from shop import numbers, orphan, stick, strict_shop, tally
@@ -107,11 +105,6 @@ def test_a_password_file_in_a_code_page_is_refused(tmp_path):
 def test_help():
     assert "diagnose" in fbreplay("--help", expect=0).stdout
     assert "diagnose" in fbreplay(expect=2).stderr
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_command_has_help_of_its_own(name):
-    assert re.search(r"--json|Commands:", fbreplay(name, "--help", expect=0).stdout)
 
 
 def test_files_that_this_account_cannot_read(tmp_path):

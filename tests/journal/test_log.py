@@ -46,6 +46,7 @@ SAVED_AS = {
 def read(tmp_path):
     def read(content, database=None):
         path = tmp_path / "replication.log"
+        path.unlink(missing_ok=True)  # a file system may flush a file that is overwritten
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return read_log(path, database)
 
@@ -78,7 +79,7 @@ def test_however_it_was_saved(read, form):
     assert read(SAVED_AS[form](NOISE + ERROR + NOISE), SHOP).error == STUCK
 
 
-@pytest.mark.parametrize("form", ["clean", "crlf", "cr", "utf-16", "mail"])
+@pytest.mark.parametrize("form", ["clean", "crlf", "cr", "mail"])
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

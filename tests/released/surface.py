@@ -5,10 +5,13 @@ This runs on a release's own code as well, so it uses only public names and the 
 
 import dataclasses
 import inspect
+import io
 import json
 import re
-import subprocess
+import runpy
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout, suppress
 
 import fbreplay
 from shop import item, order, orphan, stick, strict_shop, tally
@@ -52,16 +55,23 @@ def _parameters(owner, function):
     yield f"{owner} requires {', '.join(required) or 'nothing'}"
 
 
-def options(*command):
+def options():
     """Each command and option that --help gives, and whether the option takes a value."""
-    words = [sys.executable, "-m", "fbreplay", *command, "--help"]
-    text = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    with ProcessPoolExecutor(1) as child:  # the program sets up its process's signals
+        return child.submit(_options).result()
+
+
+def _options(*command):
+    sys.argv = ["fbreplay", *command, "--help"]
+    with redirect_stdout(io.StringIO()) as screen, suppress(SystemExit):
+        runpy.run_module("fbreplay", run_name="__main__")
+    text = screen.getvalue()
     name = " ".join(["fbreplay", *command])
     lines = {name}
     for spellings, value in re.findall(r"^  (-[\w-]+(?:(?:, | / )-[\w-]+)*)( \S)?", text, re.M):
         lines.update(f"{name} {spelling}{' VALUE' if value else ''}" for spelling in re.split(", | / ", spellings))
     for subcommand in re.findall(r"^  (\w+)  ", text.partition("\nCommands:")[2], re.M):
-        lines |= options(*command, subcommand)
+        lines |= _options(*command, subcommand)
     return lines
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fbreplay.cli.common import Json, Where, command, option
 from fbreplay.cli.describe import show_decisions
-from fbreplay.cli.screen import Screen, print_json
+from fbreplay.cli.screen import Screen
+from fbreplay.cli.terminal import print_json
 from fbreplay.model.decisions import Decision
 from fbreplay.state.decision_log import DecisionLog
 

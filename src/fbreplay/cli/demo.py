@@ -8,7 +8,8 @@ import typer
 from fbreplay.cli.common import Json, command
 from fbreplay.cli.diagnose import show_diagnosis
 from fbreplay.cli.replaying import show_result
-from fbreplay.cli.screen import Screen, print_json, shell_line
+from fbreplay.cli.screen import Screen
+from fbreplay.cli.terminal import print_json, shell_line
 from fbreplay.demo.folder import build, default_folder, same_rows, sites
 from fbreplay.diagnosis.diagnose import diagnose
 from fbreplay.repair.api import apply

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fbreplay.cli import describe
 from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
-from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.cli.screen import Screen, progress_bar
+from fbreplay.cli.terminal import print_json
 from fbreplay.diagnosis.diagnose import diagnose as run
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.model.states import State

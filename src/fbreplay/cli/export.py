@@ -12,7 +12,7 @@ import typer
 from fbreplay.cli.common import JsonErrors, Where, command, option
 from fbreplay.cli.help import Group
 from fbreplay.cli.schema import need_login, warn
-from fbreplay.cli.screen import print_json, safe
+from fbreplay.cli.terminal import print_json, safe
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult

@@ -8,7 +8,8 @@ import typer
 
 from fbreplay.cli.common import Json, Where, command, option
 from fbreplay.cli.schema import open_catalog
-from fbreplay.cli.screen import Screen, print_json
+from fbreplay.cli.screen import Screen
+from fbreplay.cli.terminal import print_json
 from fbreplay.errors import FbreplayError, InputError
 from fbreplay.records.saved import to_document
 from fbreplay.state import files

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Callable
 
-from fbreplay.cli.screen import Screen
 from fbreplay.errors import FbreplayError, UnavailableError
 
 
@@ -29,6 +28,8 @@ def guarded(work: Callable[[], int | None], *, as_json: bool = False, is_verdict
 
 
 def report(error: FbreplayError | OSError, *, as_json: bool) -> int:
+
+    from fbreplay.cli.screen import Screen  # `print` and `export` draw no screen, unless they fail
 
     if isinstance(error, OSError):
         error = UnavailableError(str(error), "Correct that, and run the same command again.")

@@ -12,7 +12,8 @@ from fbreplay.cli.common import Archive, DryRun, Json, PrimaryOptions, Wait, Whe
 from fbreplay.cli.help import Group, GroupedCommand
 from fbreplay.cli.replaying import confirm, show_result
 from fbreplay.cli.schema import open_schema
-from fbreplay.cli.screen import Screen, print_json
+from fbreplay.cli.screen import Screen
+from fbreplay.cli.terminal import print_json
 from fbreplay.errors import FbreplayError, InputError
 from fbreplay.model.causes import Cause
 from fbreplay.model.words import count

@@ -3,7 +3,8 @@
 import sys
 
 from fbreplay.cli import describe
-from fbreplay.cli.screen import Screen, print_json, progress_bar
+from fbreplay.cli.screen import Screen, progress_bar
+from fbreplay.cli.terminal import print_json
 from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action
 from fbreplay.model.results import ApplyResult, Preview

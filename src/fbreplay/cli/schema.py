@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fbreplay.cli.common import Where
-from fbreplay.cli.screen import safe
+from fbreplay.cli.terminal import safe
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
 from fbreplay.state.formats_file import load_formats

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm
-from fbreplay.cli.screen import Screen, print_json, safe
+from fbreplay.cli.screen import Screen
+from fbreplay.cli.terminal import print_json, safe
 from fbreplay.errors import InputError
 from fbreplay.model.words import count, first_few
 from fbreplay.records.values import show
