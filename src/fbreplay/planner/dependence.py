@@ -71,8 +71,8 @@ class Dependence:
         yield from map(self._brought.get, footprint.needs)
         yield from map(self._released.get, footprint.frees)
         for table, left_out in self._whole_tables.items():
-            if table in (row.table, *self._parents(row.table)) or (
-                footprint.frees and row.table in self._parents(table)
+            if table in (row.table, *keys.parent_tables(row.table)) or (
+                footprint.frees and row.table in keys.parent_tables(table)
             ):
                 yield left_out
 
@@ -82,14 +82,10 @@ class Dependence:
         opaque = self.keys.opaque(table)
         return {(index, values[:1]) for index, values in tokens if (index, ()) in opaque}
 
-    def _parents(self, name: str) -> set[str]:
-        table = self.keys.schema.table(name)
-        return {key.parent for key in table.foreign_keys} if table else set()
-
     def _concerns(self, name: str) -> bool:
         if name not in self._concerned:
-            near = self._tables.union(*map(self._parents, self._tables))
-            self._concerned[name] = name in near or not self._tables.isdisjoint(self._parents(name))
+            near = self._tables.union(*map(self.keys.parent_tables, self._tables))
+            self._concerned[name] = name in near or not self._tables.isdisjoint(self.keys.parent_tables(name))
         return self._concerned[name]
 
 

@@ -166,6 +166,10 @@ class Keys:
             return frozenset([(name, ())])
         return frozenset((key.index, ()) for key in table.unique_keys if not key.plain)
 
+    def parent_tables(self, name: str) -> set[str]:
+        table = self.schema.table(name)
+        return {key.parent for key in table.foreign_keys} if table else set()
+
     def footprint(self, row: Row) -> Footprint:
         before = self.unique(row.table, row.old)
         after = self.unique(row.table, row.new)

@@ -55,9 +55,9 @@ class Losses:
 
     def concerns(self, name: str) -> bool:
         """Is this table one with losses, or a parent or child of one?"""
-        if name in self.tables or not self._parent_tables(name).isdisjoint(self.tables):
+        if name in self.tables or not self._keys.parent_tables(name).isdisjoint(self.tables):
             return True
-        return any(name in self._parent_tables(other) for other in self.tables)
+        return any(name in self._keys.parent_tables(other) for other in self.tables)
 
     def leave_out(self, row: Row) -> None:
         before = self._keys.identity(row.table, row.old)
@@ -107,10 +107,10 @@ class Losses:
             self._stale[after].old_blobs |= set(self._blobs(row.table, row.new))
 
     def meet(self, row: Row) -> list[str]:
-        """What happens to this row, which is sent. The results are those of `forecast.Consequence`."""
+        """What happens to this row, which is sent. The results are those of `model.results.Consequence`."""
         results = []
         is_readable = self._keys.identity(row.table, row.old or row.new) is not None
-        if not is_readable or self._unreadable & {row.table, *self._parent_tables(row.table)}:
+        if not is_readable or self._unreadable & {row.table, *self._keys.parent_tables(row.table)}:
             results.append("unknown")
 
         old = self._keys_of(row.table, row.old)
@@ -181,10 +181,6 @@ class Losses:
         with_values = {index for index, _ in values}
         from_nulls = [token for token in self._keys.opaque(table) if token[0] not in with_values]
         return _RowKeys((*values, *from_nulls), tuple(self._keys.parents(table, image)))
-
-    def _parent_tables(self, name: str) -> set[str]:
-        table = self._keys.schema.table(name)
-        return {key.parent for key in table.foreign_keys} if table else set()
 
     def _changed_blobs(self, row: Row) -> set[str]:
         old = self._blobs(row.table, row.old)
