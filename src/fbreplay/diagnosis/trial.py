@@ -103,7 +103,7 @@ class Trial:
         own = [failure for failure in self.rehearsal.failures if failure.transaction == raw.transaction]
         for failure in own:
             if failure.cause == Cause.MISSING_START or (
-                failure.operation and _place(failure) == split(probed.operation.at)
+                failure.operation and place_of(failure) == split(probed.operation.at)
             ):
                 return replace(failure, operation=raw.operation, message=failure.message or raw.message)
         moot = self._why_moot(probed, transaction)
@@ -208,14 +208,14 @@ class Trial:
             return Explainer(self.takeover.keys, backlog, Exclusions()).explain(fault)
 
 
-def _place(failure: Failure) -> tuple[int, int] | None:
-    return (failure.operation.segment, failure.operation.offset) if failure.operation else None
+def place_of(failure: Failure) -> tuple[int, int]:
+    return (failure.operation.segment, failure.operation.offset) if failure.operation else (0, 0)
 
 
 def same_place(failure: Failure, other: Failure) -> bool:
     """A transaction whose start is gone fails as a whole."""
     whole = failure.cause == Cause.MISSING_START and failure.transaction == other.transaction
-    return whole or _place(failure) == _place(other)
+    return whole or place_of(failure) == place_of(other)
 
 
 def _end(segment: int, offset: int) -> int:
@@ -230,7 +230,7 @@ def group_key(failure: Failure) -> tuple[Cause, str | None, str | None]:
 def group(failures: list[Failure], but: Failure | None) -> list[FailureGroup]:
     groups = defaultdict(list)
     for failure in failures:
-        if but is None or (_place(failure), failure.cause) != (_place(but), but.cause):
+        if but is None or (place_of(failure), failure.cause) != (place_of(but), but.cause):
             groups[group_key(failure)].append(failure)
     return [
         FailureGroup(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
-from fbreplay.diagnosis.trial import Trial, group_key, same_place
+from fbreplay.diagnosis.trial import Trial, group_key, place_of, same_place
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
 from fbreplay.model.results import Failure
@@ -105,10 +105,6 @@ class Case:
         if self.comparison is None:
             self.notes.append(f"Diagnose again with --primary DSN for a lossless remedy, which {remedy_does}.")
         return self.comparison is None
-
-
-def place_of(failure: Failure) -> tuple[int, int]:
-    return (failure.operation.segment, failure.operation.offset) if failure.operation else (0, 0)
 
 
 Proposer = Callable[[Case], Iterable[Proposal]]

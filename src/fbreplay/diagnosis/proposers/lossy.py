@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from fbreplay.diagnosis.proposers.case import Case, Proposal, place_of
+from fbreplay.diagnosis.proposers.case import Case, Proposal
+from fbreplay.diagnosis.trial import place_of
 from fbreplay.model.causes import Cause, DdlRefusal, ddl_refusal
 from fbreplay.model.words import count
 from fbreplay.steps.conflicts import ResolveConflicts
