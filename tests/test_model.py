@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from fbreplay import Action, Cause, Diagnosis, Outcome, State
-from fbreplay.model.causes import cause_of_message, facts_of
+from fbreplay.model.causes import facts_of
+from fbreplay.model.messages import cause_of_message
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -26,7 +27,8 @@ def test_the_manual_has_every_word(words):
         ("Table ITEM has no unique key", Cause.NO_KEY),
         ("unsuccessful metadata update\nTable ITEM already exists", Cause.DDL_FAILED),
         ('unsuccessful metadata update\nobject TABLE "ITEM" is in use', Cause.LOCAL_LOCK),
-        ('violation of FOREIGN KEY constraint "FK" on table "ITEM"', None),
+        ('violation of FOREIGN KEY constraint "FK" on table "ITEM"', Cause.MISSING_PARENT),
+        ("a message of a later release", None),
     ],
 )
 def test_the_cause_that_a_message_names(message, cause):

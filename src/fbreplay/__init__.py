@@ -8,20 +8,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fbreplay.checkup.api import check
+    from fbreplay.checkup.report import Checkup, Risk, RiskKind
     from fbreplay.diagnosis.diagnose import diagnose
     from fbreplay.diagnosis.report import Diagnosis, Remedy
     from fbreplay.engine.login import Login
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
     from fbreplay.export.api import export_changes
     from fbreplay.export.options import ExportOptions, ExportResult
+    from fbreplay.host import find_replica
     from fbreplay.model.causes import Cause
     from fbreplay.model.decisions import Action, Decision
     from fbreplay.model.results import ApplyResult, Failure, Operation
     from fbreplay.model.states import Outcome, State
+    from fbreplay.monitoring.api import status
     from fbreplay.quarantine.entries import read_quarantine
     from fbreplay.quarantine.retry import retry_quarantined
     from fbreplay.repair.api import apply, skip
-    from fbreplay.replica import Replica, find_replica, read_decisions
+    from fbreplay.replica import Replica, read_decisions
     from fbreplay.state.quarantine import QuarantineEntry
     from fbreplay.steps.options import ApplyOptions
     from fbreplay.verification.api import verify
@@ -34,6 +38,7 @@ __all__ = [
     "ApplyOptions",
     "ApplyResult",
     "Cause",
+    "Checkup",
     "Decision",
     "Diagnosis",
     "Difference",
@@ -50,11 +55,14 @@ __all__ = [
     "RefusedError",
     "Remedy",
     "Replica",
+    "Risk",
+    "RiskKind",
     "State",
     "UnavailableError",
     "Verification",
     "VerifyOptions",
     "apply",
+    "check",
     "diagnose",
     "export_changes",
     "find_replica",
@@ -62,6 +70,7 @@ __all__ = [
     "read_quarantine",
     "retry_quarantined",
     "skip",
+    "status",
     "verify",
 ]
 
@@ -81,7 +90,11 @@ _HOMES = {
     "state.quarantine": ("QuarantineEntry",),
     "export.api": ("export_changes",),
     "export.options": ("ExportOptions", "ExportResult"),
-    "replica": ("Replica", "find_replica", "read_decisions"),
+    "checkup.api": ("check",),
+    "checkup.report": ("Checkup", "Risk", "RiskKind"),
+    "monitoring.api": ("status",),
+    "host": ("find_replica",),
+    "replica": ("Replica", "read_decisions"),
     "verification.api": ("verify",),
     "verification.report": ("Difference", "Verification", "VerifyOptions"),
 }

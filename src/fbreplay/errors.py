@@ -51,9 +51,13 @@ class RefusedError(FbreplayError):
     exit_code = 4
 
 
-def unreadable(path: str | PathLike[str], error: OSError) -> FbreplayError:
-    """Explain why a file or directory that the user named cannot be read."""
+def unreadable(path: str | PathLike[str], error: OSError, option: str | None = None) -> FbreplayError:
+    """Explain why a file or directory cannot be read. `option` is the one that names it."""
     message = f"Cannot read {path}: {error.strerror or error}."
     if isinstance(error, PermissionError):
-        return UnavailableError(message, "Run fbreplay as the account that runs Firebird, or as root.")
-    return InputError(message, "Check the path.")
+        hint = (
+            "Run fbreplay as the account that runs Firebird, or as root. If that account may not read it, correct "
+            "the owner and the permissions."
+        )
+        return UnavailableError(message, hint)
+    return InputError(message, f"Check the path in {option}." if option else "Check the path.")

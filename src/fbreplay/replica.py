@@ -1,20 +1,21 @@
-"""Finding a replica: what the caller gives, completed from replication.conf."""
+"""A replica, as the places of its parts."""
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fbreplay.engine.login import Login, holds_password, without_host
+from fbreplay.engine.login import Login, names_host, without_host
 from fbreplay.errors import FbreplayError, InputError, UnavailableError
-from fbreplay.journal.config import ConfiguredReplica, read_config, server_port, usual_configs, usual_log
+from fbreplay.journal.config import ConfiguredReplica, Publishing, ServerConfig
+from fbreplay.journal.installation import path_key
 from fbreplay.model.decisions import Decision
+from fbreplay.settings import NAME, ReplicaSettings, read_password
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
-
-AnyPath = str | os.PathLike[str]
+from fbreplay.state.quarantine import Quarantine
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +32,60 @@ class Replica:
     """Every replica in the replication.conf at hand."""
     sole: bool = field(default=False, repr=False)
     """`config` names this replica and no other, so that it says all."""
+    feed: ConfiguredReplica | None = field(default=None, repr=False)
+    """Its own section of replication.conf."""
+    server_config: ServerConfig | None = field(default=None, repr=False, compare=False)
+    """The content of `config`."""
+    settings: ReplicaSettings = field(default=ReplicaSettings(), repr=False)
+    """What fbreplay.toml has for it."""
+    settings_file: Path | None = None
+    """That file, if it is not the one beside replication.conf."""
+
+    @property
+    def path(self) -> str | None:
+        """The database's file, as far as it is known without the server."""
+        if self.feed:
+            return self.feed.database
+        return without_host(self.login.database) if self.login else None
+
+    @property
+    def feeds_from_its_source(self) -> list[ConfiguredReplica]:
+        """The sections of replication.conf that name its source directory."""
+        source = self.source_dir and path_key(self.source_dir)
+        return [feed for feed in self.configured if feed.source_key == source]
+
+    @property
+    def primaries(self) -> list[Publishing]:
+        """The databases that replicate to others, by the same replication.conf."""
+        return self.server_config.primaries if self.server_config else []
+
+    @property
+    def other_feeds(self) -> list[ConfiguredReplica]:
+        """The other sections of replication.conf that feed its database."""
+        own = self.feed
+        return [feed for feed in self.configured if own and feed != own and feed.database_key == own.database_key]
+
+    def primary_login(
+        self, database: str | None = None, username: str | None = None, password_file: Path | None = None
+    ) -> Login | None:
+        """What is not given is taken from fbreplay.toml, the environment, or the replica's own login."""
+        database = database or self.settings.primary
+        if database is None:
+            return None
+        own = self.need_login()
+        if password_file:
+            password: str | None = read_password(password_file, "--primary-password-file")
+        elif self.settings.primary_password_file:
+            password = read_password(self.settings.primary_password_file, f"`primary_password_file` of {NAME}")
+        else:
+            password = os.environ.get("FBREPLAY_PRIMARY_PASSWORD") or own.password
+        return replace(
+            own,
+            database=database,
+            username=username or self.settings.primary_username or own.username,
+            password=password,
+            embedded=own.embedded and not names_host(database),
+        )
 
     def need_login(self) -> Login:
         if self.login is None:
@@ -62,6 +117,13 @@ class Replica:
                 raise UnavailableError(f"Cannot write {state_dir}: {error.strerror}.", hint) from error
         return state_dir
 
+    def held_entries(self) -> int | None:
+        """How many quarantine entries are held. None if the state directory cannot be read."""
+        with suppress(FbreplayError):
+            if self.state_dir:
+                return len(Quarantine(self.state_dir).held())
+        return None
+
     def log_if_possible(self, decision: Decision) -> None:
         """For decisions that change nothing: failing to log one must not hide what it is about."""
         with suppress(FbreplayError):
@@ -70,7 +132,7 @@ class Replica:
     def arguments(self) -> list[str]:
         """The options that name this replica to another command. The password is never among them."""
         login = self.login
-        given: dict[str, object] = {"--config": self.config}
+        given: dict[str, object] = {"--config": self.config, "--settings": self.settings_file}
         if not self.sole:
             given |= {"--source-dir": self.source_dir, "--database": login and login.dsn}
         if login:
@@ -90,126 +152,13 @@ def _not_found(part: str, option: str) -> InputError:
 
 
 def default_state_dir(source_dir: Path) -> Path:
-    return Path(f"{_real(source_dir)}.fbreplay")
+    return Path(f"{real_path(source_dir)}.fbreplay")
 
 
-def _real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises at a loop of symbolic links
-
-
-def same_path(one: AnyPath, other: AnyPath) -> bool:
-    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
-
-
-def find_replica(
-    *,
-    database: str | None = None,
-    source_dir: AnyPath | None = None,
-    log: AnyPath | None = None,
-    config: AnyPath | None = None,
-    state_dir: AnyPath | None = None,
-    source_guid: uuid.UUID | None = None,
-    username: str | None = None,
-    password: str | None = None,
-    role: str | None = None,
-    embedded: bool = False,
-    client_library: AnyPath | None = None,
-) -> Replica:
-    """What is not given is read from `config`, or from a replication.conf in the usual install folders."""
-    if database and holds_password(database):
-        hint = "Give --database as HOST:PATH, the user with --username, and the password in ISC_PASSWORD."
-        raise InputError("The database's name must not contain a user and a password.", hint)
-    source = _absolute(source_dir)
-    log_path = _absolute(log)
-    config_path = _absolute(config)
-    configured = tuple(read_config(config_path)) if config_path else _usual_replicas()
-    chosen = _choose(configured, database, source, source_guid)
-    sole = len(configured) == 1 and not (database or source)
-    if chosen:
-        database = database or chosen.database
-        source = source or chosen.source_dir.absolute()
-        source_guid = source_guid or chosen.source_guid
-        log_path = log_path or usual_log(chosen.config)
-    elif config_path and configured and not (source or log_path):
-        message = f"{config_path} has no such replica. It has:{_listing(configured)}"
-        raise InputError(message, "Name one of these, or give --source-dir too.")
-    elif config_path and not (database or source or log_path):
-        hint = (
-            "Check that the replica's section in that file sets journal_source_directory. Or give --database and "
-            "--source-dir."
-        )
-        raise InputError(f"{config_path} configures no replica.", hint)
-    state = _absolute(state_dir) or (default_state_dir(source) if source else None)
-    if state and source and _real(state).is_relative_to(_real(source)):
-        hint = "Choose a --state-dir elsewhere: the server reads the source directory's files as segments."
-        raise InputError(f"The state directory {state} is inside the source directory.", hint)
-    server_config = chosen.config if chosen else config_path
-    login = database and Login(
-        database=database,
-        username=username or os.environ.get("ISC_USER") or "SYSDBA",
-        password=password or os.environ.get("ISC_PASSWORD"),
-        role=role,
-        embedded=embedded,
-        client_library=_absolute(client_library),
-        port=server_port(server_config) if server_config else None,
-    )
-    return Replica(
-        login=login or None,
-        source_dir=source,
-        log=log_path,
-        state_dir=state,
-        source_guid=source_guid,
-        config=server_config,
-        configured=configured,
-        sole=sole,
-    )
 
 
 def read_decisions(replica: Replica) -> Iterator[Decision]:
     """The replica's decision log, oldest first."""
     return iter(DecisionLog(replica.need_state_dir()))
-
-
-def _absolute(path: AnyPath | None) -> Path | None:
-    if path is None:
-        return None
-    return Path(path) if str(path) == "-" else Path(path).absolute()
-
-
-def _usual_replicas() -> tuple[ConfiguredReplica, ...]:
-    found: list[ConfiguredReplica] = []
-    for path in {_real(path): path for path in usual_configs()}.values():  # one folder may link to another
-        try:
-            found += read_config(path)
-        except UnavailableError:  # not readable by this account, so not at hand
-            continue
-    return tuple(found)
-
-
-def _choose(
-    configured: tuple[ConfiguredReplica, ...], database: str | None, source: Path | None, guid: uuid.UUID | None
-) -> ConfiguredReplica | None:
-    matches = [
-        replica
-        for replica in configured
-        if (database is None or same_path(replica.database, without_host(database)))
-        and (source is None or same_path(replica.source_dir, source))
-        and (guid is None or replica.source_guid in (None, guid))
-    ]
-    choices = {
-        "--database": len({replica.database for replica in matches}),
-        "--source-dir": len({replica.source_dir for replica in matches}),
-        "--source-guid": len({replica.source_guid for replica in matches} - {None}),
-    }
-    option = max(choices, key=choices.__getitem__)
-    if choices[option] > 1:
-        raise InputError(f"{matches[0].config} has several replicas:{_listing(matches)}", f"Choose one with {option}.")
-    return matches[0] if matches else None
-
-
-def _listing(replicas: Iterable[ConfiguredReplica]) -> str:
-    return "".join(
-        f"\n  {replica.database} from {replica.source_dir}"
-        + (f", source {replica.source_guid}" if replica.source_guid else "")
-        for replica in replicas
-    )

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cli.running import FBREPLAY, failure, fbreplay
-from fbreplay.cli.common import read_password
+from fbreplay.settings import read_password
 from lab.ports import HOST, reserved_port
 from shop import numbers, orphan, stick, strict_shop, tally
 
@@ -91,7 +91,7 @@ def test_bad_usage(tmp_path, line, words):
 def test_a_password_file_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "password").write_bytes("my пароль\r\nanother line".encode(encoding))
 
-    assert read_password(tmp_path / "password") == "my пароль"
+    assert read_password(tmp_path / "password", "--password-file") == "my пароль"
 
 
 def test_a_password_file_in_a_code_page_is_refused(tmp_path):

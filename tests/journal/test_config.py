@@ -5,8 +5,9 @@ import pytest
 from journal.samples import CONFIG, GUID
 
 from fbreplay.errors import FormatError
-from fbreplay.journal import config
-from fbreplay.journal.config import read_config, server_port, usual_configs
+from fbreplay.journal import conf_syntax
+from fbreplay.journal.config import read_config
+from fbreplay.journal.installation import server_port, usual_configs
 
 SHOP = ("/srv/db/shop.fdb", Path("/srv/incoming/shop"), GUID)
 
@@ -101,7 +102,6 @@ def test_includes_and_macros(read, tmp_path):
         ("include s3cret.conf\n", "line 1: the included file does not exist"),
         ("include replication.conf # s3cret\n", "line 1: the included files include each other in a cycle"),
         ("include " + "s3cret*/" * 2000, "line 1: the included path is too deep"),
-        (section("/a", "/in\nsource_guid = s3cret"), "line 4: source_guid is not a GUID"),
         (section("/a", f"/in\nsource_guid = {{{GUID}}} # s3cret"), "line 4: source_guid needs double quotes"),
         ("password = s3cret\0", "not a text file"),
     ],
@@ -120,7 +120,7 @@ def test_the_size_limit(tmp_path):
         file.truncate(1 << 36)
     with pytest.raises(FormatError, match="16 MiB limit") as caught:
         read_config(tmp_path / "huge.conf")
-    assert caught.value.offset == config.MAX_SIZE
+    assert caught.value.offset == conf_syntax.MAX_SIZE
 
 
 def test_includes_count_towards_the_size_limit(read, tmp_path):

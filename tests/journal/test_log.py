@@ -10,7 +10,7 @@ import pytest
 from journal.samples import LOGS, SEGMENT
 
 from fbreplay.errors import FormatError, InputError
-from fbreplay.journal import log
+from fbreplay.journal import log_text
 from fbreplay.journal.log import LoggedError, LogReport, read_log
 
 EXPECTED = json.loads((LOGS / "expected.json").read_text())
@@ -93,7 +93,7 @@ def test_however_it_was_saved(read, form):
     ids=["position", "none", "4.0.0"],
 )
 def test_a_chunk_border_at_every_byte(read, monkeypatch, form, text, expected):
-    monkeypatch.setattr(log, "_CHUNK", 1024)
+    monkeypatch.setattr(log_text, "CHUNK", 1024)
     for padding in range(520):
         content = NOISE * 8 + text + NOISE * 2 + entry("VERBOSE: " + "x" * (padding + 200))
         assert read(SAVED_AS[form](content)).error == expected, padding
@@ -118,13 +118,13 @@ def test_a_huge_verbose_log_is_read_in_flat_memory(tmp_path):
         (0, 999, True, False),
         (999, 0, True, False),
         (400, 400, True, True),
-        (400, 700, False, True),
+        (400, 600, False, True),
         (400, 999, False, False),
     ],
     ids=["at the start", "at the end", "just after the time", "before the time", "all since the time is read"],
 )
 def test_with_a_time_only_three_places_are_read(tmp_path, form, logged, since, seen, recent):
-    start, path = log.timestamp(TIME), tmp_path / "replication.log"
+    start, path = log_text.timestamp(TIME), tmp_path / "replication.log"
     minutes = [
         ((ERROR if minute == logged else "") + NOISE * 160).replace(TIME, time.ctime(start + 60 * minute))
         for minute in range(1000)
@@ -135,7 +135,7 @@ def test_with_a_time_only_three_places_are_read(tmp_path, form, logged, since, s
 
     path.unlink()
     assert (report.error and report.error.offset, report.unread_is_recent) == (130012 if seen else None, recent)
-    assert report.unread == 0 if logged == 999 else 0 < report.unread <= size - (5 << 20)
+    assert 0 < report.unread <= size - (5 << 20)
 
 
 def test_a_place_that_ends_inside_an_error_gives_no_part_of_it(tmp_path):
@@ -167,7 +167,7 @@ def test_conflict_warnings_are_counted_by_table(read):
     inserted = "WARNING: Record being inserted into table ITEM already exists, updating instead"
     deleted = "WARNING: Record being deleted from table Order lines does not exist, ignoring"
     text = entry(inserted) * 2 + entry(deleted) + entry(inserted, HR)
-    assert read(text, SHOP) == LogReport(None, {"ITEM": 2, "Order lines": 1})
+    assert read(text, SHOP) == LogReport([], {"ITEM": 2, "Order lines": 1})
 
 
 @pytest.mark.parametrize("content", ["", "\ufeff", NOISE])

@@ -14,6 +14,8 @@ from fbreplay.errors import InputError
 
 COMMANDS = {
     "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands repair it."),
+    "status": ("status.status", "Show the state and the lag of every replica on this host."),
+    "check": ("check.check", "Find what will stop the replica later, or whether it may be promoted."),
     "apply": ("apply.apply", "Replay the backlog, then hand the replica back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
@@ -87,4 +89,6 @@ def run(words: list[str]) -> int:
     except UnicodeEncodeError as bad:  # the text is not quoted: it may be the password
         message = f"A path, user name or password cannot be written in {bad.encoding}."
         error = InputError(message, "Run fbreplay in a UTF-8 locale, such as LC_ALL=C.UTF-8, and give them in UTF-8.")
+    if words[:1] == ["status"] and (status := import_module("fbreplay.cli.status")).is_plugin_call(words):
+        return int(status.fail_as_plugin(error))  # to Nagios, exit code 2 would mean a stuck replica
     return report(error, as_json="--json" in words)

@@ -121,7 +121,7 @@ def apply(
         max_errors=max_errors,
         on_conflict=on_conflict or (),
         primary=primary_options.login(replica),
-        archive=archive,
+        archive=archive or replica.settings.archive,
         rewound=rewound,
         wait=wait,
         batch_size=batch_size,

@@ -3,7 +3,6 @@
 import functools
 import getpass
 import inspect
-import os
 import sys
 import uuid
 from collections.abc import Callable
@@ -16,10 +15,11 @@ import typer
 from fbreplay import __version__
 from fbreplay.cli.help import Group
 from fbreplay.cli.outcome import guarded
-from fbreplay.engine.login import Login, names_host
-from fbreplay.errors import InputError, unreadable
-from fbreplay.journal.text import encoding_of
-from fbreplay.replica import Replica, find_replica
+from fbreplay.engine.login import Login
+from fbreplay.errors import InputError
+from fbreplay.host import find_replica
+from fbreplay.replica import Replica
+from fbreplay.settings import read_password
 from fbreplay.state.files import check_access
 
 _PRINTS_JSON = object()
@@ -53,6 +53,15 @@ Wait = Annotated[
         min=0,
         show_default=True,
         help="How long to wait for the server, a lock, or the segment that --primary is writing.",
+    ),
+]
+StalledAfter = Annotated[
+    float | None,
+    option(
+        "--stalled-after",
+        metavar="SECONDS",
+        min=0,
+        help="Report a problem if a segment has waited this long to be archived, delivered or applied [600].",
     ),
 ]
 Rewound = Annotated[
@@ -104,14 +113,11 @@ class PrimaryOptions:
     ] = None
 
     def login(self, replica: Replica) -> Login | None:
-        if self.primary is None:
-            return None
-        own = replica.need_login()
-        file = self.primary_password_file
-        password = read_password(file) if file else os.environ.get("FBREPLAY_PRIMARY_PASSWORD") or own.password
-        embedded = own.embedded and not names_host(self.primary)
-        username = self.primary_username or own.username
-        return replace(own, database=self.primary, username=username, password=password, embedded=embedded)
+        return replica.primary_login(self.primary, self.primary_username, self.primary_password_file)
+
+    def given_login(self, replica: Replica) -> Login | None:
+        """None if no option names the primary. A diagnosis then takes it from fbreplay.toml, and can do without it."""
+        return None if self == PrimaryOptions() else self.login(replica)
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,15 @@ class Where:
 
     config: Annotated[
         Path | None, option("--config", group=Group.REPLICA, metavar="FILE", help="The server's replication.conf.")
+    ] = None
+    settings: Annotated[
+        Path | None,
+        option(
+            "--settings",
+            group=Group.REPLICA,
+            metavar="FILE",
+            help="A file with each replica's primary, archive and logins [fbreplay.toml beside replication.conf].",
+        ),
     ] = None
     database: Annotated[
         str | None,
@@ -185,8 +200,7 @@ class Where:
 
     def replica(self, *, connect: bool = True) -> Replica:
 
-        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "password_file"}
-        found = find_replica(**{**given, "password": self.secret()})
+        found = find_replica(**self.keywords())
         login = found.login
         if connect and login and login.password is None and not login.embedded and sys.stdin and sys.stdin.isatty():
             typed = getpass.getpass(f"Password for {login.username}: ")
@@ -207,22 +221,12 @@ class Where:
             raise InputError(f"There is no directory {path}.", "Check --source-dir or --state-dir.")
         return path
 
-    def secret(self) -> str | None:
-        return self.password or (read_password(self.password_file) if self.password_file else None)
-
-
-def read_password(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(4096)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    lines = data.decode(encoding_of(data), "replace").splitlines()
-    if not (lines and lines[0]):
-        raise InputError(f"The first line of {path} is empty.", "Put the password there.")
-    if "\ufffd" in lines[0]:
-        raise InputError(f"The password in {path} is not in UTF-8 or UTF-16.", "Save the file as UTF-8.")
-    return lines[0]
+    def keywords(self) -> dict[str, Any]:
+        """As `find_replica` takes them."""
+        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "password_file"}
+        if self.password_file and not self.password:
+            given["password"] = read_password(self.password_file, "--password-file")
+        return given
 
 
 def command(function: Callable[..., int | None]) -> Callable[..., None]:

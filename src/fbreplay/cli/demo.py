@@ -12,8 +12,8 @@ from fbreplay.cli.screen import Screen
 from fbreplay.cli.terminal import print_json, shell_line
 from fbreplay.demo.folder import build, default_folder, same_rows, sites
 from fbreplay.diagnosis.diagnose import diagnose
+from fbreplay.host import find_replica
 from fbreplay.repair.api import apply
-from fbreplay.replica import find_replica
 from fbreplay.state.locks import require_locking
 from fbreplay.steps.options import ApplyOptions
 

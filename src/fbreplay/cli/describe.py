@@ -1,16 +1,20 @@
 """Results in words, for the screens that share them."""
 
-from collections.abc import Iterable, Mapping
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 
 from fbreplay.cli.screen import Screen
+from fbreplay.diagnosis.report import ReplicationLag
 from fbreplay.model.decisions import Decision
 from fbreplay.model.results import Consequence, Operation, TransactionSummary
+from fbreplay.model.states import State
 from fbreplay.model.words import count
 from fbreplay.quarantine.entries import BlobSample
 from fbreplay.records.values import show
 
 _VERBS = {"insert": "INSERT into", "update": "UPDATE of", "delete": "DELETE from"}
 _MOST_COLUMNS = 24
+_ROOM_FOR_THE_REST = 30
 
 
 def size(length: int) -> str:
@@ -33,16 +37,57 @@ def operation(found: Operation, blobs: Mapping[str, BlobSample] | None = None) -
         return f"SET SEQUENCE {found.sequence} = {found.value}"
     if found.table is None:
         return found.kind.upper()
-    old = found.old or {}
-    sampled = {name: f"<{size(blob['length'])}: {show(blob['start'])}>" for name, blob in (blobs or {}).items()}
-    values = [
-        f"{name} = {sampled.get(name) or show(value)}"
-        + (f" (was {show(old[name])})" if old.get(name, value) != value else "")
-        for name, value in (found.row or {}).items()
-    ]
+    values = list(_values(found, blobs or {}).values())
     if len(values) > _MOST_COLUMNS:
         values[_MOST_COLUMNS:] = [f"and {len(values) - _MOST_COLUMNS} more (see --json)"]
+    return _row(found, values)
+
+
+def operation_in_short(found: Operation, key_columns: Sequence[str], room: int) -> str:
+    """For a wide row: its key columns, and then as many of the changed ones as there is room for."""
+    if not found.row:
+        return textwrap.shorten(operation(found), room, placeholder=" ...")
+    values = _values(found, {})
+    changed = [name for name, value in found.row.items() if (found.old or {}).get(name, value) != value]
+    shown = [name for name in key_columns if name in values]
+    for name in (name for name in changed or ([] if shown else values) if name not in shown):
+        if shown and len(_row(found, [values[each] for each in (*shown, name)])) > room - _ROOM_FOR_THE_REST:
+            break
+        shown.append(name)
+    rest = len(values) - len(shown)
+    return _row(found, [values[name] for name in shown] + ([f"and {count(rest, 'more column')}"] if rest else []))
+
+
+def _values(found: Operation, blobs: Mapping[str, BlobSample]) -> dict[str, str]:
+    old = found.old or {}
+    sampled = {name: f"<{size(blob['length'])}: {show(blob['start'])}>" for name, blob in blobs.items()}
+    return {
+        name: f"{name} = {sampled.get(name) or show(value)}"
+        + (f" (was {show(old[name])})" if old.get(name, value) != value else "")
+        for name, value in (found.row or {}).items()
+    }
+
+
+def _row(found: Operation, values: list[str]) -> str:
     return f"{_VERBS[found.kind]} {found.table}" + (": " + ", ".join(values).replace("\n", "\\n") if values else "")
+
+
+def colour(state: State) -> str:
+    if state.is_ok:
+        return "green"
+    return "red" if state in (State.STUCK, State.DIVERGING) else "yellow"
+
+
+def lag_lines(lag: ReplicationLag | None) -> list[str]:
+    """Nothing unless the primary or its archive shows more than the backlog does."""
+    if lag is None or not (lag.not_archived or lag.not_delivered):
+        return []
+    waiting = [
+        f"{count(stage.segments, 'segment')} {name.replace('_', ' ')}, for {stage.waited}"
+        for name, stage in lag.stages.items()
+        if stage.segments
+    ]
+    return ["; ".join(waiting) or "No segment is on its way."]
 
 
 def transaction(summary: TransactionSummary) -> str:

@@ -3,16 +3,16 @@
 from typing import Annotated
 
 from fbreplay.cli import describe
-from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, Wait, Where, command, option
+from fbreplay.cli.common import Archive, Json, PrimaryOptions, Rewound, StalledAfter, Wait, Where, command, option
+from fbreplay.cli.page import ALWAYS, Page
 from fbreplay.cli.screen import Screen, progress_bar
 from fbreplay.cli.terminal import print_json
 from fbreplay.diagnosis.diagnose import diagnose as run
 from fbreplay.diagnosis.report import Diagnosis
-from fbreplay.model.states import State
 from fbreplay.model.words import count
 
-_COLOURS = {State.HEALTHY: "green", State.BEHIND: "green", State.STUCK: "red", State.DIVERGING: "red"}
 _MOST_GROUPS = 6
+_LINES_FOR_A_ROW = 2
 
 
 @command
@@ -21,16 +21,8 @@ def diagnose(
     primary_options: PrimaryOptions,
     archive: Archive = None,
     no_probe: Annotated[bool, option("--no-probe", help="Take no lock and send nothing; for monitoring.")] = False,
-    stalled_after: Annotated[
-        float,
-        option(
-            "--stalled-after",
-            metavar="SECONDS",
-            min=0,
-            show_default=True,
-            help="Report a problem if the server has not touched its backlog for this long.",
-        ),
-    ] = 600,
+    stalled_after: StalledAfter = None,
+    full: Annotated[bool, option("--full", help="Show all of the report, even if it does not fit the screen.")] = False,
     as_json: Json = False,
     wait: Wait = 10,
     rewound: Rewound = None,
@@ -42,28 +34,50 @@ def diagnose(
         found = run(
             replica,
             probe=not no_probe,
-            primary=primary_options.login(replica),
+            primary=primary_options.given_login(replica),
             archive=archive,
             wait=wait,
-            stalled_after=stalled_after,
+            stalled_after=replica.settings.stalled_after if stalled_after is None else stalled_after,
             rewound=rewound,
             progress=progress,
         )
     if as_json:
         print_json(found.to_json())
     else:
-        show_diagnosis(Screen(), found)
+        show_diagnosis(Screen(), found, full=full)
     return 0 if found.ok else 1
 
 
-def show_diagnosis(screen: Screen, found: Diagnosis) -> None:
+def show_diagnosis(screen: Screen, found: Diagnosis, *, full: bool = True) -> None:
     verdict = "  ".join(filter(None, (found.state.upper(), found.cause, found.database)))
-    screen.line(verdict, f"bold {_COLOURS.get(found.state, 'yellow')}")
-    screen.line()
-    screen.section("Where", _where(found))
-    screen.section("What", [describe.operation(found.operation)] if found.operation else [])
-    screen.section("Why", [found.explanation, found.origin])
-    screen.section("Engine" if found.reproduced else "Log", [found.message], "dim")
+    page = Page(screen, verdict, f"bold {describe.colour(found.state)}")
+    page.section("Where", _where(found))
+    if found.operation:
+        what = describe.operation(found.operation)
+        if not full and len(what) > _LINES_FOR_A_ROW * screen.text_width:
+            what = describe.operation_in_short(found.operation, found.key_columns, _LINES_FOR_A_ROW * screen.text_width)
+        page.section("What", [what])
+    page.section("Why", [found.explanation])
+    page.section("", [found.origin], 3, "the origin")
+    rank = 6 if found.operation else 2  # with no row to show, the message is what names the object
+    page.section("Engine" if found.reproduced else "Log", [found.message], rank, "the message", "dim")
+    page.section("Lag", describe.lag_lines(found.lag), 5, "the lag")
+    for other in found.findings[1:]:
+        text = f"{other.state}, {other.cause}: {other.explanation} {other.next_step or ''}"
+        page.section("Also", [text], 1, count(len(found.findings) - 1, "more finding"))
+    page.section("Ahead", _ahead(found), 4, "later failures")
+    page.section("Note", [note for note in found.notes if note != found.next_step], 4 if found.remedies else 2, "notes")
+    page.section("Next", [found.next_step])
+    _add_remedies(page, found)
+    page.section("Prevent", [found.prevention], 8, "prevention")
+    conflicts = ", ".join(f"{table} {number:,}" for table, number in found.conflicts.items())
+    text = f"Conflicts that the engine resolved by itself, by table: {conflicts}. `fbreplay verify` compares the rows."
+    page.section("Warnings", [conflicts and text], 7, "warnings")
+    page.section("Unchecked", found.unchecked, ALWAYS if found.ok else 7, "what was not checked")
+    page.show(full=full)
+
+
+def _ahead(found: Diagnosis) -> list[str]:
     ahead = [
         f"{count(group.count, 'more failure')}: {group.cause}"
         + (f" on {group.table}" if group.table else "")
@@ -73,26 +87,31 @@ def show_diagnosis(screen: Screen, found: Diagnosis) -> None:
     ]
     if len(ahead) > _MOST_GROUPS:
         ahead[_MOST_GROUPS:] = [f"and {len(ahead) - _MOST_GROUPS} more kinds; `apply --dry-run` lists them all"]
-    tried = found.reproduced and not found.unchecked
-    screen.section("Ahead", ahead or ["Nothing else in the backlog fails." if tried else None])
-    screen.section("Note", found.notes)
+    if not ahead and found.reproduced and not found.unchecked:
+        return ["Nothing else in the backlog fails."]
+    return ahead
+
+
+def _add_remedies(page: Page, found: Diagnosis) -> None:
+    """A command is never shown without its doubts and its forecast."""
+    screen = page.screen
     for number, remedy in enumerate(found.remedies, 1):
         cost = "Loses nothing." if remedy.lossless else "The replica may then differ from the primary."
         if remedy.doubts:
             cost = "It is not proved that this loses nothing."
-        screen.section("Do" if number == 1 else "", [f"{number}. {remedy.summary}. {cost} {remedy.rehearsal}"])
-        screen.section("", [f"Doubt: {doubt}" for doubt in remedy.doubts])
-        screen.section("", [f"Then: {line}" for line in describe.forecast(remedy.forecast)])
-        screen.command(remedy.command)
+        texts = [
+            f"{number}. {remedy.summary}. {cost} {remedy.rehearsal}",
+            *(f"Doubt: {doubt}" for doubt in remedy.doubts),
+            *(f"Then: {line}" for line in describe.forecast(remedy.forecast)),
+        ]
+        lines = [*screen.section_lines("Do" if number == 1 else "", texts), screen.command_line(remedy.command)]
+        page.add(lines, ALWAYS if number == 1 else 5, "other remedies")
     if not found.remedies:
-        for group in (group for group in found.ahead[:_MOST_GROUPS] if group.remedy):
-            assert group.remedy
-            screen.section("Later", [f"For {group.cause}: {group.remedy.summary}. {group.remedy.rehearsal}"])
-            screen.command(group.remedy.command)
-    screen.section("Prevent", [found.prevention])
-    conflicts = ", ".join(f"{table} {number:,}" for table, number in found.conflicts.items())
-    screen.section("Warnings", [conflicts and f"Conflicts that the engine resolved by itself, by table: {conflicts}"])
-    screen.section("Unchecked", found.unchecked)
+        later = [(group.cause, group.remedy) for group in found.ahead[:_MOST_GROUPS] if group.remedy]
+        for number, (cause, remedy) in enumerate(later):
+            text = f"For {cause}: {remedy.summary}. {remedy.rehearsal}"
+            lines = [*screen.section_lines("Later", [text]), screen.command_line(remedy.command)]
+            page.add(lines, 5 if number else 1, "other remedies")
 
 
 def _where(found: Diagnosis) -> list[str]:

@@ -166,7 +166,7 @@ def retry(
         run_sql=run_sql,
         on_conflict=on_conflict or (),
         primary=primary_options.login(replica),
-        archive=archive,
+        archive=archive or replica.settings.archive,
         wait=wait,
     )
     plan = retry_plan(wanted, options)

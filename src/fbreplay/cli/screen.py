@@ -1,5 +1,6 @@
 """Screens and progress bars. Text from users' data is never markup, and never reaches it with control codes."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,23 +23,43 @@ class Screen:
 
         self.console: Console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
+    @property
+    def text_width(self) -> int:
+        """The room beside a label."""
+        return max(_NARROWEST, self.console.width - _LABEL_WIDTH)
+
     def line(self, text: str = "", style: str | None = None) -> None:
 
         self.console.print(Text(safe(text), style or ""), soft_wrap=True)
 
     def section(self, label: str, lines: Iterable[str | None], style: str = "") -> None:
-        """A label, and paragraphs wrapped beside it."""
+        self.show(self.section_lines(label, lines, style))
 
-        width = max(_NARROWEST, self.console.width - _LABEL_WIDTH)
+    def section_lines(self, label: str, lines: Iterable[str | None], style: str = "") -> Iterator[Text]:
+        """A label, and paragraphs wrapped beside it."""
         for paragraph in filter(None, lines):
-            for line in Text(safe(paragraph), style).wrap(self.console, width):
+            for line in Text(safe(paragraph), style).wrap(self.console, self.text_width):
                 line.rstrip()
-                self.console.print(Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), line), soft_wrap=True)
+                yield Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), line)
                 label = ""
 
     def command(self, words: Sequence[str], indent: int = _LABEL_WIDTH + 3) -> None:
+        self.show([self.command_line(words, indent)])
+
+    def command_line(self, words: Sequence[str], indent: int = _LABEL_WIDTH + 3) -> Text:
+        return self.verbatim_line(shell_line(words), indent)
+
+    def verbatim_line(self, text: str, indent: int = _LABEL_WIDTH + 3) -> Text:
         """Never wrapped, so that it can be copied."""
-        self.line(" " * indent + shell_line(words), "cyan")
+        return Text(" " * indent + safe(text), "cyan")
+
+    def show(self, lines: Iterable[Text]) -> None:
+        for line in lines:
+            self.console.print(line, soft_wrap=True)
+
+    def height_of(self, lines: Iterable[Text]) -> int:
+        """The rows that a terminal needs for them."""
+        return sum(max(1, math.ceil(line.cell_len / self.console.width)) for line in lines)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Only the last column wraps, and no cell is ever cut short, however narrow the terminal."""
@@ -71,3 +92,17 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def show_status(text: str) -> None:
+    """One line that is written over, on a terminal only."""
+    if sys.stderr.isatty():
+        print("\r" + safe(text).replace("\n", " ")[:78].ljust(78) + "\r", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def clearing_status() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        show_status("")

@@ -1,14 +1,11 @@
 """The `fbreplay verify` command."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm
-from fbreplay.cli.screen import Screen
-from fbreplay.cli.terminal import print_json, safe
+from fbreplay.cli.screen import Screen, clearing_status, show_status
+from fbreplay.cli.terminal import print_json
 from fbreplay.errors import InputError
 from fbreplay.model.words import count, first_few
 from fbreplay.records.values import show
@@ -66,31 +63,17 @@ def verify(
     options = VerifyOptions(primary=primary, tables=table or (), wait=wait, limit=limit, fix=fix, dry_run=dry_run)
 
     def approve(found: Verification) -> None:
-        _status("")
+        show_status("")
         _show_plan(Screen(stderr=True), found)
         confirm(yes)
 
-    with _clearing_status():
-        found = api.verify(replica, options, _status, approve)
+    with clearing_status():
+        found = api.verify(replica, options, show_status, approve)
     if as_json:
         print_json(found.to_json())
     else:
         _show(Screen(), found)
     return 0 if found.ok else 1
-
-
-def _status(text: str) -> None:
-    """One line that is written over, on a terminal only."""
-    if sys.stderr.isatty():
-        print("\r" + safe(text).replace("\n", " ")[:78].ljust(78) + "\r", end="", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _clearing_status() -> Iterator[None]:
-    try:
-        yield
-    finally:
-        _status("")
 
 
 def _show_plan(screen: Screen, found: Verification) -> None:
@@ -122,6 +105,7 @@ def _show(screen: Screen, found: Verification) -> None:
     if found.fix:
         _show_fix(screen, found.fix)
     screen.section("Note", found.notes)
+    screen.section("Unchecked", found.unchecked)
     if found.fix is None and any(kind in _ROWS for _, kind in found.differences.counts):
         screen.section("Next", ["Add --fix --dry-run to test copying the primary's rows to the replica."])
 

@@ -49,9 +49,11 @@ class Adviser:
             return
         found.origin = origins.origin(self._takeover, failure, self._published)
         found.prevention = origins.prevention(failure)
+        found.key_columns = origins.key_columns(self._takeover, failure)
         if found.state is not State.STUCK:
             return
-        for proposal in self._proposals(failure, found.notes):
+        case = Case(failure, self._trial, self._comparison, self._backlog, found.notes)
+        for proposal in proposals(case):
             remedy = self._remedy([proposal, *ahead] if proposal.lossless else [proposal], failure)
             if remedy is None:
                 continue
@@ -59,6 +61,9 @@ class Adviser:
                 left_out = RepairPlan().with_steps(proposal.steps).exclusions
                 remedy = replace(remedy, forecast=foresee(self._takeover, self._trial.start, left_out))
             found.remedies.append(remedy)
+        if case.next_steps:
+            found.notes += case.next_steps
+            found.revise(found.state, found.cause, case.next_steps[0])
 
     def _advise_on_what_is_ahead(self, failure: Failure | None) -> list[Proposal]:
         """Give each later group of failures its best remedy. Returns those that are proved to lose nothing."""
@@ -66,16 +71,13 @@ class Adviser:
         for index, group in enumerate(self._found.ahead):
             group = replace(group, prevention=origins.prevention(group.first))
             if failure is None or group_key(group.first) != group_key(failure):
-                best = self._proposals(group.first, [])[:1]
+                best = proposals(Case(group.first, self._trial, self._comparison, self._backlog, []))[:1]
                 proved += [proposal for proposal in best if proposal.is_proved]
                 remedy = self._remedy(best, rehearse=False) if best else None
                 origin = origins.origin(self._takeover, group.first, self._published)
                 group = replace(group, remedy=remedy, origin=origin)
             self._found.ahead[index] = group
         return proved
-
-    def _proposals(self, failure: Failure, notes: list[str]) -> list[Proposal]:
-        return proposals(Case(failure, self._trial, self._comparison, self._backlog, notes))
 
     def plain_replay(self, summary: str) -> Remedy | None:
         return self._remedy([Proposal(summary, lossless=True)])

@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 
 from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
@@ -10,20 +11,23 @@ from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.origins import who_holds_the_lock
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
+from fbreplay.diagnosis.serving import TOO_EARLY
 from fbreplay.diagnosis.trial import Trial, group
 from fbreplay.engine.failures import EngineError
-from fbreplay.engine.monitor import database_facts, is_users_transaction
+from fbreplay.engine.monitor import DatabaseFacts, database_facts, is_users_transaction
 from fbreplay.errors import RefusedError
-from fbreplay.model.causes import Cause, concurrent_transaction
+from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
+from fbreplay.model.messages import concurrent_transaction
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.planner.transactions import Fate
 from fbreplay.replay.replay import NO_CONFIG, ON_COPY
-from fbreplay.replay.scope import SEQUENCE_HAS_MOVED
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
+from fbreplay.takeover.checks import check_feed
 from fbreplay.takeover.lag import lag_behind
+from fbreplay.takeover.situation import Situation, find_situation
 from fbreplay.takeover.takeover import Takeover, open_replica
 
 _OLD_ENGINE = (
@@ -32,8 +36,37 @@ _OLD_ENGINE = (
 )
 
 
-def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool:
-    """Can the server write to the database at all? This takes no lock, and sends no block."""
+@dataclass(frozen=True, slots=True)
+class ReplicaState:
+    """The replica's database, as it was at one moment."""
+
+    facts: DatabaseFacts
+    situation: Situation
+    server: tuple[int, ...] | None
+    """The version of the server program. None for an embedded engine."""
+
+
+def look_at_database(replica: Replica, files: Files | None, found: Diagnosis) -> ReplicaState | None:
+    """None if the server cannot write to the database at all. This takes no lock, and sends no block."""
+    try:
+        with open_replica(replica) as database:
+            facts = database_facts(database)
+            guid = files.guid if files else replica.source_guid or facts.guid
+            situation = find_situation(replica, database, facts, files.source if files else None, guid)
+            state = ReplicaState(facts, situation, database.server_version())
+    except EngineError as error:
+        if error.cause != Cause.DATABASE_UNAVAILABLE:
+            raise
+        _is_available(replica, None, files, found)
+        return None
+    if not _is_available(replica, facts, files, found):
+        return None
+    check_feed(replica, facts, replica.need_source_dir())
+    return state
+
+
+def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | None, found: Diagnosis) -> bool:
+    """`facts` is None for a database that is shut down."""
     login = replica.need_login()
 
     def gfix(*options: str) -> list[str]:
@@ -48,12 +81,7 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
         )
         return False
 
-    try:
-        with open_replica(replica) as database:
-            facts = database_facts(database)
-    except EngineError as error:
-        if error.cause != Cause.DATABASE_UNAVAILABLE:
-            raise
+    if facts is None:
         return unavailable(Cause.DATABASE_UNAVAILABLE, "The database is shut down.", "Bring it online", "-online")
     if facts.shutdown > 1:
         explanation = "The database is shut down to a single user, so the server stops whenever anyone is attached."
@@ -64,7 +92,7 @@ def check_availability(replica: Replica, files: Files, found: Diagnosis) -> bool
             f"until you run: {shlex.join(gfix('-online'))}"
         )
     if not facts.is_replica:
-        if facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
+        if files and facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
             message = f"{facts.path} is not a replica, and is not the database that this control file belongs to."
             raise RefusedError(message, "Check --database: it may name the primary.")
         explanation = "The database is not in replica mode. Check that it is not the primary, nor a promoted replica."
@@ -82,7 +110,7 @@ def name_lock_holder(replica: Replica, found: Diagnosis) -> None:
         return
     with open_replica(replica) as database:
         if number and is_users_transaction(database, number):
-            found.revise(State.BLOCKED, Cause.LOCAL_LOCK)
+            found.revise(State.BLOCKED, Cause.LOCAL_LOCK, "End that transaction on the replica.")
         if found.cause == Cause.LOCAL_LOCK:
             found.origin = who_holds_the_lock(database, number)
 
@@ -90,7 +118,7 @@ def name_lock_holder(replica: Replica, found: Diagnosis) -> None:
 def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> Files:
     """Returns the files as they stood under the lock."""
     with Takeover(replica, write=False, wait=options.wait) as takeover, ExitStack() as exits:
-        files = on_disk.look_at_files(replica, found)  # again, now that nothing moves
+        files = on_disk.look_at_files(replica, takeover.source, found)  # again, now that nothing moves
         assert files
         if files.control.fenced:
             on_disk.interrupted_run(replica, options.archive, found)
@@ -119,8 +147,6 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
             found.notes.append(ON_COPY)
         if takeover.may_replicate_onward:
             found.unchecked.append(NO_CONFIG)
-        if takeover.sequence_has_moved:
-            found.notes.append(SEQUENCE_HAS_MOVED)
         if takeover.facts.can_bugcheck:
             found.notes.append(_OLD_ENGINE)
         if failure is None:
@@ -177,17 +203,14 @@ def _conclude_with_no_failing_operation(
     if trial.damage and trial.damage.sequence <= trial.next_segment:
         on_disk.blame_damage(found, trial.damage.explanation)
     elif Action.CORRECT in actions and Action.SUPPLY not in actions:
-        found.conclude(
-            State.STUCK,
-            Cause.CONTROL_FILE,
-            "The position in the control file is too early: the replica already has changes that come after that "
-            "position.",
-        )
-    elif trial.takeover.on_copy:  # the copy shows no lock, so the log is believed
-        unprobed.conclude(files, found)
+        found.conclude(State.STUCK, Cause.CONTROL_FILE, TOO_EARLY)
     else:
-        on_disk.conclude_from_files(files, found)
+        unprobed.conclude(files, found)
+        if found.message and not trial.takeover.on_copy:  # a copy shows no lock, so it proves nothing against the log
+            _advise_on_error_not_reproduced(adviser, trial, found)
     found.ahead = [later for later in found.ahead if later.cause != found.cause]
+    if found.ok and found.ahead:
+        _foresee_stop(trial, found.ahead[0].first, found)
     on_disk.advise_on_files(files, found)
     if actions & {Action.SUPPLY, Action.CORRECT} and not found.ok:
         summary = (
@@ -200,6 +223,32 @@ def _conclude_with_no_failing_operation(
     elif found.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT):
         lacking = f"{options.archive} has no whole copy of that segment." if options.archive else None
         found.notes.append(lacking or "If a folder has a whole copy, diagnose again with --archive DIR.")
+
+
+def _advise_on_error_not_reproduced(adviser: Adviser, trial: Trial, found: Diagnosis) -> None:
+    step = (
+        "The engine did not raise that error again just now. If its cause is gone, the server goes on at its next "
+        "try, after apply_error_timeout. `fbreplay apply` does not wait for that."
+    )
+    found.revise(found.state, found.cause, step)
+    if not trial.rehearsal.failures and (remedy := adviser.plain_replay("Replay the backlog now")):
+        found.remedies.append(remedy)
+
+
+def _foresee_stop(trial: Trial, failure: Failure, found: Diagnosis) -> None:
+    """The server has not reached this failure yet. Once it has, no later commit arrives."""
+    state = State.STUCK
+    outcome = "stop at"
+    if failure.server_passes:
+        state = State.DIVERGING
+        outcome = "damage a row in"
+    elif failure.cause is Cause.LOCAL_LOCK:
+        state = State.BLOCKED
+    elif failure.transaction is None or failure.transaction in trial.rehearsal.waiting_for:
+        state = State.WAITING
+    what = "its backlog" if failure.transaction is None else f"transaction {failure.transaction}"
+    step = "Take the remedy for this failure now, or diagnose again when the server has stopped."
+    found.conclude(state, failure.cause, f"The server will {outcome} {what}. {failure.explanation}", step)
 
 
 def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:

@@ -1,6 +1,7 @@
 """What the log, the source directory and the control file show, with no lock and no database."""
 
 import os
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,13 @@ from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, format_guid
+from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, Segment, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
 from fbreplay.model.causes import Cause, facts_of
+from fbreplay.model.messages import RECREATE
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
-from fbreplay.replica import Replica, same_path
+from fbreplay.replica import Replica
 from fbreplay.state.run_record import RunRecordFile
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import stored_plan
@@ -24,6 +26,11 @@ from fbreplay.steps.plan import OnBacklog
 
 _UNPROVED = (
     "This run writes rows that are not in the journal, and those rows have not been compared with the primary's."
+)
+
+WRONG_GUID = (
+    "Compare source_guid in replication.conf with MON$GUID in the primary's MON$DATABASE. If gbak has restored the "
+    "primary, it has a new GUID, and needs a new replica. If the files are not for this replica, move them away."
 )
 
 _TAKEN = (
@@ -43,15 +50,36 @@ class Files:
     backlog: Backlog
     filtered: bool
     """replication.conf has a source_guid, so the server passes over other primaries' segments."""
+    moved_at: float
+    """When the control file was last written. The server writes it after every block."""
 
     @property
     def next_segment(self) -> int:
         return self.control.checkpoint.next_segment
 
+    @property
+    def upcoming(self) -> Segment | None:
+        """The segment that the server must apply next, if it is here."""
+        return next((each for each in self.backlog.segments if each.sequence == self.next_segment), None)
 
-def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
+
+def scan_source(replica: Replica, found: Diagnosis) -> SourceDirectory | None:
+    """None if replication.conf names a directory that is not there; `found` then has its conclusion."""
+    try:
+        return SourceDirectory.scan(replica.need_source_dir())
+    except InputError as error:
+        if replica.feed is None:
+            raise
+        step = (
+            "Mount its share, or correct journal_source_directory in replication.conf. If the directory was missing "
+            "when the server started, restart the server too."
+        )
+        found.conclude(State.STUCK, Cause.FILE_ACCESS, f"The source directory is not there. {error.message}", step)
+        return None
+
+
+def look_at_files(replica: Replica, source: SourceDirectory, found: Diagnosis) -> Files | None:
     """None when there is no position to go by; `found` then has its conclusion."""
-    source = SourceDirectory.scan(replica.need_source_dir())
     try:
         guid = source.choose_guid(replica.source_guid)
     except InputError as error:
@@ -69,12 +97,18 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
     stubs = set(map(str, source.stubs.values()))  # each is reported as the gap, when its turn comes
     found.notes += [f"The server ignores {error.message}." for error in source.unusable if str(error.path) not in stubs]
     present = {*source.controls, *(segment.guid for segment in source.segments)}
-    entries = [entry for entry in replica.configured if same_path(entry.source_dir, source.path)]
+    entries = replica.feeds_from_its_source
+    found.source_guid = format_guid(guid) if guid else None
     filtered = guid is not None and any(entry.source_guid == guid for entry in entries)
     if guid and present and guid not in present:
         listing = "".join(f"\n  {format_guid(other)}" for other in sorted(present))
         message = f"{source.path} holds no file of primary {format_guid(guid)}, only of:{listing}"
-        raise InputError(message, "Correct source_guid in replication.conf." if filtered else "Correct --source-guid.")
+        if not filtered:
+            raise InputError(message, "Correct --source-guid.")
+        if not all(any(entry.source_guid == other for entry in entries) for other in present):
+            found.conclude(State.STUCK, Cause.FOREIGN_SEGMENT, " ".join(message.split()), WRONG_GUID)
+            return None
+        present = set()  # all are for other replicas
     if not filtered and len(source.controls) > 1:
         found.notes.append(_TAKEN)
     if guid is None or not present:
@@ -89,27 +123,36 @@ def look_at_files(replica: Replica, found: Diagnosis) -> Files | None:
             )
         return None
     if guid not in source.controls:
-        found.backlog = _measure(source, guid, Checkpoint(0))
+        found.backlog = measure(source, guid, Checkpoint(0))
         explanation = (
             "There are segments but no control file. Either the server has not read the source directory yet, or the "
             "control file was deleted."
         )
-        found.conclude(State.UNKNOWN, Cause.CONTROL_FILE, explanation)
+        step = "Check that the server runs, and that it was restarted after this replica was added to replication.conf."
+        found.conclude(State.UNKNOWN, Cause.CONTROL_FILE, explanation, step)
         found.prevention = "Never delete the control file: the server starts again at the oldest segment that it finds."
         return None
     try:
+        moved_at = modified(source.control_path(guid))  # first, so that the position is at least as new
         control = read_control(source.control_path(guid))
     except FormatError as error:
         explanation = f"{error.message}. Without it, nothing tells which changes the replica has. {error.hint}"
-        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
-        found.notes.append("Recreate the replica from a copy of the primary: no command can repair this safely.")
+        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation, f"No command can repair this safely. {RECREATE}")
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
-    found.backlog = _measure(source, guid, control.checkpoint)
-    return Files(source, guid, control, source.backlog(guid, control.checkpoint), filtered)
+    found.backlog = measure(source, guid, control.checkpoint)
+    return Files(source, guid, control, source.backlog(guid, control.checkpoint), filtered, moved_at)
 
 
-def _measure(source: SourceDirectory, guid: uuid.UUID, checkpoint: Checkpoint) -> dict[str, int]:
+def modified(path: Path) -> float:
+    """A file that the server has just deleted counts as new."""
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return time.time()
+
+
+def measure(source: SourceDirectory, guid: uuid.UUID, checkpoint: Checkpoint) -> dict[str, int]:
     sizes = [
         position(sequence, segments[0].length) - max(checkpoint.at, position(sequence, HEADER.size))
         for sequence, segments in source.by_sequence(guid).items()
@@ -157,7 +200,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     if record.waiting_for:
         found.conclude(State.WAITING, Cause.CONTROL_FILE, f"fbreplay is keeping the server out. {record.waiting_for}")
     else:
-        explanation = "An fbreplay run is still going, or was interrupted. Until it finishes, it keeps the server out."
+        explanation = "An fbreplay run was interrupted. Until it is finished, the server is kept out."
         found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
     takes_an_archive = isinstance(plan.work, OnBacklog) and not plan.work.only_past_skips
     if archive and takes_an_archive and not plan.find(SupplySegments):
@@ -214,6 +257,9 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
         )
     elif gap := gap_is_next(files):
         found.conclude(State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING, gap.cause, gap.explanation)
+    elif gap := files.backlog.gap:
+        state = State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING
+        found.conclude(state, gap.cause, f"The server cannot get through its backlog. {gap.explanation}")
     elif found.backlog and found.backlog["bytes"]:
         found.conclude(State.BEHIND, None, f"The server has not yet applied the changes after {describe(start.at)}.")
     else:

@@ -6,7 +6,8 @@ from fbreplay.engine.connection import Database
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import position
-from fbreplay.model.causes import Cause, DdlRefusal, concurrent_transaction, ddl_refusal, facts_of
+from fbreplay.model.causes import Cause, facts_of
+from fbreplay.model.messages import DdlRefusal, concurrent_transaction, ddl_refusal
 from fbreplay.model.results import Failure
 from fbreplay.takeover.takeover import Takeover
 
@@ -86,3 +87,14 @@ def earlier_skip(takeover: Takeover, failure: Failure) -> int | None:
     except FbreplayError:  # an unreadable quarantine must not stand in the way of a diagnosis
         return None
     return None
+
+
+def key_columns(takeover: Takeover, failure: Failure) -> list[str]:
+    """The columns that identify the failing row, then those of the key that it breaks."""
+    table = takeover.catalog.table(failure.operation.table) if failure.operation and failure.operation.table else None
+    if table is None or not table.formats:
+        return []
+    ids = list(table.identity.fields) if table.identity else []
+    ids += [id for key in table.unique_keys if key.name == failure.constraint for id in key.fields]
+    ids += [id for key in table.foreign_keys if key.constraint == failure.constraint for id in key.fields]
+    return table.column_names(tuple(dict.fromkeys(ids)))

@@ -171,16 +171,13 @@ class Comparison:
         ]
         for foreign in ours.foreign_keys:
             if foreign.constraint == name and all(other.parent != foreign.parent for other in theirs.foreign_keys):
-                drops.append(f"ALTER TABLE {sql.quote(table, dialect)} DROP CONSTRAINT {sql.quote(name, dialect)}")
+                drops.append(sql.drop_key(table, name, "", dialect))
         if not drops or any(name in Ddl.of(statement).names for statement in self._ddl_to_come):
             return None
         return CorrectiveSql(f"Drop {name}, which only the replica has, then replay", drops, doubts=self._lag_doubts())
 
     def drop_key(self, table: Table, key: UniqueKey) -> str:
-        name = sql.quote(key.name, self.replica.dialect)
-        if key.constraint:
-            return f"ALTER TABLE {sql.quote(table.name, self.replica.dialect)} DROP CONSTRAINT {name}"
-        return f"DROP INDEX {name}"
+        return sql.drop_key(table.name, key.constraint, key.index, self.replica.dialect)
 
     def own_primary_key(self, table: str) -> UniqueKey | None:
         """The replica's primary key, if the primary's table can have two rows with one value in it."""

@@ -11,8 +11,9 @@ from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, position, split
 from fbreplay.journal.segment import Block, DamagedSegmentError
-from fbreplay.model.causes import Cause, cause_of_message
+from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
+from fbreplay.model.messages import cause_of_message
 from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.model.states import State
 from fbreplay.planner.plan import Exclusions, Planner

@@ -8,24 +8,20 @@ from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.errors import InputError
 from fbreplay.journal.control import read_control
-from fbreplay.journal.log import LogReport, timestamp
+from fbreplay.journal.log import LogReport
 from fbreplay.journal.position import describe, position
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BLOCK_HEADER, DamagedSegmentError
-from fbreplay.model.causes import Cause, cause_of_message
+from fbreplay.model.causes import Cause
+from fbreplay.model.messages import replica_message
 from fbreplay.model.states import State
-
-_NEED_THE_DATABASE = (Cause.NOT_A_REPLICA, Cause.DATABASE_UNAVAILABLE)
 
 
 def idle_since(files: Files | None) -> float:
-    """Since when the server has had work, and has not moved. It writes the control file after every block."""
+    """Since when the server has had work, and has not moved."""
     with suppress(OSError):  # it has just finished the segment
-        if files:
-            for segment in files.backlog.segments:
-                if files and segment.sequence == files.next_segment:
-                    arrived = segment.path.stat().st_ctime  # a copy may keep its original's other times
-                    return max(arrived, files.source.control_path(files.guid).stat().st_mtime)
+        if files and (segment := files.upcoming):
+            return max(segment.path.stat().st_ctime, files.moved_at)  # a copy may keep its original's other times
     return time.time()
 
 
@@ -45,9 +41,10 @@ def _look_for_a_stop(files: Files, found: Diagnosis) -> None:
     elif failure := on_disk.lost_start(files):
         found.blame(State.STUCK, failure, reproduced=False)
     elif logged and (block := on_disk.logged_block(files, logged)):
-        cause = cause_of_message(logged.message)
-        explanation = f"The server has not got past {describe(block.at)}, where it logged this error."
-        found.conclude(State.BLOCKED if cause == Cause.LOCAL_LOCK else State.STUCK, cause, explanation)
+        known = replica_message(logged.message)
+        explanation = f"The server has not got past {describe(block.at)}, where it logged this error. {known.meaning}"
+        state = State.BLOCKED if known.cause == Cause.LOCAL_LOCK else State.STUCK
+        found.conclude(state, known.cause, explanation, known.next_step)
         found.transaction = block.transaction
         found.message = logged.message
         found.reproduced = False
@@ -70,28 +67,19 @@ def _damage(files: Files) -> DamagedSegmentError | None:
     return None
 
 
-def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after: float, *, connected: bool) -> None:
+def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after: float) -> None:
     """A backlog is harmless only while the server works on it. A stopped server logs nothing."""
     if found.state != State.BEHIND:
         return
     since = idle_since(files)
-    error = log.error
     standing = f"The server has a backlog, but its position has not moved since {time.ctime(since)}."
-    if error and error.offset is None and (timestamp(error.time) or 0) >= int(since):
-        cause = cause_of_message(error.message)
-        if cause is None or (cause in _NEED_THE_DATABASE and not connected):  # any other was looked for, and is gone
-            found.conclude(
-                State.STUCK if cause else State.UNKNOWN,
-                cause,
-                f"{standing} The server logged this error after that time.",
-            )
-            found.message = error.message
-            found.reproduced = False
-            return
     if log.unread_is_recent:
-        found.conclude(State.UNKNOWN, None, f"{standing} The reason may be in the part of the log that was not read.")
+        step = "Run `fbreplay diagnose` without --no-probe, which reads the whole log."
+        explanation = f"{standing} The reason may be in the part of the log that was not read."
+        found.conclude(State.UNKNOWN, Cause.NOT_APPLIED, explanation, step)
     elif time.time() - since >= stalled_after:
-        reasons = (
-            "Check that the server is running. If it is running, it may be stuck, or busy with one long statement."
+        step = (
+            "Check that the server is running, that it can read the segments, and that it was restarted after "
+            "replication.conf last changed. It may also be busy with one long statement."
         )
-        found.conclude(State.UNKNOWN, None, f"{standing} {reasons}")
+        found.conclude(State.UNKNOWN, Cause.NOT_APPLIED, standing, step)

@@ -127,11 +127,11 @@ class Catalog:
         return bool(self.database.value(sql, ["RDB$CONDITION_BLR"]))
 
     def _load(self, snapshot: Snapshot, name: str) -> Table | None:
-        sql = "SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
+        sql = "SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG, RDB$FORMAT FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
         found = snapshot.query(sql, [name])
         if not found:
             return None
-        ((relation, system),) = found
+        ((relation, system, current),) = found
         columns = snapshot.query(_COLUMNS, [name])
         if system == 1:
             fields = lay_out(declared_field(*column) for column in columns)
@@ -142,6 +142,7 @@ class Catalog:
             Format(number, parse_descriptor(bytes(descriptor), names), self.regions, self._none_codec)
             for number, descriptor in snapshot.query(sql, [relation])
         )
+        formats = _current_first(formats, current or 0)
         foreign = []
         for index in self._indexes(snapshot, name, "i.RDB$FOREIGN_KEY IS NOT NULL"):
             (target,) = (key for key in self._unique_keys(snapshot, index.parent) if key.index == index.target)
@@ -167,6 +168,16 @@ class Catalog:
                 names += [name for name in _columns_read_by(snapshot, table, index) if name not in names]
             ids, collations = (tuple(columns[name][part] for name in names) for part in (0, 1))
             yield _Index(UniqueKey(index, constraint, ids, collations, bool(primary), plain, parts), target, parent)
+
+
+def _current_first(formats: tuple[Format, ...], current: int) -> tuple[Format, ...]:
+    """An ALTER TABLE that fails at its commit leaves a format behind, with a number above the current one.
+
+    A server that has that format in its cache can still journal rows in it. So it stays, if its length is its own.
+    """
+    real = [format for format in formats if format.number <= current]
+    lengths = {format.length for format in real}
+    return (*real, *(format for format in formats if format.length not in lengths))
 
 
 def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from fbreplay.errors import InputError, UnavailableError
 
 _SONAME = "libfbclient.so.2"
 _RTLD_DI_LINKMAP = 2
+_LOADING = threading.Lock()
 _NAME_ONE = "Name a Firebird client library, version 4 or later, with --client-library."
 _ASK_VERSION = (
     "import ctypes,sys;text=ctypes.create_string_buffer(256);"
@@ -28,8 +30,12 @@ def load(library: Path | None = None, *, embedded: bool = False) -> None:
 
     The embedded engine prefers the bundled library, since a host's client often comes without an engine.
     """
-    if fbapi.has_api():
-        return
+    with _LOADING:
+        if not fbapi.has_api():
+            _choose_and_load(library, embedded)
+
+
+def _choose_and_load(library: Path | None, embedded: bool) -> None:
     if library:
         _check_named(library)
     provider = bundled()

@@ -8,6 +8,7 @@ from fbreplay.engine.connection import Database
 
 PRIVILEGES = ("REPLICATE_INTO_DATABASE", "MONITOR_ANY_ATTACHMENT", "IGNORE_DB_TRIGGERS")
 _TAG = "FBREPLAY_SOURCE"
+_READ_WRITE = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,20 +29,29 @@ class DatabaseFacts:
     file_version: int
     """The major version of the engine that the file's on-disk structure belongs to."""
 
+    is_writable_replica: bool
+    forced_writes: bool
+
     @property
     def can_bugcheck(self) -> bool:
         """Before 4.0.5 and 5.0.1, a unique violation in a replicated insert can end in bugcheck 183."""
         return self.engine < (4, 0, 5) or (5,) <= self.engine < (5, 0, 1)
 
 
+def scans_to_the_sequence(server: tuple[int, ...]) -> bool:
+    """From 4.0.6 and 5.0.2 on, the loop keeps its position when the sequence changes, and reads on from there."""
+    return (4, 0, 6) <= server < (5,) or server >= (5, 0, 2)
+
+
 def database_facts(database: Database) -> DatabaseFacts:
     held = ", ".join(f"RDB$SYSTEM_PRIVILEGE({name})" for name in PRIVILEGES)
-    ((path, guid, replica_mode, read_only, shutdown, sequence, user, engine, minor, *privileges),) = database.query(
+    (row,) = database.query(
         f"""SELECT MON$DATABASE_NAME, MON$GUID, MON$REPLICA_MODE, MON$READ_ONLY, MON$SHUTDOWN_MODE,
                    RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE'), CURRENT_USER,
-                   RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), MON$ODS_MINOR, {held}
+                   RDB$GET_CONTEXT('SYSTEM', 'ENGINE_VERSION'), MON$ODS_MINOR, MON$FORCED_WRITES, {held}
             FROM MON$DATABASE"""
     )
+    path, guid, replica_mode, read_only, shutdown, sequence, user, engine, minor, forced_writes, *privileges = row
     return DatabaseFacts(
         path=path,
         guid=uuid.UUID(guid),
@@ -53,6 +63,8 @@ def database_facts(database: Database) -> DatabaseFacts:
         missing_privileges=tuple(name for name, has in zip(PRIVILEGES, privileges, strict=True) if not has),
         engine=tuple(map(int, engine.split("."))),
         file_version=4 + minor,  # 13.0 is Firebird 4's structure, and 13.1 is Firebird 5's
+        is_writable_replica=replica_mode == _READ_WRITE,
+        forced_writes=bool(forced_writes),
     )
 
 
@@ -107,3 +119,17 @@ def end_attachment(database: Database, id: int) -> None:
 def attached(database: Database, ids: list[int]) -> list[int]:
     present = {id for (id,) in database.query("SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS")}
     return [id for id in ids if id in present]
+
+
+def writing_transactions(database: Database) -> list[int]:
+    """Other attachments' open transactions that have changed a row."""
+    sql = """SELECT t.MON$TRANSACTION_ID FROM MON$TRANSACTIONS t
+             JOIN MON$ATTACHMENTS a USING (MON$ATTACHMENT_ID) JOIN MON$RECORD_STATS s ON s.MON$STAT_ID = t.MON$STAT_ID
+             WHERE a.MON$SYSTEM_FLAG = 0 AND a.MON$ATTACHMENT_ID <> CURRENT_CONNECTION AND t.MON$READ_ONLY = 0
+               AND s.MON$RECORD_INSERTS + s.MON$RECORD_UPDATES + s.MON$RECORD_DELETES > 0 ORDER BY 1"""
+    return [number for (number,) in database.query(sql)]
+
+
+def other_clients(database: Database) -> int:
+    sql = "SELECT COUNT(*) FROM MON$ATTACHMENTS WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"
+    return int(database.value(sql))

@@ -13,6 +13,12 @@ _USES = """
     LEFT JOIN RDB$RELATION_FIELDS f ON f.RDB$FIELD_SOURCE = d.RDB$DEPENDENT_NAME
     LEFT JOIN RDB$INDICES i ON i.RDB$INDEX_NAME = d.RDB$DEPENDENT_NAME
     LEFT JOIN RDB$TRIGGERS t ON t.RDB$TRIGGER_NAME = d.RDB$DEPENDENT_NAME"""
+_STORED = """
+    SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME),
+           EXISTS(SELECT 1 FROM RDB$PUBLICATION_TABLES p WHERE p.RDB$TABLE_NAME = r.RDB$RELATION_NAME)
+    FROM RDB$RELATIONS r
+    WHERE COALESCE(RDB$SYSTEM_FLAG, 0) = 0 AND COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
+    ORDER BY 1"""
 _CATALOGS = {
     "TABLE": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
     "VIEW": "RDB$RELATIONS WHERE RDB$RELATION_NAME = ?",
@@ -108,9 +114,29 @@ def published_tables(database: Database) -> set[str]:
     return _names(database, "SELECT RDB$TABLE_NAME FROM RDB$PUBLICATION_TABLES")
 
 
+def stored_tables(database: Database) -> dict[str, bool]:
+    """The users' tables that keep rows in the database, each with whether it is published."""
+    return dict(database.query(_STORED))
+
+
+def unpublished_tables(database: Database) -> list[str]:
+    return [name for name, is_published in stored_tables(database).items() if not is_published]
+
+
 def is_publishing(database: Database) -> bool:
     """A physical copy of a primary is, though that means nothing until replication.conf gives it a journal."""
     return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))
+
+
+def nullable_columns(database: Database, table: str) -> set[str]:
+    sql = """SELECT c.RDB$FIELD_NAME FROM RDB$RELATION_FIELDS c
+             JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = c.RDB$FIELD_SOURCE
+             WHERE c.RDB$RELATION_NAME = ? AND COALESCE(c.RDB$NULL_FLAG, 0) + COALESCE(f.RDB$NULL_FLAG, 0) = 0"""
+    return _names(database, sql, table)
+
+
+def publishes_new_tables(database: Database) -> bool:
+    return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$AUTO_ENABLE = 1"))
 
 
 def has_external_routines(database: Database) -> bool:

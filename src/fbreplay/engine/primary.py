@@ -5,27 +5,59 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from fbreplay.engine.catalog import Catalog
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, open_to_read
+from fbreplay.engine.failures import LOGIN, ConnectionLostError, EngineError
 from fbreplay.engine.images import CopiedRow, copy_row
-from fbreplay.engine.login import Login
+from fbreplay.engine.login import Login, holds_password
 from fbreplay.engine.monitor import DatabaseFacts, database_facts, replication_sequence
 from fbreplay.engine.objects import published_tables
-from fbreplay.errors import RefusedError
+from fbreplay.errors import InputError, RefusedError
+from fbreplay.journal.installation import same_path
 from fbreplay.journal.segment import format_guid
+from fbreplay.model.causes import Cause
 from fbreplay.records.formats import Format
 from fbreplay.sql import quote
+
+
+def open_primary(login: Login) -> Database:
+    """Its errors name the primary's options, and not the replica's."""
+    if holds_password(login.database):
+        hint = "Give --primary as HOST:PATH, and the password in FBREPLAY_PRIMARY_PASSWORD."
+        raise InputError("The primary's name must not contain a user and a password.", hint)
+    try:
+        return open_to_read(login)
+    except EngineError as error:
+        if isinstance(error, ConnectionLostError):
+            error.hint = "Check that the primary's server runs, and its host and port: --primary HOST/PORT:PATH."
+        elif error.cause == Cause.DATABASE_UNAVAILABLE:
+            error.hint = "The database in --primary is shut down. Bring it back with gfix -online."
+        elif error.cause is None:
+            error.hint = "Check the path in --primary; the primary's server must be able to open it."
+        if LOGIN.intersection(error.codes):
+            error.hint = "Give its user with --primary-username, and its password in FBREPLAY_PRIMARY_PASSWORD."
+        raise
 
 
 def check_primary(database: Database, source: uuid.UUID | None, replica_path: str) -> DatabaseFacts:
     """Refuse a database that is not the one that writes the journal, if `source` says which that is."""
     facts = database_facts(database)
-    dsn = database.login.dsn
+    refuse_other_primary(database.login, facts, source, replica_path)
+    return facts
+
+
+def refuse_other_primary(
+    login: Login, facts: DatabaseFacts, source: uuid.UUID | None, replica_path: str | None
+) -> None:
+    dsn = login.dsn
     if source and facts.guid != source:
         message = f"{dsn} is database {format_guid(facts.guid)}, but the journal is from {format_guid(source)}."
-        raise RefusedError(message, "Give --primary the database that writes this journal.")
-    if facts.is_replica and facts.path == replica_path:
+        hint = (
+            "Give --primary the database that writes this journal. A primary that gbak has restored has a new GUID, "
+            "and needs a new replica."
+        )
+        raise RefusedError(message, hint)
+    if facts.is_replica and replica_path and same_path(facts.path, replica_path):
         raise RefusedError(f"{dsn} is the replica itself.", "Give --primary the primary.")
-    return facts
 
 
 class Primary:
@@ -33,7 +65,7 @@ class Primary:
 
     def __init__(self, login: Login, source: uuid.UUID, replica_path: str) -> None:
         with ExitStack() as exits:
-            self.database = exits.enter_context(Database(login))
+            self.database = exits.enter_context(open_primary(login))
             check_primary(self.database, source, replica_path)
             self.snapshot = exits.enter_context(self.database.transaction())
             self.sequence = replication_sequence(self.database)

@@ -46,7 +46,49 @@ _QUERIES = {
     ),
     "PROCEDURE": (_ROUTINE.format("PROCEDURE"),),
     "FUNCTION": (_ROUTINE.format("FUNCTION"),),
+    "PACKAGE": (
+        "SELECT RDB$PACKAGE_HEADER_SOURCE, RDB$PACKAGE_BODY_SOURCE FROM RDB$PACKAGES WHERE RDB$PACKAGE_NAME = ?",
+    ),
 }
+_NO_TABLE = "CAST(NULL AS CHAR(1))"
+_USER_OBJECTS = {
+    "TABLE": ("RDB$RELATION_NAME", "RDB$RELATION_NAME", "RDB$RELATIONS", "RDB$VIEW_BLR IS NULL"),
+    "VIEW": ("RDB$RELATION_NAME", _NO_TABLE, "RDB$RELATIONS", "RDB$VIEW_BLR IS NOT NULL"),
+    "INDEX": (
+        "RDB$INDEX_NAME",
+        "RDB$RELATION_NAME",
+        "RDB$INDICES i",
+        "NOT EXISTS(SELECT 1 FROM RDB$RELATION_CONSTRAINTS c WHERE c.RDB$INDEX_NAME = i.RDB$INDEX_NAME)",
+    ),
+    "SEQUENCE": ("RDB$GENERATOR_NAME", _NO_TABLE, "RDB$GENERATORS", "TRUE"),
+    "DOMAIN": ("RDB$FIELD_NAME", _NO_TABLE, "RDB$FIELDS", "RDB$FIELD_NAME NOT STARTING WITH 'RDB$'"),
+    "EXCEPTION": ("RDB$EXCEPTION_NAME", _NO_TABLE, "RDB$EXCEPTIONS", "TRUE"),
+    "ROLE": ("RDB$ROLE_NAME", _NO_TABLE, "RDB$ROLES", "TRUE"),
+    "TRIGGER": ("RDB$TRIGGER_NAME", "RDB$RELATION_NAME", "RDB$TRIGGERS", "TRUE"),
+    "PROCEDURE": ("RDB$PROCEDURE_NAME", _NO_TABLE, "RDB$PROCEDURES", "RDB$PACKAGE_NAME IS NULL"),
+    "FUNCTION": ("RDB$FUNCTION_NAME", _NO_TABLE, "RDB$FUNCTIONS", "RDB$PACKAGE_NAME IS NULL"),
+    "PACKAGE": ("RDB$PACKAGE_NAME", _NO_TABLE, "RDB$PACKAGES", "TRUE"),
+}
+"""For each kind: the column with its name, that with its table, the system table, and a condition."""
+_GRANTS = """SELECT TRIM(TRAILING FROM RDB$USER), TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$PRIVILEGE, RDB$FIELD_NAME,
+                    RDB$OBJECT_TYPE FROM RDB$USER_PRIVILEGES
+             WHERE LEFT(RDB$RELATION_NAME, 4) NOT IN ('RDB$', 'MON$', 'SEC$') AND RDB$USER NOT STARTING WITH 'CHECK_'"""
+
+
+def user_objects(database: Database) -> dict[tuple[str, str], str | None]:
+    """The kind and name of each object that a user has named, with the table that it belongs to."""
+    found: dict[tuple[str, str], str | None] = {}
+    for kind, (name, table, source, condition) in _USER_OBJECTS.items():
+        query = (
+            f"SELECT {name}, {table} FROM {source} WHERE COALESCE(RDB$SYSTEM_FLAG, 0) = 0 AND {condition} ORDER BY 1"
+        )
+        found |= {(kind, own.rstrip()): owner and owner.rstrip() for own, owner in database.query(query)}
+    return found
+
+
+def grants(database: Database) -> set[tuple[Any, ...]]:
+    """Those on users' objects. Each begins with who has it, and on what."""
+    return set(database.query(_GRANTS))
 
 
 def signature(database: Database, kind: str, *names: str) -> list[Any] | None:

@@ -92,7 +92,7 @@ class Feed:
         stubs: dict[int, Path] = {}
         for path in self._paths:
             if path.is_dir():
-                source = SourceDirectory.scan(path)
+                source = SourceDirectory.scan(path, option=None)
                 # rsync and others copy under a hidden name, which is about to change.
                 found += [segment for segment in source.segments if not segment.path.name.startswith(".")]
                 stubs |= source.stubs

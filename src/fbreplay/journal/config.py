@@ -1,240 +1,248 @@
-"""replication.conf, and the port in firebird.conf beside it.
+"""replication.conf: what the server does with it, and what the server ignores in it.
 
-Errors never quote a line: `sync_replica` lines hold passwords.
+A replica that the server would ignore is still listed, with the reason, so that a diagnosis can give that reason.
+No sentence quotes a value, since `sync_replica` lines hold passwords.
 """
 
-import glob
-import locale
-import os
+import difflib
 import re
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from fbreplay.errors import FormatError, unreadable
-from fbreplay.journal.text import encoding_of
+from fbreplay.journal.conf_syntax import Setting, read_conf
+from fbreplay.journal.installation import aliased_path, path_key, why_not_read
 
-MAX_SIZE = 16 << 20
-"""For a file and all that it includes."""
-MAX_FILES = 10_000
-_MAX_DEPTH = 64
-_HINT = "Give --config a replication.conf."
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
-_TOKEN = re.compile(r'"[^"]*"|\{\{|\}\}|[{}#"]|[^"{}#]+')
-_MACRO = re.compile(r"\$\((root|install|dir_conf|this)\)", re.I)
-_INCLUDE = re.compile(r"include[ \t]+(.+)", re.I)
+_SOURCE = "journal_source_directory"
 _OUTLETS = frozenset(("journal_directory", "sync_replica", "plugin"))
-_USUAL_FOLDERS = (
-    "/opt/firebird",
-    "/etc/firebird/5.0",
-    "/etc/firebird/4.0",
-    "/etc/firebird",
-    "/usr/local/firebird",
-    "/usr/local/etc/firebird",
-    "/Library/Frameworks/Firebird.framework/Resources",
-    r"C:\Program Files\Firebird\Firebird_5_0",
-    r"C:\Program Files\Firebird\Firebird_4_0",
+_TRUE = ("true", "yes", "on", "1")
+_BOOLEAN = (re.compile("true|yes|on|1|false|no|off|0"), "true or false, in lower case")
+_NUMBER = (re.compile(r"\s*\+?0*[1-9][0-9]{0,17}"), "a whole number above 0, with no unit")
+_TEXT = (re.compile(".*", re.S), "text")
+_GUID = (
+    re.compile(r"\{[0-9A-Fa-f]{1,8}(-[0-9A-Fa-f]{1,4}){2}-[0-9A-Fa-f]{4}-[0-9A-Fa-f]{12}\}?"),
+    'a GUID in braces and double quotes, as in "{...}"',
 )
+_KEYS = {
+    **dict.fromkeys(("plugin", "sync_replica", "include_filter", "exclude_filter", "journal_file_prefix"), _TEXT),
+    **dict.fromkeys((_SOURCE, "journal_directory", "journal_archive_directory", "journal_archive_command"), _TEXT),
+    **dict.fromkeys(("log_errors", "report_errors", "disable_on_error", "cascade_replication"), _BOOLEAN),
+    **dict.fromkeys(("buffer_size", "journal_segment_size", "journal_segment_count"), _NUMBER),
+    **dict.fromkeys(("journal_archive_timeout", "apply_idle_timeout", "apply_error_timeout"), _NUMBER),
+    "journal_group_flush_delay": (re.compile(r"\s*\+?[0-9]+"), "a whole number, with no unit"),
+    "verbose_logging": _BOOLEAN,
+    "source_guid": _GUID,
+}
+"""Each key that the server knows, with the values that it takes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ConfiguredReplica:
-    """One replica's section of replication.conf."""
+    """One feed: a replica's section of replication.conf."""
 
     database: str
     source_dir: Path
     source_guid: uuid.UUID | None
     config: Path
+    flaw: str | None = None
+    """Why a server that starts with this file does not feed the replica."""
+    ignored: tuple[str, ...] = ()
+    """The settings in and around its section that the server ignores, each with the reason."""
+
+    @cached_property
+    def database_key(self) -> str:
+        return path_key(self.database)
+
+    @cached_property
+    def source_key(self) -> str:
+        return path_key(self.source_dir)
 
 
 @dataclass(frozen=True, slots=True)
 class Publishing:
     """Where a database sends its own changes, once its publication is on."""
 
-    journal_dir: Path | None
-    cascades: bool
-    """Firebird 5's cascade_replication: changes that come from a primary go on too."""
+    database: str
+    settings: dict[str, str] = field(repr=False)
     by_default: bool
     """The default section says so, and so it holds for a copy of the file as well."""
+    ignored: tuple[str, ...] = ()
 
+    def folder(self, key: str) -> Path | None:
+        return Path(self.settings[key]) if key in self.settings else None
 
-@dataclass(frozen=True, slots=True)
-class _Item:
-    """A setting, or a brace as its key."""
+    def is_on(self, key: str, default: bool = False) -> bool:
+        return self.settings[key] in _TRUE if key in self.settings else default
 
-    key: str
-    value: str
-    path: Path
-    line: int
-    offset: int
+    @property
+    def journal_dir(self) -> Path | None:
+        return self.folder("journal_directory")
 
-    def error(self, problem: str) -> FormatError:
-        hint = "Correct the file, or name the replica with --database and --source-dir."
-        return FormatError(self.path, self.offset, f"line {self.line}: {problem}", hint)
+    @property
+    def cascades(self) -> bool:
+        """Firebird 5's cascade_replication: changes that come from a primary go on too."""
+        return self.is_on("cascade_replication")
 
 
 @dataclass(slots=True)
-class _Budget:
-    """What may still be read, so that includes cannot multiply without end."""
+class _Section:
+    """A `database` section, with what it takes from the default section."""
 
-    size: int = MAX_SIZE
-    files: int = MAX_FILES
-
-
-def usual_configs() -> list[Path]:
-    """The replication.conf under $FIREBIRD, or else those in the usual install folders."""
-    for folders in ([os.environ.get("FIREBIRD")], _USUAL_FOLDERS):
-        found = [Path(folder, "replication.conf") for folder in folders if folder]
-        if found := [path for path in found if os.path.isfile(path)]:  # noqa: PTH113 - it never raises
-            return found
-    return []
+    database: str
+    values: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+    meant_source: str | None = None
+    """A source directory that the server does not see."""
+    flaw: str | None = None
+    publishes_by_default: bool = False
 
 
-def usual_log(config: Path) -> Path | None:
-    for path in (config.with_name("replication.log"), Path("/var/log/firebird/replication.log")):
-        if os.access(path, os.R_OK):
-            return path
-    return None
+class ServerConfig:
+    """One replication.conf."""
 
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        conf = read_conf(path)
+        self._rejected = why_not_read(path) or conf.rejected
+        self._defaults: _Section | None = None
+        self._stop: str | None = None
+        """Why the server has stopped reading the file, before the section that is next."""
+        self._sections: dict[str, _Section] = {}
+        """The first section of each database, which is all that the server reads for a primary."""
+        self._strays: list[str] = []
+        sections = [section for head in conf.settings if (section := self._read(head))]
+        self.replicas = _mark_rivals([replica for section in sections if (replica := self._replica(section))])
+        """The replicas that this file feeds from a directory. A database with several sources comes once for each."""
+        self.ignored = list(dict.fromkeys([*self._strays, *(text for each in sections for text in each.ignored)]))
 
-def server_port(config: Path) -> int | None:
-    path = config.with_name("firebird.conf")
-    if not os.access(path, os.R_OK):
+    def publishing(self, database: str) -> Publishing | None:
+        """None unless this file has the database replicate to others."""
+        section = self._sections.get(path_key(database)) or self._defaults
+        if section is None or _OUTLETS.isdisjoint(section.values):
+            return None
+        ignored = (*self._strays, *section.ignored)
+        return Publishing(database, section.values, section.publishes_by_default, ignored)
+
+    @cached_property
+    def primaries(self) -> list[Publishing]:
+        return [found for section in self._sections.values() if (found := self.publishing(section.database))]
+
+    def _read(self, head: Setting) -> _Section | None:
+        """Take in one setting from outside all sections. Returns its section, if that is about one database."""
+        if _meant(head.key, ["database"]) is None:
+            self._strays.append(f"{head.place}: this line is outside every `database` section")
+            return None
+        if head.section is None:
+            self._strays.append(f"{head.place}: this `database` line has no section in braces")
+            return None
+        hidden = head.hidden
+        if head.key.lower() != "database":
+            hidden = f"{head.place}: the word `database` is misspelled"
+        if head.value:
+            return self._database_section(head, hidden)
+        if self._defaults:
+            self._stop = self._stop or f"{head.place}: this is a second default section. Remove one of the two"
+        elif hidden:
+            self._strays.append(hidden)
+        else:
+            self._defaults = _Section("")
+            self._fill(self._defaults, head.section)
+            self._defaults.publishes_by_default = not _OUTLETS.isdisjoint(self._defaults.values)
+            if self._defaults.values.pop("source_guid", None):
+                self._defaults.ignored.append(f"{head.place}: source_guid has no effect in the default section")
+            if self._sections and self._defaults.values:
+                self._strays.append(f"{head.place}: the default section has no effect on the sections before it")
         return None
-    ports = [item.value for item in _items(path, path.parent, _Budget()) if item.key == "remoteserviceport"]
-    port = int(ports[-1]) if ports and re.fullmatch(r"[0-9]{1,5}", ports[-1]) else 0
-    return port if 0 < port < 1 << 16 else None
+
+    def _database_section(self, head: Setting, hidden: str | None) -> _Section:
+        defaults = self._defaults or _Section("")
+        section = replace(defaults, database=head.value, values=dict(defaults.values), ignored=list(defaults.ignored))
+        self._fill(section, head.section or [])
+        if path := aliased_path(self.path, head.value):
+            section.database = path
+            hidden = hidden or f"{head.place}: the section names an alias. Write the path of the database file"
+        elif not _is_absolute(head.value):
+            section.ignored.append(f"{head.place}: the path is relative, so it depends on where the server is started")
+        if hidden:
+            section.ignored.append(hidden)
+        section.flaw = hidden or self._stop or section.flaw
+        first = self._sections.setdefault(path_key(section.database), section)
+        if first is not section and _OUTLETS & (section.values.keys() - first.values.keys()):
+            section.ignored.append(f"{head.place}: the server takes a journal only from a database's first section")
+        return section
+
+    def _fill(self, section: _Section, settings: list[Setting]) -> None:
+        for setting in (setting for setting in settings if setting.value or setting.key not in _KEYS):
+            problem = _why_ignored(setting)
+            if problem is None:
+                section.values[setting.key] = setting.value
+                if setting.key == _SOURCE:
+                    section.flaw = None
+                continue
+            section.ignored.append(problem)
+            if setting.key == "source_guid":
+                self._stop = self._stop or f"{problem}. Before 5.0.4, the server reads no replica from that line on"
+            elif _meant(setting.key, _KEYS) == _SOURCE and setting.value and _SOURCE not in section.values:
+                section.meant_source = setting.value
+                section.flaw = problem
+
+    def _replica(self, section: _Section) -> ConfiguredReplica | None:
+        source = section.values.get(_SOURCE) or section.meant_source
+        if source is None:
+            return None
+        guid = None
+        with suppress(KeyError, ValueError):
+            guid = uuid.UUID(section.values["source_guid"])
+        flaw = self._rejected or section.flaw
+        if flaw is None and set("{}") <= set(source):  # a segment's name brings the dash
+            flaw = f"the path {source} has braces, so the server takes each segment there for a control file. Rename it"
+        ignored = (*self._strays, *(text for text in section.ignored if not (flaw and flaw.startswith(text))))
+        return ConfiguredReplica(section.database, Path(source), guid, self.path, flaw, ignored)
 
 
 def read_config(path: Path) -> list[ConfiguredReplica]:
-    """The replicas that this file feeds from a directory. A database with several sources comes once for each."""
-    defaults: dict[str, _Item] = {}
-    replicas = []
-    for section, settings in _sections(path):
-        if not section.value:
-            defaults = settings
-        elif source := (defaults | settings).get("journal_source_directory"):
-            guid = _guid(settings.get("source_guid"))
-            replicas.append(ConfiguredReplica(section.value, Path(source.value), guid, path))
-    return replicas
+    return ServerConfig(path).replicas
 
 
-def read_publishing(path: Path, is_wanted: Callable[[str], bool]) -> Publishing | None:
-    """None unless this file has the database that `is_wanted` picks replicate to others."""
-    defaults: dict[str, _Item] = {}
-    own: dict[str, _Item] = {}
-    for section, settings in _sections(path):
-        if not section.value:
-            defaults = settings
-        elif is_wanted(section.value):
-            own = settings | own
-    settings = defaults | own
-    if _OUTLETS.isdisjoint(settings):
-        return None
-    journal = settings.get("journal_directory")
-    cascade = settings.get("cascade_replication")
-    cascades = cascade is not None and cascade.value.lower() not in ("false", "no", "off", "0")
-    return Publishing(Path(journal.value) if journal else None, cascades, not _OUTLETS.isdisjoint(defaults))
+def _is_absolute(path: str) -> bool:
+    return PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()
 
 
-def _guid(item: _Item | None) -> uuid.UUID | None:
-    try:
-        return uuid.UUID(item.value) if item else None
-    except ValueError:
-        assert item
-        raise item.error("source_guid is not a GUID") from None
+def _meant(key: str, known: Iterable[str]) -> str | None:
+    """The known key that this one is, but for letter case or a slip."""
+    return next(iter(difflib.get_close_matches(key.lower()[:64], known, 1, 0.8)), None)
 
 
-def _sections(path: Path) -> Iterator[tuple[_Item, dict[str, _Item]]]:
-    opened: list[_Item] = []
-    settings: dict[str, _Item] = {}
-    previous = None
-    for item in _items(path, path.absolute().parent, _Budget()):
-        if item.key == "{":
-            if previous is None or previous.key in ("", "{", "}"):
-                raise item.error("a { has no setting before it")
-            if opened and previous.key in ("source_guid", "journal_source_directory"):
-                raise item.error(f"{previous.key} needs double quotes around a value with braces")
-            opened.append(previous)
-        elif item.key == "}":
-            if not opened:
-                raise item.error("a } closes nothing")
-            section = opened.pop()
-            if not opened:
-                if section.key == "database":
-                    yield section, settings
-                settings = {}
-        elif len(opened) == 1 and item.value:
-            settings[item.key] = item
-        previous = item
-    if opened:
-        raise opened[-1].error("the section's closing } is missing")
+def _why_ignored(setting: Setting) -> str | None:
+    if setting.hidden:
+        return setting.hidden
+    if setting.key in _KEYS:
+        pattern, shape = _KEYS[setting.key]
+        return None if pattern.fullmatch(setting.value) else f"{setting.place}: {setting.key} must be {shape}"
+    if meant := _meant(setting.key, _KEYS):
+        return f"{setting.place}: the server knows the key only as `{meant}`, in lower case and followed by ="
+    return f"{setting.place}: the server does not know this key"
 
 
-def _items(path: Path, root: Path, budget: _Budget, parents: tuple[str, ...] = ()) -> Iterator[_Item]:
-    parents += (os.path.realpath(path),)
-    for number, line in enumerate(_LINE.finditer(_text(path, budget)), 1):
-        if not line[1]:
-            continue
-        here = _Item("", "", path, number, line.start())
-        for part in _parts(line[1], here):
-            part = _MACRO.sub(lambda m: str(path.absolute().parent if m[1].lower() == "this" else root), part)
-            if included := _INCLUDE.fullmatch(part):
-                for file in _included(path.parent / included[1].strip('"'), here):
-                    if os.path.realpath(file) in parents:
-                        raise here.error("the included files include each other in a cycle")
-                    if len(parents) > _MAX_DEPTH or budget.files <= 0:
-                        raise here.error(f"includes are over the limit of {MAX_FILES} files, {_MAX_DEPTH} deep")
-                    yield from _items(file, root, budget, parents)
-            else:
-                key, _, value = part.partition("=")
-                yield _Item(key.strip().lower(), value.strip().strip('"'), path, number, here.offset)
-
-
-def _included(pattern: Path, item: _Item) -> list[Path]:
-    """Only * and ? are wildcards to Firebird, and they match hidden files too."""
-    if len(pattern.parts) > _MAX_DEPTH:
-        raise item.error("the included path is too deep")
-    names = glob.glob(str(pattern).replace("[", "[[]"), include_hidden=True)  # noqa: PTH207
-    files = [Path(name) for name in sorted(names) if os.path.isfile(name)]  # noqa: PTH113 - it never raises
-    if not files and not set("*?") & set(str(pattern)):
-        raise item.error("the included file does not exist, or this account cannot see it")
-    return files
-
-
-def _text(path: Path, budget: _Budget) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(budget.size + 1)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if len(data) > budget.size:
-        raise FormatError(path, budget.size, "the configuration is over the 16 MiB limit", _HINT)
-    budget.size -= len(data)
-    budget.files -= 1
-    encoding = encoding_of(data)
-    if encoding == "utf-8":  # the server takes the bytes of a path as they are, in this machine's code page
-        text = data.decode(locale.getencoding(), "surrogateescape")
-    else:
-        text = data.decode(encoding, "replace")
-    if "\0" in text:
-        raise FormatError(path, text.index("\0"), "this is not a text file", _HINT)
-    return text
-
-
-def _parts(line: str, item: _Item) -> Iterator[str]:
-    """A line's settings and braces, without its comment."""
-    text = ""
-    for token in _TOKEN.findall(line):
-        if token == "#":
-            break
-        if token == '"':
-            raise item.error("a quote is not closed")
-        if token in ("{", "}"):
-            yield from filter(None, (text.strip(), token))
-            text = ""
-        else:
-            text += token.replace("{{", "{").replace("}}", "}")
-    if text.strip():
-        yield text.strip()
+def _mark_rivals(replicas: list[ConfiguredReplica]) -> list[ConfiguredReplica]:
+    """The server deletes a segment once one replica has it, so two replicas cannot take the same segments."""
+    by_folder = defaultdict(list)
+    for replica in replicas:
+        if replica.flaw is None:
+            by_folder[replica.source_key].append(replica)
+    marked = []
+    for replica in replicas:
+        rivals = (
+            other.database
+            for other in by_folder[replica.source_key]
+            if other.database_key != replica.database_key and len({replica.source_guid, other.source_guid} - {None}) < 2
+        )
+        if replica.flaw is None and (rival := next(rivals, None)):
+            flaw = f"{rival} is fed from the same directory, and each segment reaches only one of the two replicas"
+            replica = replace(replica, flaw=f"{flaw}. Give each replica a source directory of its own")
+        marked.append(replica)
+    return marked

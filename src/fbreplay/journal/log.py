@@ -1,52 +1,31 @@
-"""replication.log, read from its end in flat memory."""
+"""What replication.log says of a database: its newest error, the warnings that last, and its conflicts."""
 
-import codecs
-import locale
 import os
 import re
-import sys
-import tempfile
-import time
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import cache, cached_property
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
-from fbreplay.errors import FormatError, unreadable
-from fbreplay.journal.text import encoding_of
+from fbreplay.journal import log_text
+from fbreplay.journal.log_text import GLANCE, Entry, LogText, entries, timestamp
+from fbreplay.model import messages
+from fbreplay.model.messages import Ending, Message
 
 WARNING_WINDOW = 4 << 20
 """Conflict warnings are counted in this many bytes at the end of the log."""
 
-_CHUNK = 1 << 20
-_LONGEST_HOST = 1024
-_GLANCE = 1 << 14
-_MONTHS = [b"jan", b"feb", b"mar", b"apr", b"may", b"jun", b"jul", b"aug", b"sep", b"oct", b"nov", b"dec"]
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
-_HEADER = re.compile(
-    rb"\((primary|replica)\)[ \t]+([A-Z][a-z]{2}[ \t]+[A-Z][a-z]{2}[ \t]+\d\d?[ \t]+\d\d:\d\d:\d\d[ \t]+\d{4})", re.I
-)
-_WIDE_TEXT = re.compile(rb"(?:[ -~]\0){8}")
-_LINE_END = re.compile(rb"[\r\n]")
-_DECORATION = re.compile(r"[\s>\ufeff\0]*")
-_LEVEL = re.compile(r"(ERROR|WARNING|VERBOSE):\s*(.*)", re.I)
-_DATABASE = re.compile(r"Database:\s*(.*)", re.I)
+_NEEDLES = (b"error:", b"(primary)", b"due to fast forward", b") is scanned", b"replication failure at offset")
 _POSITION = re.compile(r"At\s+segment\s+(\d{1,20}),\s+offset\s+(\d{1,10})", re.I)
 _OLD_POSITION = re.compile(r"Segment (\d{1,20}) replication failure at offset (\d{1,10})", re.I)
-_MISSING = re.compile(r"Required segment (\d{1,20}) is missing", re.I)
-_CONFLICT = re.compile(
-    r"Record being (?:inserted into|updated in|deleted from) table (.+) (?:already|does not) exist", re.I
-)
-# No block raises these, so a position under one is left over from an earlier error.
-_NOT_FROM_A_BLOCK = re.compile(
-    r"Required segment |Control file |Journal file |Replica database was replaced|Database is not in the replica"
-    r"|database .* shutdown|I/O error during \"(open|CreateFile)|Incorrect entry in ",
-    re.I,
-)
+_ZONE_STEP = 900
+_WIDEST_ZONE_GAP = 26 * 3600
+_SAMPLE = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,233 +40,206 @@ class LoggedError:
 
 
 @dataclass(frozen=True, slots=True)
+class Event:
+    """An entry of the log, and what is known of its message."""
+
+    entry: LoggedError
+    known: Message
+    on_primary: bool
+    order: int
+    """Its offset in the log."""
+    written: float | None
+    """Its time by this process's clock, to the second."""
+
+    @property
+    def is_apply_error(self) -> bool:
+        return not self.on_primary and self.known.ending is not Ending.VERIFIED
+
+
+class Span(NamedTuple):
+    """A part of the log. The checksum of its first bytes shows whether the file is still the same one."""
+
+    start: int
+    end: int
+    checksum: int
+
+
+@dataclass(frozen=True, slots=True)
 class LogReport:
     """What replication.log says of one replica."""
 
-    error: LoggedError | None = None
+    events: list[Event] = field(default_factory=list)
+    """The newest error of the replica, and the newest entry of each other kind; the newest of these first."""
     conflicts: dict[str, int] = field(default_factory=dict)
     uncounted: int = 0
     """Bytes in which conflicts were not counted."""
     unread: int = 0
-    """Bytes that were passed over, and that may hold an error newer than `error`."""
+    """Bytes that were passed over, and that may hold an error or a warning."""
     unread_is_recent: bool = False
-    """Some of those were written after the time that was asked about."""
+    """Some of those were written after the time that was asked about, and may hold an error newer than `error`."""
 
-
-@dataclass(slots=True)
-class _Entry:
-    """One entry of the log."""
-
-    time: str | None
-    database: str | None = None
-    level: str = ""
-    lines: list[str] = field(default_factory=list)
+    @property
+    def error(self) -> LoggedError | None:
+        return next((event.entry for event in self.events if event.is_apply_error), None)
 
 
 def read_log(path: Path, database: str | None = None, *, since: float | None = None) -> LogReport:
-    """Find the newest replica error, of `database` if given. The path `-` is standard input.
-
-    With `since`, the time taken does not depend on the log's size: only its end is read, then what was written just
-    after that time, then its start.
-    """
-    try:
-        with _open(path) as file:
-            log = _Log(file)
-            tail = max(0, log.size - WARNING_WINDOW)
-            report = LogReport(None, _conflicts(log.stretches(tail, log.size), database), tail)
-            if since is None or tail <= WARNING_WINDOW:
-                return replace(report, error=_newest_error(log.stretches(0, log.size), database))
-            return _sample(log, tail, since, database, report)
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-def timestamp(text: str | None) -> float | None:
-    """An entry's time, which the server writes in local time and with no zone."""
-    try:
-        _, month, day, *clock, year = (text or "").encode().lower().replace(b":", b" ").split()
-        hour, minute, second = map(int, clock)
-        return time.mktime((int(year), _MONTHS.index(month) + 1, int(day), hour, minute, second, 0, 0, -1))
-    except (ValueError, OverflowError):
-        return None
-
-
-class _Log:
-    """A log in an encoding that extends ASCII."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self.size = file.seek(0, os.SEEK_END)
-
-    def stretches(self, low: int, high: int) -> Iterator[bytes]:
-        """Runs of the whole entries between two offsets, the newest run first."""
-        end = high
-        carried = b""
-        while end > low:
-            start = max(low, end - _CHUNK)
-            self._file.seek(start)
-            text = self._file.read(end - start)
-            if end == high < self.size:  # half of an entry could give half of a number
-                last = _header_before(text, len(text))
-                text = text[: _line_start(text, last.start())] if last else b""
-            text = text + carried
-            end = start
-            cut = _first_entry(text) if start else 0
-            carried = text[: min(cut, _CHUNK)]
-            yield text[cut:]
-
-    def offset_of(self, moment: float) -> int:
-        """An offset a little before the first entry written at or after this time."""
-
-        def reached(offset: int) -> bool:
-            header = _HEADER.search(b"".join(self.stretches(offset, min(offset + _GLANCE, self.size))))
-            written = timestamp(header[2].decode()) if header else None
-            return written is None or written >= moment
-
-        offsets = range(0, self.size - _GLANCE, _GLANCE)
-        return offsets[max(0, bisect_left(offsets, True, key=reached) - 1)]
-
-
-def _sample(log: _Log, tail: int, since: float, database: str | None, report: LogReport) -> LogReport:
-    recent = log.offset_of(since - 1)  # entries have whole seconds
-    low = log.size
-    unread = 0
-    for start, length in ((tail, WARNING_WINDOW), (recent, 2 * _CHUNK), (0, _CHUNK)):
-        if start < low:
-            unread += max(0, low - start - length)
-            end = min(start + length, low + _GLANCE, log.size)
-            low = start
-            if error := _newest_error(log.stretches(start, end), database):
-                report = replace(report, error=error)
-                break
-    return replace(report, unread=unread, unread_is_recent=unread > 0 and recent + 2 * _CHUNK < tail)
+    with open_log(path) as log:
+        return log.report(database, since=since)
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[IO[bytes]]:
-    """A pipe is copied to a temporary file, and so is a log that was saved as UTF-16 or UTF-32, in UTF-8."""
-    with ExitStack() as files:
-        source = sys.stdin.fileno() if str(path) == "-" else path
-        file = files.enter_context(open(source, "rb", closefd=source is path))
-        head = file.read(4096)
-        if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
-            hint = "Give --log a replication.log as plain text."
-            raise FormatError(path, 0, "this is a binary or compressed file", hint)
-        has_a_hole = head.startswith(bytes(4))  # the log was truncated under its writer
-        encoding = "utf-8" if has_a_hole else encoding_of(head)
-        extends_ascii = encoding.startswith("utf-8")
-        if extends_ascii and _WIDE_TEXT.search(head):
-            raise FormatError(path, 0, "this looks like UTF-16 with no byte order mark", "Save the log as UTF-8.")
-        if file.seekable() and extends_ascii:
-            yield file
-            return
-        chunks: Iterable[bytes] = chain([head], iter(lambda: file.read(_CHUNK), b""))
-        if not extends_ascii:
-            chunks = map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
-        copy = files.enter_context(tempfile.TemporaryFile())
-        copy.writelines(chunks)
-        yield copy
+def open_log(path: Path) -> Iterator["Log"]:
+    """The path `-` is standard input."""
+    with log_text.open_log(path) as text:
+        yield Log(text, _clock_shift(path, text))
 
 
-def _newest_error(stretches: Iterator[bytes], database: str | None) -> LoggedError | None:
-    error = None
-    patience = 2  # the entry with a 4.0.0 position is in the error's stretch, or in the next
-    for text in stretches:
-        for entry in _entries(text, database, lambda: b"" if error else b"error:"):  # noqa: B023
-            if error is None and entry.level == "ERROR":
-                error = _error(entry)
-                if error.segment is not None or _NOT_FROM_A_BLOCK.match(error.message):
-                    return error
-            elif error and entry.database == error.database:
-                # 4.0.0 gives the position in this database's entry before the error.
-                old = _OLD_POSITION.match(entry.lines[0])
-                return replace(error, segment=int(old[1]), offset=int(old[2])) if old else error
-        if error and (patience := patience - 1) == 0:
-            break
-    return error
+def _clock_shift(path: Path, text: LogText) -> float:
+    """The server writes its local time. If this process is in another zone, the file's own time shows the gap."""
+    with suppress(OSError):
+        if (last := text.last_time()) is not None:
+            gap = path.stat().st_mtime - last
+            shift = round(gap / _ZONE_STEP) * _ZONE_STEP
+            if abs(gap - shift) < 3 and abs(shift) <= _WIDEST_ZONE_GAP:
+                return shift
+    return 0
 
 
-def _error(entry: _Entry) -> LoggedError:
-    lines = entry.lines
-    segment = None
-    offset = None
-    # Key values are not escaped and can imitate a position, so only the last one counts.
-    for index in reversed(range(len(lines))):
-        if found := _POSITION.fullmatch(lines[index]):
-            lines = lines[:index]
-            segment = int(found[1])
-            offset = int(found[2])
-            break
-    message = "\n".join(lines).strip()
-    if _NOT_FROM_A_BLOCK.match(message):
-        missing = _MISSING.match(message)
-        segment = int(missing[1]) if missing else None
+class Log:
+    """An open log. Each part is read once, however many databases and threads ask about it."""
+
+    def __init__(self, text: LogText, shift: float) -> None:
+        self._text = text
+        self._shift = shift
+        self._tail = max(0, text.size - WARNING_WINDOW)
+        self._events = cache(self._read_events)
+        self._lock = threading.Lock()
+
+    def report(self, database: str | None, *, since: float | None = None, rehearsals: Sequence[Span] = ()) -> LogReport:
+        """Of `database`, or of all. What primaries have logged is included in any case.
+
+        With `since`, the time taken does not depend on the log's size: only its end is read, then what was written
+        just after that time, then its start. Conflicts inside `rehearsals` are not counted.
+        """
+        with self._lock:
+            report = LogReport(conflicts=self._count_conflicts(database, rehearsals), uncounted=self._tail)
+            if since is None or self._tail <= WARNING_WINDOW:
+                return replace(report, events=_select(self._events(0, self._text.size), database))
+            return self._sample(since, database, report)
+
+    def _sample(self, since: float, database: str | None, report: LogReport) -> LogReport:
+        chunk = log_text.CHUNK
+        recent = self._text.offset_of(since - self._shift - 1) // chunk * chunk  # entries have whole seconds
+        low = self._text.size
+        unread = 0
+        events: list[Event] = []
+        for start, length in ((self._tail, WARNING_WINDOW), (recent, 3 * chunk), (0, chunk)):
+            if start < low:
+                events += self._events(start, min(start + length, low + GLANCE, self._text.size))
+                unread += max(0, low - start - length)
+                low = start
+        has_late_error = LogReport(_select(self._events(self._tail, self._text.size), database)).error is not None
+        is_recent = unread > 0 and recent + 3 * chunk < self._tail and not has_late_error
+        return replace(report, events=_select(events, database), unread=unread, unread_is_recent=is_recent)
+
+    def _read_events(self, low: int, high: int) -> list[Event]:
+        """The newest entry of each database and kind between two offsets."""
+        newest: dict[tuple[object, ...], Event] = {}
+        lacks_position: dict[str | None, tuple[object, ...]] = {}
+        for start, text in self._text.stretches(low, high):
+            seen = set[int]()
+            for offset, entry in entries(text, _NEEDLES):
+                waiting = None if entry.on_primary else lacks_position.pop(entry.database, None)
+                if old := _OLD_POSITION.match(entry.lines[0]):  # 4.0.0 gives it in the entry before the error
+                    if waiting:
+                        placed = replace(newest[waiting].entry, segment=int(old[1]), offset=int(old[2]))
+                        newest[waiting] = replace(newest[waiting], entry=placed)
+                elif id(entry) not in seen and (event := self._event(entry, start + offset)):
+                    seen.add(id(entry))
+                    is_new = newest.setdefault(_kind(event), event) is event
+                    if is_new and event.known.ending is Ending.PASSED and event.entry.segment is None:
+                        lacks_position[entry.database] = _kind(event)
+        return list(newest.values())
+
+    def _event(self, entry: Entry, order: int) -> Event | None:
+        lines = entry.lines
+        segment = None
         offset = None
-    return LoggedError(message, segment, offset, entry.database, entry.time)
+        # Key values are not escaped and can imitate a position, so only the last one counts.
+        for index in reversed(range(len(lines))):
+            if found := _POSITION.fullmatch(lines[index]):
+                lines = lines[:index]
+                segment = int(found[1])
+                offset = int(found[2])
+                break
+        text = "\n".join(lines).strip()
+        known = messages.primary_message(text) if entry.on_primary else messages.replica_message(text)
+        if not entry.on_primary and entry.level != "ERROR" and known.ending is not Ending.VERIFIED:
+            return None
+        if known.ending is not Ending.PASSED:  # a position under it is left over from an earlier error
+            missing = re.match(messages.MISSING_SEGMENT.pattern, text, re.I)
+            segment = int(missing[1]) if missing else None
+            offset = None
+        written = timestamp(entry.time)
+        logged = LoggedError(messages.without_secrets(text), segment, offset, entry.database, entry.time)
+        return Event(logged, known, entry.on_primary, order, written and written + self._shift)
+
+    @cached_property
+    def _conflicts(self) -> dict[str | None, list[tuple[int, str]]]:
+        """By database: the offset and the table of each conflict warning."""
+        found = defaultdict(list)
+        pattern = re.compile(messages.CONFLICT.pattern, re.I)
+        for start, text in self._text.stretches(self._tail, self._text.size):
+            for offset, entry in entries(text, [b"record being"]):
+                if not entry.on_primary and (match := pattern.match(entry.lines[0])):
+                    found[entry.database].append((start + offset, match[1]))
+        return found
+
+    def _count_conflicts(self, database: str | None, rehearsals: Sequence[Span]) -> dict[str, int]:
+        own = [span for span in rehearsals if span.end > self._tail and span == _span(self._text, span.start, span.end)]
+        tables = Counter(
+            table
+            for logged, warnings in self._conflicts.items()
+            if is_about(logged, database)
+            for offset, table in warnings
+            if not any(span.start <= offset < span.end for span in own)
+        )
+        return dict(tables.most_common())
 
 
-def _conflicts(stretches: Iterator[bytes], database: str | None) -> dict[str, int]:
-    entries = (entry for text in stretches for entry in _entries(text, database, lambda: b"record being"))
-    matches = (_CONFLICT.match(entry.lines[0]) for entry in entries)
-    return dict(Counter(match[1] for match in matches if match).most_common())
+def _span(text: LogText, start: int, end: int) -> Span:
+    return Span(start, end, zlib.crc32(text.read(start, min(end, start + _SAMPLE))))
 
 
-def _first_entry(text: bytes) -> int:
-    """Where the first whole header line begins. What is ahead of it belongs with the bytes before this text."""
-    line_end = _LINE_END.search(text)
-    header = _HEADER.search(text, line_end.end()) if line_end else None
-    return _line_start(text, header.start()) if header else len(text)
-
-
-def _line_start(text: bytes, index: int) -> int:
-    low = max(0, index - _LONGEST_HOST)
-    return max(text.rfind(b"\n", low, index) + 1, text.rfind(b"\r", low, index) + 1, low)
-
-
-def _header_before(text: bytes, index: int) -> re.Match[bytes] | None:
-    while (index := text.rfind(b"(", 0, index)) >= 0:
-        if header := _HEADER.match(text, index):
-            return header
+def conflicts_since(path: Path, start: int) -> Span | None:
+    """The part that the log has gained since it had this size, if that part has a conflict warning."""
+    with log_text.open_log(path) as text:
+        if b"Record being" in text.read(start, max(start, min(text.size, start + WARNING_WINDOW))):
+            return _span(text, start, text.size)
     return None
 
 
-def _entries(text: bytes, database: str | None, needle: Callable[[], bytes]) -> Iterator[_Entry]:
-    """The replica's entries that hold what `needle` asks for at the time, in any case; the newest first.
-
-    Text with no header above it counts too: people paste it so.
-    """
-    end = len(text)
-    lowered = text.lower()
-    while (hit := lowered.rfind(needle(), 0, end)) >= 0:
-        if following := _HEADER.search(text, hit, end):
-            end = _line_start(text, following.start())
-        header = _header_before(text, hit)
-        if header is None:
-            yield from _parse(text[:end], None, database)
-            return
-        if header[1].lower() == b"replica":
-            yield from _parse(text[header.end() : end], header[2].decode(), database)
-        end = _line_start(text, header.start())
+def _kind(event: Event) -> tuple[object, ...]:
+    """Of a replica's errors only the newest counts. One at start-up may be about any replica, so it is kept apart."""
+    if event.known is messages.CONFIGURATION_ERROR:
+        return (event.known,)
+    return (event.on_primary, event.entry.database, None if event.is_apply_error else event.known)
 
 
-def _parse(body: bytes, time: str | None, database: str | None) -> Iterator[_Entry]:
-    entry = _Entry(time)
-    is_wanted = True
-    for raw in body.splitlines():
-        line = _DECORATION.sub("", raw.decode(errors="replace"), count=1).rstrip()
-        if entry.level:
-            if line:
-                entry.lines.append(line)
-        elif level := _LEVEL.match(line):
-            entry.level = level[1].upper()
-            entry.lines = [level[2]]
-        elif named := _DATABASE.match(line):
-            entry.database = named[1]
-            if "\ufffd" in entry.database:  # the server writes a path in its machine's code page
-                entry.database = raw.partition(b":")[2].decode(locale.getencoding(), "replace").strip()
-            is_wanted = database is None or _same_database(entry.database, database)
-    if entry.level and is_wanted:
-        yield entry
+def _select(events: list[Event], database: str | None) -> list[Event]:
+    newest: dict[tuple[object, ...], Event] = {}
+    for event in sorted(events, key=lambda event: -event.order):
+        if event.on_primary or event.known is messages.CONFIGURATION_ERROR or is_about(event.entry.database, database):
+            newest.setdefault(_kind(event), event)
+    return list(newest.values())
+
+
+def is_about(logged: str | None, database: str | None) -> bool:
+    """The log has a database's real path, with links resolved. An entry that names no database may be about any."""
+    if logged is None or database is None:
+        return True
+    return _same_database(logged, database) or _same_database(logged, os.path.realpath(database))
 
 
 def _same_database(logged: str, wanted: str) -> bool:

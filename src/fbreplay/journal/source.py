@@ -5,15 +5,17 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fbreplay.errors import FormatError, InputError, unreadable
+from fbreplay.errors import FbreplayError, FormatError, InputError, unreadable
 from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 from fbreplay.model.causes import Cause
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
+_ARCHIVE_OPTION = "--archive, or in `archive` of fbreplay.toml"
 _SEGMENT_NAME = re.compile(r"\.journal-([0-9]{9,20})$")
 
 
@@ -49,13 +51,17 @@ class SourceDirectory:
     """Files with a segment's name but no header, by the sequence in the name: copies that broke off at their start."""
 
     @classmethod
-    def scan(cls, path: Path) -> "SourceDirectory":
+    def scan(
+        cls, path: Path, option: str | None = "--source-dir, or in replication.conf", first: int = 0
+    ) -> "SourceDirectory":
+        """`option` is what names the folder. A file whose name has a sequence before `first` is not opened."""
         found = cls(path)
         try:
             with os.scandir(path) as entries:
-                names = sorted(entry.name for entry in entries if os.path.isfile(entry))  # noqa: PTH113
+                wanted = (entry for entry in entries if not _is_named_before(entry.name, first))
+                names = sorted(entry.name for entry in wanted if os.path.isfile(entry))  # noqa: PTH113
         except OSError as error:
-            raise unreadable(path, error) from error
+            raise unreadable(path, error, option) from error
         for file in map(path.joinpath, names):
             if _CONTROL_NAME.fullmatch(file.name):
                 found.controls.append(uuid.UUID(file.name))
@@ -148,6 +154,35 @@ class SourceDirectory:
                 ),
             )
         return Backlog(usable, None)
+
+
+def scan_archive(path: Path, first: int = 0) -> SourceDirectory:
+    return SourceDirectory.scan(path, _ARCHIVE_OPTION, first)
+
+
+def check_archive(path: Path) -> None:
+    try:
+        os.scandir(path).close()
+    except OSError as error:
+        raise unreadable(path, error, _ARCHIVE_OPTION) from error
+
+
+def segments_in_journal(folder: Path, guid: uuid.UUID | None, most: int | None = None) -> list[Segment]:
+    """Those of one database in a journal directory, the free ones too. A file that cannot be read is passed over."""
+    found: list[Segment] = []
+    with suppress(OSError):
+        for path in folder.iterdir():
+            with suppress(FbreplayError):  # it is being made, or is no segment
+                if path.is_file() and (segment := Segment.read(path)).guid == guid:
+                    found.append(segment)
+            if len(found) == most:
+                break
+    return found
+
+
+def _is_named_before(name: str, first: int) -> bool:
+    named = _SEGMENT_NAME.search(name) if first else None
+    return named is not None and int(named[1]) < first
 
 
 def _twins(segments: list[Segment]) -> Gap:

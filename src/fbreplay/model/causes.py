@@ -1,11 +1,7 @@
-"""Why a replica stops, and what is known of each cause. All patterns of the engine's errors are here.
+"""Why a replica stops, and what is known of each cause. `model.messages` has the messages that name one."""
 
-The log has an error's text and none of its codes, so a pattern is all that can tell its cause.
-"""
-
-import re
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import StrEnum, auto
 
 
 class Cause(StrEnum):
@@ -30,6 +26,20 @@ class Cause(StrEnum):
     LOCAL_LOCK = auto()
     NOT_A_REPLICA = auto()
     DATABASE_UNAVAILABLE = auto()
+    UPDATE_CONFLICT = auto()
+    BAD_VALUE = auto()
+    CONFIGURATION = auto()
+    FILE_ACCESS = auto()
+    JOURNAL_STOPPED = auto()
+    SYNC_REPLICA = auto()
+    NOT_ARCHIVED = auto()
+    NOT_DELIVERED = auto()
+    NOT_APPLIED = auto()
+    SEGMENT_OVERWRITTEN = auto()
+    FAST_FORWARD = auto()
+    CONFLICT_RESOLVED = auto()
+    PRIMARY_UNAVAILABLE = auto()
+    RUN_IN_PROGRESS = auto()
     NO_PRIVILEGE = auto()
     SQL_FAILED = auto()
     DEPENDS = auto()
@@ -46,8 +56,6 @@ class Cause(StrEnum):
 class CauseFacts:
     """What is known of a cause. The texts may name `{table}`, `{sequence}` and `{constraint}`."""
 
-    pattern: str | None = None
-    """Matches the start of an engine's message that has this cause and no other."""
     explanation: str | None = None
     """For a failure whose message says all that there is to know."""
     prevention: str | None = None
@@ -60,64 +68,50 @@ _DELIVER_WHOLE = (
     "Deliver segments in order, each under a temporary name outside the source directory. Then rename each file into "
     "the source directory."
 )
-_NO_UNIQUE_KEY = r"Table .* has no unique key"
 
-# The first pattern that matches wins. A foreign key's message fits several causes, so it has no pattern.
 _FACTS = {
     Cause.MISSING_TABLE: CauseFacts(
-        pattern=r"Table .* is not found",
         explanation="The replica has no table {table}.",
         prevention="Run no DDL while publication is off. If {table} is not wanted here, stop publishing it.",
         is_in_the_data=True,
     ),
     Cause.MISSING_SEQUENCE: CauseFacts(
-        pattern=r"Generator .* is not found",
         explanation="The replica has no sequence {sequence}.",
         prevention=_USE_NBACKUP,
     ),
     Cause.FORMAT_MISMATCH: CauseFacts(
-        pattern=r"Record format with length \d+ is not found",
         explanation="The row fits no layout that the replica's {table} has ever had, so the two tables differ.",
         prevention=_USE_NBACKUP,
         is_in_the_data=True,
     ),
     Cause.NO_KEY: CauseFacts(
-        pattern=rf"{_NO_UNIQUE_KEY}|Record in table .* is ambiguously identified",
         explanation="{table} has no key that tells this row from the others, so the engine cannot find it.",
         prevention="Give {table} a primary key on the primary. Until then, each update or delete in it stops the "
         "server.",
         is_in_the_data=True,
     ),
     Cause.BLOB_ERROR: CauseFacts(
-        pattern=r"cannot update old BLOB|Blob \d+\.\d+ is not found",
         explanation="The primary did not journal a blob of this row, so the journal cannot supply its content.",
         prevention="Older engines journal some blobs wrongly. Upgrade the primary to the newest point release.",
         is_in_the_data=True,
     ),
     Cause.MISSING_START: CauseFacts(
-        pattern=r"Transaction \d+ is not found",
         explanation="The segment in which this transaction starts is gone.",
         prevention="Keep archived segments until the replica is past every transaction that began in them.",
         is_in_the_data=True,
     ),
-    Cause.NOT_A_REPLICA: CauseFacts(pattern=r"Database is not in the replica mode"),
-    Cause.DATABASE_UNAVAILABLE: CauseFacts(pattern=r"Replication is impossible for read-only|database .* shutdown"),
-    Cause.MISSING_SEGMENT: CauseFacts(pattern=r"Required segment \d+ is missing", prevention=_DELIVER_WHOLE),
+    Cause.MISSING_SEGMENT: CauseFacts(prevention=_DELIVER_WHOLE),
     Cause.LOCAL_LOCK: CauseFacts(
-        pattern=r"(?s).*(lock time-out|lock conflict|is in use)",
         explanation="A transaction on the replica holds a lock that this change needs.",
         prevention="Keep transactions on the replica short and read-only.",
     ),
-    Cause.CONTROL_FILE: CauseFacts(pattern=r"Control file .* appears corrupted"),
-    Cause.DAMAGED_SEGMENT: CauseFacts(pattern=r"Journal file .* read failed", prevention=_DELIVER_WHOLE),
+    Cause.DAMAGED_SEGMENT: CauseFacts(prevention=_DELIVER_WHOLE),
     Cause.DUPLICATE_KEY: CauseFacts(
-        pattern=r"violation of PRIMARY or UNIQUE KEY|attempt to store duplicate value",
         explanation="Another {table} row on the replica has this value in unique key {constraint}.",
         prevention="Keep the replica read-only (gfix -replica read_only), so that it has no rows of its own.",
         is_in_the_data=True,
     ),
     Cause.DDL_FAILED: CauseFacts(
-        pattern=r"unsuccessful metadata update|Cannot make field",
         explanation="The primary ran this statement, but the replica refuses it.",
         prevention="Run DDL on the primary only, and keep the replica read-only.",
     ),
@@ -147,41 +141,3 @@ _FACTS = {
 
 def facts_of(cause: Cause) -> CauseFacts:
     return _FACTS.get(cause, CauseFacts())
-
-
-def cause_of_message(message: str) -> Cause | None:
-    """The cause that an engine's message names by itself, if it names one."""
-    for cause, facts in _FACTS.items():
-        if facts.pattern and re.match(facts.pattern, message):
-            return cause
-    return None
-
-
-def fails_every_row_like_it(message: str) -> bool:
-    """Will each row of the same table, kind and length fail with this message too?"""
-    if cause_of_message(message) in (Cause.MISSING_TABLE, Cause.FORMAT_MISMATCH):
-        return True
-    return bool(re.match(_NO_UNIQUE_KEY, message))
-
-
-def concurrent_transaction(message: str | None) -> int | None:
-    """The number of the replica's transaction that a lock conflict names."""
-    named = re.search(r"concurrent transaction number is (\d{1,18})", message or "")
-    return int(named[1]) if named else None
-
-
-def names_in_message(message: str) -> set[str]:
-    """Each word in capitals, and each quoted text: the objects that the message may name."""
-    return {*re.findall(r"[A-Z][A-Z0-9_$]*\b", message), *re.findall(r'"([^"]+)"', message)}
-
-
-class DdlRefusal(Enum):
-    """Why the replica refuses a DDL statement. Each value is the pattern of the engine's message."""
-
-    ALREADY_THERE = r'already exists|violation of PRIMARY or UNIQUE KEY constraint "RDB\$INDEX'
-    LACKS_PRIVILEGE = r"(?mi)^no (permission for|.*privilege)"
-    BROKEN_BY_ROWS = r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)"
-
-
-def ddl_refusal(message: str | None) -> DdlRefusal | None:
-    return next((refusal for refusal in DdlRefusal if re.search(refusal.value, message or "")), None)

@@ -28,7 +28,7 @@ def find_segments(paths: Iterable[Path]) -> list[Segment]:
     found: dict[Path, Segment] = {}
     for path in paths:
         if path.is_dir():
-            source = SourceDirectory.scan(path)
+            source = SourceDirectory.scan(path, option=None)
             if source.unusable:
                 raise source.unusable[0]
             if not source.segments:

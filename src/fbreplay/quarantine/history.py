@@ -7,7 +7,7 @@ from pathlib import Path
 from fbreplay.journal.operations import Change, Row
 from fbreplay.journal.position import Checkpoint, position, segment_of
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.source import SourceDirectory
+from fbreplay.journal.source import scan_archive
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.transactions import Fate, Transaction, changes
@@ -49,7 +49,7 @@ class History:
         lag: Lag | None,
     ) -> None:
         here = takeover.ledger.checkpoint
-        spares = SourceDirectory.scan(archive).by_sequence(takeover.guid) if archive else {}
+        spares = scan_archive(archive).by_sequence(takeover.guid) if archive else {}
         oldest = min((entry.segment for entry in entries), default=0)
         journal = Journal(takeover.source.unbroken_run(takeover.guid, spares, oldest, segment_of(here.at)))
         self._past_segments = set(journal.segments)

@@ -10,13 +10,13 @@ from fbreplay.journal.operations import Row
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BEGINS, ENDS
-from fbreplay.journal.source import SourceDirectory
+from fbreplay.journal.source import scan_archive
 from fbreplay.model.causes import Cause
+from fbreplay.model.messages import RECREATE
 from fbreplay.planner.transactions import Fate, changes, ends_all
 from fbreplay.planner.windows import transactions_from
 from fbreplay.records.formats import DecodeError
 from fbreplay.replay.rewind import Correction
-from fbreplay.takeover.checks import REMAKE
 from fbreplay.takeover.takeover import Takeover
 
 _MOST_TRANSACTIONS = 200
@@ -49,7 +49,7 @@ def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | N
 
 def _open_in_copy(takeover: Takeover, start: Checkpoint, archive: Path | None) -> dict[int, int]:
     """The transactions that were open as the copy was made, as far as the segments at hand show their starts."""
-    spares = SourceDirectory.scan(archive).by_sequence(takeover.guid) if archive else {}
+    spares = scan_archive(archive).by_sequence(takeover.guid) if archive else {}
     segments = takeover.source.unbroken_run(takeover.guid, spares, segment_of(start.at), takeover.facts.sequence)
     with Journal(segments) as journal:
         unbroken = start.next_segment in journal.segments
@@ -85,7 +85,7 @@ def refuse_copy_of_unknown_age(takeover: Takeover, start: Checkpoint) -> None:
             f"The replica already has the {held.table} row that transaction {held.transaction} writes at "
             f"{describe(held.at)}. This means that the replica is a fresh copy that {why}. So fbreplay cannot tell "
             "which segments the replica has, and a replay would double rows.",
-            REMAKE,
+            RECREATE,
             cause=Cause.CONTROL_FILE,
         )
 

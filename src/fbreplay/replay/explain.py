@@ -3,7 +3,8 @@
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import describe, offset_of, segment_of
-from fbreplay.model.causes import Cause, cause_of_message, facts_of, names_in_message
+from fbreplay.model.causes import Cause, facts_of
+from fbreplay.model.messages import cause_of_message, names_in_message
 from fbreplay.model.results import Failure, Parent
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Exclusions

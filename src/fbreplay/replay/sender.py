@@ -7,8 +7,8 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import describe, split
-from fbreplay.model.causes import fails_every_row_like_it
 from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.messages import fails_every_row_like_it
 from fbreplay.planner.waitlist import Waiting, Waitlist
 from fbreplay.steps.step import Handler, RowAction, RowHandler, TryAgain
 from fbreplay.takeover.faults import Fault

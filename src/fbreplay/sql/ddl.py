@@ -13,7 +13,7 @@ from fbreplay.journal.operations import Change, Statement
 from fbreplay.records import charsets
 from fbreplay.records.tables import Table
 from fbreplay.sql import lexer
-from fbreplay.sql.effects import Effect, effects
+from fbreplay.sql.effects import Effect, effects, parts
 from fbreplay.sql.lexer import name_of
 
 _VERBS = ("CREATE", "RECREATE", "ALTER", "DROP")
@@ -31,6 +31,25 @@ class NewObject:
 
     kind: str
     names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """A column that ALTER TABLE adds, or a new domain."""
+
+    name: str
+    type: str
+    """The first word of its type, which may be a domain's name."""
+    default: str | None
+    """The first token of its default. A string keeps its quotes."""
+    not_null: bool
+
+    @classmethod
+    def of(cls, name: str, tokens: list[str]) -> Self:
+        default = next((following for token, following in pairwise(tokens) if token == "DEFAULT"), None)
+        outer = tokens[: tokens.index("CHECK")] if "CHECK" in tokens else tokens
+        not_null = ("NOT", "NULL") in pairwise(outer) or "PRIMARY" in tokens or tokens[-2:] == ["NOT", "NULL"]
+        return cls(name_of(name), name_of(tokens[0]), default, not_null)
 
 
 class Ddl:
@@ -105,6 +124,18 @@ class Ddl:
     def effects(self) -> list[Effect]:
         """What it does to tables' stored columns and keys, one by one."""
         return list(effects(self._words))
+
+    @property
+    def declarations(self) -> list[Declaration]:
+        """The columns that it adds to an existing table, or the domain that it makes."""
+        match [token.normal for token in lexer.tokens(self.text) if token.kind is not lexer.Kind.BLANK]:
+            case ["CREATE", "DOMAIN", name, "AS", first, *rest] | ["CREATE", "DOMAIN", name, first, *rest]:
+                return [Declaration.of(name, [first, *rest])]
+            case ["ALTER", "TABLE", _, *rest]:
+                added = {effect.column for effect in self.effects if effect.kind == "add"}
+                clauses = (part for part in parts(rest) if len(part) > 2 and part[0] == "ADD")
+                return [Declaration.of(part[1], part[2:]) for part in clauses if name_of(part[1]) in added]
+        return []
 
     @property
     def is_plain_grant(self) -> bool:

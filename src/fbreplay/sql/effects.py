@@ -31,10 +31,10 @@ def effects(words: list[str]) -> Iterator[Effect]:
             if verb == "RECREATE":
                 yield Effect(name_of(table), "remove")
             yield Effect(name_of(table), "create")
-            for part in _parts(rest[rest.index("(") + 1 :]):
+            for part in parts(rest[rest.index("(") + 1 :]):
                 yield from _added(name_of(table), part)
         case ["ALTER", "TABLE", table, *rest]:
-            for part in _parts(rest):
+            for part in parts(rest):
                 yield from _altered(name_of(table), part)
         case ["CREATE", "UNIQUE", *rest] if "ON" in rest[:-1]:
             yield Effect(name_of(rest[rest.index("ON") + 1]), "keys")
@@ -42,19 +42,19 @@ def effects(words: list[str]) -> Iterator[Effect]:
             yield Effect(name_of(domain), "domain")
 
 
-def _parts(words: list[str]) -> list[list[str]]:
+def parts(words: list[str]) -> list[list[str]]:
     """Split at the outermost commas, up to the bracket that closes the list."""
-    parts: list[list[str]] = [[]]
+    found: list[list[str]] = [[]]
     depth = 0
     for word in words:
         depth += (word in ("(", "[")) - (word in (")", "]"))
         if depth < 0:
             break
         if word == "," and not depth:
-            parts.append([])
+            found.append([])
         else:
-            parts[-1].append(word)
-    return parts
+            found[-1].append(word)
+    return found
 
 
 def _added(table: str, words: list[str]) -> Iterator[Effect]:

@@ -107,3 +107,10 @@ def stored_values(format: Format, image: bytes, ids: Sequence[int]) -> list[Valu
         if values[index] is not None and format.by_id[id].type in TEXT_TYPES:
             values[index] = format.by_id[id].unpadded_in(image)
     return values
+
+
+def drop_key(table: str, constraint: str | None, index: str, dialect: int) -> str:
+    """The statement that drops a constraint, or else an index that no constraint owns."""
+    if constraint:
+        return f"ALTER TABLE {quote(table, dialect)} DROP CONSTRAINT {quote(constraint, dialect)}"
+    return f"DROP INDEX {quote(index, dialect)}"

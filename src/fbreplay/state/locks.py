@@ -6,6 +6,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+
 from fbreplay.errors import BusyError, UnavailableError
 from fbreplay.state.files import make_directory, open_private, writing
 
@@ -45,8 +47,29 @@ def lock_state(state_dir: Path) -> int:
         descriptor = open_private(state_dir / "lock", os.O_RDWR | os.O_CREAT)
     with ExitStack() as exits:
         exits.callback(os.close, descriptor)
-        if not try_lock(descriptor, state_dir / "lock"):
+        # `is_running` holds the lock for an instant.
+        retrying = Retrying(
+            retry=retry_if_result(lambda is_locked: not is_locked),
+            stop=stop_after_delay(1),
+            wait=wait_fixed(0.02),
+            retry_error_callback=lambda _: False,
+        )
+        if not retrying(try_lock, descriptor, state_dir / "lock"):
             hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
             raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
         exits.pop_all()
     return descriptor
+
+
+def is_running(state_dir: Path) -> bool:
+    """Does a run that writes hold this state directory now? False also if this account cannot tell."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        with (state_dir / "lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

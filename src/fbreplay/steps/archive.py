@@ -11,7 +11,7 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.position import Checkpoint, describe, position, segment_of
 from fbreplay.journal.reader import Journal, damage_in
 from fbreplay.journal.segment import BEGINS, ENDS, HEADER, Block, DamagedSegmentError, Segment
-from fbreplay.journal.source import SourceDirectory
+from fbreplay.journal.source import scan_archive
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.state import files
@@ -69,7 +69,7 @@ class _Archive:
 
     def __init__(self, takeover: Takeover, path: Path, start: Checkpoint) -> None:
         self._takeover = takeover
-        self._spares = SourceDirectory.scan(path).by_sequence(takeover.guid)
+        self._spares = scan_archive(path).by_sequence(takeover.guid)
         self._present = takeover.source.by_sequence(takeover.guid)
         self.supply = Supply(start)
 

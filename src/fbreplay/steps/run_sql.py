@@ -10,12 +10,12 @@ from fbreplay.engine import objects
 from fbreplay.engine.connection import refusal
 from fbreplay.engine.failures import EngineError, LockConflictError
 from fbreplay.errors import RefusedError
+from fbreplay.journal.installation import same_path
 from fbreplay.journal.position import split
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Failure
 from fbreplay.model.words import count
-from fbreplay.replica import same_path
 from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.sql_file import Script, ScriptStatement, normal_form, read_script
 from fbreplay.steps.step import Handler, RepairStep, RunContext, StepFailedError

@@ -7,16 +7,12 @@ from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import PRIVILEGES, DatabaseFacts
 from fbreplay.errors import RefusedError, UnavailableError
 from fbreplay.journal.control import ControlState
+from fbreplay.journal.installation import path_key, same_path
 from fbreplay.model.causes import Cause
-from fbreplay.replica import Replica, same_path
+from fbreplay.model.messages import RECREATE
+from fbreplay.replica import Replica
 from fbreplay.sql import quote
 from fbreplay.takeover.situation import Situation
-
-REMAKE = (
-    "Recreate the replica, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
-    "nbackup -N. On the copy, run nbackup -SEQ -F and gfix -replica read_only. Stop the replica's server, put the copy "
-    "in place, move the control file out of the source directory, and start the server."
-)
 
 
 def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
@@ -48,16 +44,23 @@ def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> 
     if facts.read_only:
         hint = "Run gfix -mode read_write on it. Its replica mode keeps users from writing."
         raise RefusedError(f"{facts.path} is a read-only file.", hint, cause=Cause.DATABASE_UNAVAILABLE)
-    sources = [entry.source_dir for entry in replica.configured if same_path(entry.database, facts.path)]
-    targets = [entry.database for entry in replica.configured if same_path(entry.source_dir, source_dir)]
+    check_feed(replica, facts, source_dir)
+    if facts.missing_privileges:
+        raise missing_privileges(replica.need_login(), facts.missing_privileges, facts.user)
+
+
+def check_feed(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> None:
+    """Refuse a database and a source directory that replication.conf does not put together."""
+    database = path_key(facts.path)
+    folder = path_key(source_dir)
+    sources = [entry.source_dir for entry in replica.configured if entry.database_key == database]
+    targets = [entry.database for entry in replica.configured if entry.source_key == folder]
     if sources and not any(same_path(source, source_dir) for source in sources):
         message = f"replication.conf feeds {facts.path} from {sources[0]}, not from {source_dir}."
         raise RefusedError(message, "Correct --database or --source-dir.")
     if not sources and any(Path(target).is_absolute() and Path(target).exists() for target in targets):
         message = f"replication.conf feeds {targets[0]} from {source_dir}, not {facts.path}."
         raise RefusedError(message, "Correct --database or --source-dir.")
-    if facts.missing_privileges:
-        raise missing_privileges(replica.need_login(), facts.missing_privileges, facts.user)
 
 
 def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situation) -> None:
@@ -70,10 +73,10 @@ def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situati
     )
     if facts.sequence == 0:
         why = "this is probably a copy that was fixed up without -SEQ (by plain nbackup -F), or restored by gbak"
-        hint = f"Check --database. {REMAKE}"
+        hint = f"Check --database. {RECREATE}"
     elif facts.sequence < state.database_sequence:
         why = "this is another database, or an older copy has replaced it"
-        hint = f"Check --database. {REMAKE}"
+        hint = f"Check --database. {RECREATE}"
     else:
         why = "this is another database, or it has been replaced"
         hint = (

@@ -21,10 +21,11 @@ from fbreplay.engine.connection import Database, refusal
 from fbreplay.engine.monitor import replication_sequence
 from fbreplay.errors import FormatError, RefusedError
 from fbreplay.journal.control import ControlState
+from fbreplay.journal.installation import same_path
 from fbreplay.journal.position import Checkpoint, describe, split
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision, now
-from fbreplay.replica import Replica, same_path
+from fbreplay.replica import Replica
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 from fbreplay.state.locks import lock_state

@@ -1,7 +1,7 @@
 """What else goes on in a replica: a journal of its own, or another primary that feeds it."""
 
+import os
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,11 @@ from fbreplay.engine import objects
 from fbreplay.engine.connection import Database
 from fbreplay.engine.monitor import DatabaseFacts
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.config import Publishing, read_config, read_publishing
-from fbreplay.journal.segment import Segment, format_guid
-from fbreplay.journal.source import SourceDirectory
-from fbreplay.replica import Replica, same_path
+from fbreplay.journal.config import Publishing, ServerConfig
+from fbreplay.journal.installation import path_key, same_path
+from fbreplay.journal.segment import format_guid
+from fbreplay.journal.source import SourceDirectory, segments_in_journal
+from fbreplay.replica import Replica
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,31 +38,24 @@ class Situation:
         """The numbers of those that are in its own journal directory; None if that cannot be seen."""
         if self.journal_dir is None:
             return set() if self.known else None
-        try:
-            paths = list(self.journal_dir.iterdir())
-        except OSError:
+        if not os.access(self.journal_dir, os.R_OK):
             return None
-        numbers = set()
-        for path in paths:
-            with suppress(FbreplayError):  # it is being made, or is no segment
-                segment = Segment.read(path)
-                if segment.guid == guid:
-                    numbers.add(segment.sequence)
-        return numbers
+        return {segment.sequence for segment in segments_in_journal(self.journal_dir, guid)}
 
 
 def find_situation(
     replica: Replica, database: Database, facts: DatabaseFacts, source: SourceDirectory | None, guid: uuid.UUID
 ) -> Situation:
-    config = replica.config or _servers_config(database)
-    publishing = read_publishing(config, lambda name: same_path(name, facts.path)) if config else None
+    config = replica.server_config or _servers_config(database)
+    publishing = config.publishing(facts.path) if config else None
     if publishing and not objects.is_publishing(database):
         publishing = None
     passes_rows_on = publishing is not None and (facts.engine < (5,) or publishing.cascades)
     guids = source.controls if source else []
     others = [f"primary {format_guid(other)}" for other in guids if other != guid]
-    configured = read_config(config) if config else []
-    feeds = [feed for feed in configured if same_path(feed.database, facts.path)]
+    configured = config.replicas if config else []
+    own = path_key(facts.path)
+    feeds = [feed for feed in configured if feed.database_key == own]
     if len({(feed.source_dir, feed.source_guid) for feed in feeds}) > 1:
         others += [str(feed.source_dir) for feed in feeds if not (source and same_path(feed.source_dir, source.path))]
         named = (feed.source_guid for feed in feeds)
@@ -69,11 +63,11 @@ def find_situation(
     return Situation(config is not None, publishing, passes_rows_on, list(dict.fromkeys(others)))
 
 
-def _servers_config(database: Database) -> Path | None:
+def _servers_config(database: Database) -> ServerConfig | None:
     """Outside the usual folders, an installation keeps replication.conf beside its security database."""
     security = objects.setting(database, "SecurityDatabase")
-    config = Path(security).with_name("replication.conf") if security else None
     try:
-        return config if config and read_config(config) else None
+        config = ServerConfig(Path(security).with_name("replication.conf")) if security else None
     except FbreplayError:
         return None
+    return config if config and config.replicas else None

@@ -30,6 +30,7 @@ from fbreplay.takeover.leaks import LeakWatch
 from fbreplay.takeover.ledger import Ledger
 from fbreplay.takeover.lock import ControlLock
 from fbreplay.takeover.lookup import RowLookup
+from fbreplay.takeover.rehearsal_log import marking_rehearsal
 from fbreplay.takeover.scratch import scratch_copy
 from fbreplay.takeover.situation import find_situation
 from fbreplay.takeover.transaction import CommittingTransaction, Rehearsal, ReplicaTransaction
@@ -105,7 +106,7 @@ class Takeover:
         version = self.live.server_version()
         if sequence < min([position.next_segment, *position.open.values()]):
             return None
-        if version and ((4, 0, 6) <= version < (5,) or version >= (5, 0, 2)):
+        if version and monitor.scans_to_the_sequence(version):
             return None
         return (
             f"The replica's own journal has moved its sequence to {sequence}, and a server before 4.0.6 or 5.0.2 would "
@@ -140,6 +141,8 @@ class Takeover:
         if not until(self._alone, self.wait):
             raise self._busy_error()
         self._end_left_overs()
+        if not self.write:
+            self._exits.enter_context(marking_rehearsal(self.replica))
         self.facts = monitor.database_facts(self.database)
         self.ledger = Ledger(self.replica, guid, self._lock, self.database, self.situation)
         self._exits.callback(self.ledger.close)

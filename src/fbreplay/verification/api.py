@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from fbreplay.engine import objects
 from fbreplay.engine.connection import Database, open_to_read
-from fbreplay.engine.failures import LOGIN, ConnectionLostError, EngineError
-from fbreplay.engine.login import Login, holds_password
 from fbreplay.engine.monitor import database_facts
-from fbreplay.engine.primary import check_primary
-from fbreplay.errors import InputError, RefusedError
+from fbreplay.engine.primary import check_primary, open_primary
+from fbreplay.errors import RefusedError
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model import unchecked
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.replay.amend import amending
@@ -18,6 +18,7 @@ from fbreplay.steps.plan import RunSettings
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.situation import find_situation
 from fbreplay.temporary import temporary_files
+from fbreplay.verification import limits
 from fbreplay.verification.backlog import BacklogReader
 from fbreplay.verification.check import Check, Status
 from fbreplay.verification.fix import Fixer, refuse_formats
@@ -38,6 +39,7 @@ def verify(
     if options.fix:
         replica.need_source_dir()
     source = SourceDirectory.scan(replica.source_dir) if replica.source_dir else None
+    warning = limits.newest_warning(replica)
     with ExitStack() as exits:
         suspects = exits.enter_context(Suspects())
         with open_to_read(replica.need_login()) as database:  # closed early: embedded, it looks like the server's
@@ -45,13 +47,16 @@ def verify(
             if not facts.is_replica:
                 hint = "Give --database the replica, and --primary the primary."
                 raise RefusedError(f"{facts.path} is not a replica.", hint, cause=Cause.NOT_A_REPLICA)
-            primary = exits.enter_context(_open_primary(options.primary))
+            primary = exits.enter_context(open_primary(options.primary))
             writer = source.choose_guid(replica.source_guid) if source else replica.source_guid
             guid = check_primary(primary, writer, facts.path).guid
             situation = find_situation(replica, database, facts, source, guid)
             backlog_reader = BacklogReader(replica, facts, primary, guid, situation)
             check = Check(primary, database, backlog_reader, suspects, options)
             found = check.run(status)
+            found.unchecked += limits.left_out(primary, database, check.names)
+            if undelivered := backlog_reader.undelivered():
+                found.unchecked.append(undelivered)
         if situation.other_feeds:
             found.notes.append(
                 f"The replica is also fed from {', '.join(situation.other_feeds)}. A row that this primary lacks may "
@@ -72,23 +77,12 @@ def verify(
                 details = {"command": options.arguments(), "cause": error.cause}
                 replica.log_if_possible(Decision(Action.REFUSE, error.message, details=details))
                 raise
+        is_whole = objects.published_tables(primary) & objects.stored_tables(primary).keys() <= set(check.names)
+    found.unchecked += unchecked.held(replica.held_entries())
+    found.unchecked.append("Definitions other than columns, and what may stop the server later. Run `fbreplay check`.")
+    if warning and is_whole and found.outcome in ("equal", "fixed"):
+        limits.mark_answered(replica, warning)
     return found
-
-
-def _open_primary(login: Login) -> Database:
-    if holds_password(login.database):
-        hint = "Give --primary as HOST:PATH, and the password in FBREPLAY_PRIMARY_PASSWORD."
-        raise InputError("The primary's name must not contain a user and a password.", hint)
-    try:
-        return open_to_read(login)
-    except EngineError as error:
-        if isinstance(error, ConnectionLostError):
-            error.hint = "Check that the primary's server runs, and its host and port: --primary HOST/PORT:PATH."
-        elif error.cause is None:
-            error.hint = "Check the path in --primary; the primary's server must be able to open it."
-        if LOGIN.intersection(error.codes):
-            error.hint = "Give its user with --primary-username, and its password in FBREPLAY_PRIMARY_PASSWORD."
-        raise
 
 
 def _fix(

@@ -12,6 +12,7 @@ from fbreplay.journal.control import read_control
 from fbreplay.journal.position import FINISHED, Checkpoint, position, segment_of
 from fbreplay.journal.reader import Journal, damage_in
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.words import count
 from fbreplay.planner.transactions import Fate, Transaction
 from fbreplay.planner.windows import Limits, Scanner
 from fbreplay.replica import Replica
@@ -65,6 +66,20 @@ class BacklogReader:
             if self._directory:
                 self._checkpoint(SourceDirectory.scan(self._directory))
         return self._fenced
+
+    def undelivered(self) -> str | None:
+        """In words: the primary's segments that have not arrived. Equal rows say nothing of whether they will."""
+        if self._directory is None:
+            return "Whether segments are delivered and applied. Give --source-dir or --config."
+        last = replication_sequence(self._primary)
+        with suppress(InputError, _NotYetError):
+            source = SourceDirectory.scan(self._directory)
+            start = self._checkpoint(source)
+            arrived = max([start.next_segment - 1, *(s.sequence for s in source.backlog(self._guid, start).segments)])
+            if arrived >= last:
+                return None
+            return f"{count(last - arrived, 'segment')} of the primary, not delivered yet. See `fbreplay diagnose`."
+        return "Whether segments are delivered and applied: the position cannot be read. See `fbreplay diagnose`."
 
     def reach(self, moment: Moment, layouts: Mapping[str, Layout]) -> Pending | None:
         """All that the replica, if it is read after this call, may still lack of the primary at that moment."""

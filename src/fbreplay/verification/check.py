@@ -50,7 +50,7 @@ class Check:
 
     def run(self, status: Status | None) -> Verification:
         self._status = status or self._status
-        names = tables.choose(self._primary, self._options.tables)
+        names = self.names = tables.choose(self._primary, self._options.tables)
         catalogs = self._catalogs()
         for name in names:
             self._begin(name, *catalogs)

@@ -130,6 +130,7 @@ class Verification:
     on_their_way: int = 0
     notes: list[str] = field(default_factory=list)
     fix: Fix | None = None
+    unchecked: list[str] = field(default_factory=list)
 
     @property
     def outcome(self) -> str:
@@ -156,5 +157,6 @@ class Verification:
             "undecided": [asdict(difference) for difference in self.undecided.listed],
             "undecided_counts": self.undecided.counts_json(),
             "notes": self.notes,
+            "unchecked": self.unchecked,
             "fix": self.fix and self.fix.to_json(),
         }

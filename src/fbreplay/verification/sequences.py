@@ -134,15 +134,36 @@ def _may_be_held(primary: Database) -> bool:
     return not sees_all or bool(transactions if prompt else attachments)
 
 
-def _columns_holding(primary: Catalog, lag: SequenceLag, tables: Sequence[str]) -> Iterator[str]:
-    """Its identity column, or else the first columns of keys, if they hold a number that the replica has not passed."""
-    identity = objects.identity_column(primary.database, lag.name)
-    columns = [identity] if identity else []
-    for table in filter(None, map(primary.table, () if identity else tables)):
+def _fed_columns(catalog: Catalog, sequence: str, tables: Sequence[str]) -> list[tuple[str, str]]:
+    """Its identity column, or else the first columns of these tables' keys."""
+    if identity := objects.identity_column(catalog.database, sequence):
+        return [identity]
+    columns = []
+    for table in filter(None, map(catalog.table, tables)):
         firsts = (table.formats[0].by_id.get(key.fields[0]) for key in table.unique_keys if key.plain)
         columns += [(table.name, f.name) for f in firsts if f and f.type in (*INTEGER_TYPES, Type.DOUBLE)]
-    for name, column in columns:
+    return columns
+
+
+def _columns_holding(primary: Catalog, lag: SequenceLag, tables: Sequence[str]) -> Iterator[str]:
+    """The columns that it may feed, if they hold a number that the replica has not passed."""
+    for name, column in _fed_columns(primary, lag.name, tables):
         quoted = quote(column, primary.dialect)
         condition = f"{quoted} > {lag.held} AND {quoted} <= {lag.wanted}"
         if primary.database.value(f"SELECT FIRST 1 1 FROM {quote(name, primary.dialect)} WHERE {condition}"):
             yield f"{name}.{column}"
+
+
+def overtaken_sequences(catalog: Catalog) -> Iterator[tuple[str, str, str, int]]:
+    """Each rising sequence that a column which it feeds has passed, with that table, column and highest number."""
+    database = catalog.database
+    for name, step in database.query(_SEQUENCES):
+        value = value_of(catalog, name)
+        if step < 0 or value is None:
+            continue
+        for table, column in _fed_columns(catalog, name, sorted(_fed_by(database, name))):
+            highest = database.value(
+                f"SELECT MAX({quote(column, catalog.dialect)}) FROM {quote(table, catalog.dialect)}"
+            )
+            if highest is not None and highest > value:
+                yield name, table, column, int(highest)

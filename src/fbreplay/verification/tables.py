@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import InputError
 from fbreplay.records.tables import Table
 from fbreplay.records.typenames import format_differences
 
-_STORED = """
-    SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME),
-           EXISTS(SELECT 1 FROM RDB$PUBLICATION_TABLES p WHERE p.RDB$TABLE_NAME = r.RDB$RELATION_NAME)
-    FROM RDB$RELATIONS r
-    WHERE COALESCE(RDB$SYSTEM_FLAG, 0) = 0 AND COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
-    ORDER BY 1"""
-
 
 def choose(primary: Database, asked: Sequence[str]) -> list[str]:
-    published = dict(primary.query(_STORED))
+    published = objects.stored_tables(primary)
     names = [name if name in published else name.upper() for name in asked]
     for given, name in zip(asked, names, strict=True):
         if name not in published:

@@ -1,7 +1,7 @@
 """What a proposer is given, and what it returns."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.diagnosis.trial import Trial, group_key, place_of, same_place
@@ -47,6 +47,8 @@ class Case:
     backlog: BacklogIndex
     notes: list[str]
     """A proposer adds what the user should know, such as why it has no remedy."""
+    next_steps: list[str] = field(default_factory=list)
+    """How to get a better remedy than those at hand."""
 
     @property
     def takeover(self) -> Takeover:
@@ -101,9 +103,9 @@ class Case:
         return [f"The replica is also fed from {', '.join(others)}, which {doubt}."] if others else []
 
     def lacks_the_primary(self, remedy_does: str) -> bool:
-        """If so, a note says what the primary would make possible."""
+        """If so, the next step says what the primary would make possible."""
         if self.comparison is None:
-            self.notes.append(f"Diagnose again with --primary DSN for a lossless remedy, which {remedy_does}.")
+            self.next_steps.append(f"Diagnose again with --primary DSN for a lossless remedy, which {remedy_does}.")
         return self.comparison is None
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.diagnosis.trial import place_of
-from fbreplay.model.causes import Cause, DdlRefusal, ddl_refusal
+from fbreplay.model.causes import Cause
+from fbreplay.model.messages import DdlRefusal, ddl_refusal
 from fbreplay.model.words import count
 from fbreplay.steps.conflicts import ResolveConflicts
 from fbreplay.steps.exclude_sequences import ExcludeSequences

@@ -8,7 +8,7 @@ from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.diagnosis.proposers.deletions import delete_rows_that_break_ddl
 from fbreplay.diagnosis.schema import CorrectiveSql
 from fbreplay.journal.position import split
-from fbreplay.model.causes import DdlRefusal, ddl_refusal
+from fbreplay.model.messages import DdlRefusal, ddl_refusal
 from fbreplay.records.tables import Table
 from fbreplay.records.typenames import format_differences
 from fbreplay.sql.ddl import Ddl

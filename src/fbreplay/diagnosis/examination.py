@@ -1,0 +1,242 @@
+"""Goes along the path from the primary's commit to the replica's row, and collects a finding from each part.
+
+A probe only adds to what the files and the log show. So the full diagnosis is never greener than one with no probe.
+"""
+
+import sys
+import uuid
+from dataclasses import replace
+
+from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
+from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis.delivery import Delivery, PrimaryState
+from fbreplay.diagnosis.engine import ReplicaState
+from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.engine.monitor import scans_to_the_sequence
+from fbreplay.engine.primary import refuse_other_primary
+from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
+from fbreplay.journal.log import Log
+from fbreplay.journal.position import segment_of
+from fbreplay.journal.source import SourceDirectory, check_archive
+from fbreplay.model import unchecked
+from fbreplay.model.causes import Cause
+from fbreplay.model.states import State
+from fbreplay.replica import Replica
+from fbreplay.state.locks import is_running
+from fbreplay.steps.options import ApplyOptions, Progress
+
+
+class Examination:
+    """One diagnosis of one feed."""
+
+    def __init__(
+        self, replica: Replica, options: ApplyOptions, stalled_after: float, *, forgiving: bool = False
+    ) -> None:
+        """`forgiving`: a replica that cannot be opened is a finding, and not an error."""
+        self._replica = replica
+        self._options = options
+        self._stalled_after = stalled_after
+        self._forgiving = forgiving
+        self._found = Diagnosis(database=replica.path, source_dir=str(replica.source_dir or "") or None)
+        self.primary: PrimaryState | None = None
+        self.files: Files | None = None
+        """After `run`, these two are the primary if it is of use, and the files if they give a position."""
+        self._database: ReplicaState | None = None
+        self._errors: list[tuple[Cause, FbreplayError]] = []
+        """Of the parts that could not be read. They come last, so that they keep nothing else from being judged."""
+
+    def run(self, log: Log | None, *, probe: bool, progress: Progress | None = None) -> Diagnosis:
+        replica = self._replica
+        found = self._found
+        if replica.source_dir is None:
+            logged.conclude_from_log_alone(logged.read(replica, log, found, None), found)
+            return found
+        self._look_at_primary(probe)
+        self._look_at_archive()
+        source = on_disk.scan_source(replica, found)
+        files = on_disk.look_at_files(replica, source, found) if source else None
+        guid = self._choose_guid(source, files)
+        report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files))
+        self._look_at_database(files)
+        local = delivery.local_primary(replica, guid)
+        if source:
+            found.lag = Delivery(source, files, guid, self._first_needed(files)).measure(
+                self.primary, self._options.archive, local
+            )
+        if files and not found.findings:
+            files = self._judge_backlog(files, probe, progress)
+        serving.check_configuration(replica, files, found)
+        if files:
+            serving.check_access(files, found)
+        primary_path = local.database if local else None
+        if self.primary:
+            primary_path = self.primary.facts.path
+        logged.OpenEvents(replica, files, found, connected=self._database is not None).add(report, primary_path)
+        if files:
+            unprobed.doubt_progress(files, report, found, self._stalled_after)
+            serving.check_passed_over(replica, files, found, self._stalled_after)
+        self._judge_delivery(source, files)
+        for cause, error in self._errors:
+            found.add(State.UNKNOWN, cause, error.message, error.hint)
+        self.files = files
+        found.held = replica.held_entries()
+        if found.ok:
+            self._name_the_unchecked()
+        found.notes = list(dict.fromkeys(found.notes))  # the files may have been looked at twice
+        found.unchecked = list(dict.fromkeys(found.unchecked))
+        return found
+
+    def _look_at_primary(self, probe: bool) -> None:
+        """One that cannot be opened is an error only if a full diagnosis was told to use it."""
+        given = self._options.primary
+        try:
+            login = given or self._replica.primary_login()
+            self.primary = PrimaryState.read(login) if login else None
+        except FbreplayError as error:
+            if given and probe:
+                raise
+            if not given:
+                error.hint += " Here the options of the primary come from fbreplay.toml."
+            self._errors.append((Cause.PRIMARY_UNAVAILABLE, error))
+        self._options = replace(self._options, primary=self.primary.login if self.primary else None)
+
+    def _look_at_archive(self) -> None:
+        archive = self._options.archive or self._replica.settings.archive
+        try:
+            if archive:
+                check_archive(archive)
+        except FbreplayError as error:
+            if self._options.archive:
+                raise
+            self._errors.append((Cause.NOT_DELIVERED, error))
+        else:
+            self._options = replace(self._options, archive=archive)
+
+    def _choose_guid(self, source: SourceDirectory | None, files: Files | None) -> uuid.UUID | None:
+        """The GUID of the journal that feeds the replica. A primary with another GUID is of no use."""
+        guid = files.guid if files else self._replica.source_guid
+        primary = self.primary
+        if primary is None:
+            return guid
+        try:
+            refuse_other_primary(primary.login, primary.facts, guid, self._replica.path)
+        except RefusedError as error:
+            if guid and source and primary.facts.guid != guid and source.by_sequence(primary.facts.guid):
+                self._errors.append((Cause.FOREIGN_SEGMENT, RefusedError(error.message, on_disk.WRONG_GUID)))
+            elif self._forgiving:
+                self._errors.append((Cause.PRIMARY_UNAVAILABLE, error))
+            else:
+                raise
+            self.primary = None
+            self._options = replace(self._options, primary=None)
+            return guid
+        return primary.facts.guid
+
+    def _look_at_database(self, files: Files | None) -> None:
+        if _why_no_connection(self._replica) or not (files or self._found.ok):
+            return
+        try:
+            self._database = engine.look_at_database(self._replica, files, self._found)
+        except FbreplayError as error:
+            if not self._forgiving:
+                raise
+            self._errors.append((Cause.DATABASE_UNAVAILABLE, error))
+
+    def _is_fresh_copy(self, files: Files) -> bool:
+        return bool(self._database and serving.is_fresh_copy(self._database.facts, files, self._database.situation))
+
+    def _first_needed(self, files: Files | None) -> int | None:
+        if files and not self._is_fresh_copy(files):
+            return files.next_segment
+        return self._database.facts.sequence + 1 if self._database else None
+
+    def _judge_backlog(self, files: Files, probe: bool, progress: Progress | None) -> Files:
+        """Returns the files as they were last read."""
+        replica = self._replica
+        found = self._found
+        database = self._database
+        if is_running(replica.need_state_dir()):
+            step = "Wait until that run has finished, and look again."
+            found.conclude(State.WAITING, Cause.RUN_IN_PROGRESS, "An fbreplay run is writing to the replica now.", step)
+            return files
+        if database and self._is_fresh_copy(files):
+            scans = database.server is None or scans_to_the_sequence(database.server)
+            serving.conclude_for_fresh_copy(database.facts, files, found, scans=scans)
+            return files
+        if obstacle := _why_no_connection(replica) or _why_no_probe(probe):
+            self._conclude_untried(files, obstacle)
+        else:
+            files = self._try_backlog(files, progress)
+        if database:
+            serving.check_own_sequence(replica, database.facts, files, database.situation, found)
+        return files
+
+    def _try_backlog(self, files: Files, progress: Progress | None) -> Files:
+        found = self._found
+        try:
+            return engine.ask_engine(self._replica, self._options, found, progress)
+        except (BusyError, NoCopyError) as error:
+            files = on_disk.look_at_files(self._replica, SourceDirectory.scan(files.source.path), found) or files
+            self._conclude_untried(files, f"{error.message} {error.hint}")
+        except RefusedError as error:
+            if error.cause is None:
+                raise
+            found.conclude(State.STUCK, Cause(error.cause), f"{error.message} {error.hint}")
+        return files
+
+    def _conclude_untried(self, files: Files, obstacle: str) -> None:
+        found = self._found
+        found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
+        if files.control.fenced:
+            on_disk.interrupted_run(self._replica, self._options.archive, found)
+            return
+        unprobed.conclude(files, found)
+        on_disk.advise_on_files(files, found)
+        if found.message and found.cause in (Cause.UPDATE_CONFLICT, Cause.LOCAL_LOCK) and self._database:
+            engine.name_lock_holder(self._replica, found)
+
+    def _judge_delivery(self, source: SourceDirectory | None, files: Files | None) -> None:
+        found = self._found
+        if self.primary:
+            delivery.check_publishing(self.primary, segment_of(files.control.checkpoint.at) if files else None, found)
+        if found.lag:
+            delivery.judge(found.lag, found, self._stalled_after)
+        knows_all = self.primary and self._database
+        if source and files is None and found.ok and not knows_all:
+            delivery.doubt_empty_source(source, found, self._stalled_after)
+
+    def _name_the_unchecked(self) -> None:
+        found = self._found
+        lines = found.unchecked
+        if self._database is None:
+            why = _why_no_connection(self._replica)
+            lines.append(f"Whether the server runs, and whether the database's mode and sequence are right. {why}")
+        elif self._database.situation.passes_rows_on:
+            lines.append(
+                "Segments that the server has deleted unapplied, as it can in a cascade. Run `fbreplay verify`."
+            )
+        if self.primary and found.lag and (found.lag.not_delivered or found.lag.not_archived):
+            lines += unchecked.unpublished(self.primary.unpublished)
+        elif found.lag and found.lag.not_delivered:
+            lines.append("Unpublished tables, and segments that are not archived yet. Give --primary.")
+        else:
+            lines.append("Undelivered segments, and unpublished tables. Give --primary.")
+            if self._options.archive:
+                lines.append(f"{self._options.archive} has no recent segment of this primary. Check --archive.")
+        lines += unchecked.held(found.held)
+        lines.append("The rows were not compared with the primary's. `fbreplay verify` does that.")
+
+
+def _why_no_connection(replica: Replica) -> str | None:
+    if replica.login is None:
+        return "Give --database."
+    if replica.login.password is None and not replica.login.embedded:
+        return "Give a password, in ISC_PASSWORD or with --password-file."
+    return None
+
+
+def _why_no_probe(probe: bool) -> str | None:
+    if sys.platform == "win32":
+        return "Trying the backlog needs the server's lock, which fbreplay cannot take on Windows."
+    return None if probe else "To try the backlog, run without --no-probe."

@@ -1,0 +1,194 @@
+"""What replication.log adds to a diagnosis. The server logs no recovery, so an entry holds until proof ends it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from fbreplay.diagnosis.files import Files, logged_block
+from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.journal.installation import LOG_NAME
+from fbreplay.journal.log import WARNING_WINDOW, Event, Log, LogReport, is_about, open_log
+from fbreplay.journal.position import position
+from fbreplay.model import messages
+from fbreplay.model.causes import Cause
+from fbreplay.model.messages import Ending
+from fbreplay.model.states import State
+from fbreplay.replica import Replica
+from fbreplay.state.log_marks import load_marks
+from fbreplay.state.run_record import RunRecordFile
+
+
+@contextmanager
+def log_of(replica: Replica) -> Iterator[Log | None]:
+    """None if there is none. The server makes the file with its first entry, so it may be named before it exists."""
+    path = replica.log
+    with ExitStack() as exits:
+        yield None if path is None or _is_to_come(replica, path) else exits.enter_context(open_log(path))
+
+
+def _is_to_come(replica: Replica, path: Path) -> bool:
+    return bool(replica.source_dir) and path.name.lower() == LOG_NAME and path.parent.is_dir() and not path.exists()
+
+
+def read(replica: Replica, log: Log | None, found: Diagnosis, since: float | None) -> LogReport:
+    if log is None:
+        absent = f"{replica.log} does not exist" if replica.log else "No replication.log was found that can be read"
+        found.unchecked.append(f"{absent}. If the server has written a log, give it with --log.")
+        return LogReport()
+    is_path = found.database and any(separator in found.database for separator in "/\\")
+    rehearsals = load_marks(replica.state_dir).rehearsals
+    report = log.report(found.database if is_path else None, since=since, rehearsals=rehearsals)
+    found.logged = next((event.entry for event in report.events if _is_own_error(event, replica)), None)
+    found.conflicts = report.conflicts
+    found.database = found.database or (found.logged.database if found.logged else None)
+    if report.unread:
+        found.unchecked.append(
+            f"{report.unread >> 20:,} MB of the log were not searched for errors: only its start, its end, and the "
+            "part written after the position last moved were read. Leave out --no-probe to search it all."
+        )
+    if report.uncounted:
+        found.unchecked.append(f"Conflict warnings were counted in the log's last {WARNING_WINDOW >> 20} MB only.")
+    return report
+
+
+def _is_own_error(event: Event, replica: Replica) -> bool:
+    """An error that names a file or folder of another feed only is that feed's."""
+
+    def is_named(folder: Path | None) -> bool:
+        return any(f" {folder}{separator}" in event.entry.message for separator in "/\\")
+
+    if not event.is_apply_error:
+        return False
+    return is_named(replica.source_dir) or not any(is_named(feed.source_dir) for feed in replica.configured)
+
+
+def conclude_from_log_alone(report: LogReport, found: Diagnosis) -> None:
+    found.unchecked.append(
+        "Whether the replica is still stuck, and at which operation. Give --config, or --source-dir and --database."
+    )
+    # The replica's error comes first, and then what may have lost changes.
+    events = sorted(report.events, key=lambda e: (not e.is_apply_error, e.known.ending is not Ending.VERIFIED))
+    for event in events:
+        text = f"{_when(event)} {event.known.meaning}"
+        if event.known.ending is not Ending.VERIFIED:
+            text += " The server logs nothing when it recovers, so this may have cleared."
+        found.add(State.UNKNOWN, event.known.cause, text, event.known.next_step)
+    if report.conflicts:
+        found.add(State.UNKNOWN, messages.CONFLICT.cause, messages.CONFLICT.meaning, messages.CONFLICT.next_step)
+    if events:
+        found.database = found.database or events[0].entry.database
+        found.message = events[0].entry.message
+        found.reproduced = False
+    elif not report.conflicts:
+        step = "Run `fbreplay diagnose` on the replica's host, with --config."
+        found.add(State.UNKNOWN, None, "The log has no error. A replica can also stop with nothing logged.", step)
+
+
+def _when(event: Event) -> str:
+    who = "The replica's server"
+    if event.on_primary:
+        who = f"The primary {event.entry.database}" if event.entry.database else "The primary"
+    return f"{who} logged this on {event.entry.time}." if event.entry.time else f"{who} logged this."
+
+
+class OpenEvents:
+    """Adds a finding for each entry of the log that nothing shows to be over."""
+
+    def __init__(self, replica: Replica, files: Files | None, found: Diagnosis, *, connected: bool) -> None:
+        self._replica = replica
+        self._files = files
+        self._found = found
+        self._connected = connected
+
+    def add(self, report: LogReport, primary: str | None) -> None:
+        """`primary` is the path of the database that writes this journal, if that is known."""
+        found = self._found
+        is_explained = found.state.severity > State.UNKNOWN.severity
+        errors = [event for event in report.events if _is_own_error(event, self._replica)]
+        for event in errors:
+            if event.known is messages.CONFIGURATION_ERROR:
+                holds = event is errors[0] and not self._has_moved_since(event)  # a later error shows a running loop
+            else:
+                holds = event is errors[0] and not is_explained and not self._has_cleared(event)
+            if holds:
+                self._add(event, self._state_at(event), "The server has not been seen to apply anything since.")
+        for event in report.events:
+            if event.on_primary and primary is None:
+                if event.known.ending is not Ending.HARMLESS:
+                    self._cannot_place(event)
+            elif not event.is_apply_error and (not event.on_primary or is_about(event.entry.database, primary)):
+                self._add_warning(event)
+
+    def _cannot_place(self, event: Event) -> None:
+        text = (
+            f"The log has an error or a warning of the primary {event.entry.database}. Give --primary to learn whether "
+            "that database feeds this replica."
+        )
+        if not any(is_about(event.entry.database, other.database) for other in self._replica.primaries):
+            self._found.unchecked.append(text)
+
+    def _add_warning(self, event: Event) -> None:
+        if event.known.ending is Ending.VERIFIED:
+            if load_marks(self._replica.state_dir).verified < (event.written or 1):
+                state = State.DIVERGING if event.known.cause is Cause.JOURNAL_STOPPED else State.UNKNOWN
+                self._add(event, state, "No `verify` of all tables has found them equal since.")
+        elif event.known.ending is Ending.MOVED and not self._has_moved_since(event):
+            self._add(event, State.WAITING, "The replica has applied nothing since.")
+
+    def _add(self, event: Event, state: State, since: str) -> None:
+        found = self._found
+        explanation = f"{event.known.meaning} {_when(event)} {since}"
+        step = event.known.next_step
+        if event.known is messages.MISSING_SEGMENT and self._files and (segment := self._files.upcoming):
+            explanation = f"{segment.path.name} is in the source directory, but the server has logged it as missing."
+            step = (
+                "If the file has just arrived, wait for the server's next try. If not, the server cannot read the "
+                "file: give it the owner and the permissions of the control file."
+            )
+        found.add(state, event.known.cause, explanation, step)
+        if found.explanation == explanation and found.operation is None:
+            found.message = event.entry.message
+            found.reproduced = False
+
+    def _state_at(self, event: Event) -> State:
+        """With a connection, the causes that the database itself shows were looked for, and were not there."""
+        cause = event.known.cause
+        if cause is Cause.LOCAL_LOCK:
+            return State.BLOCKED
+        is_gone = self._connected and cause in (Cause.NOT_A_REPLICA, Cause.DATABASE_UNAVAILABLE)
+        if is_gone or cause in (Cause.UNKNOWN, Cause.MISSING_SEGMENT, Cause.CONTROL_FILE):
+            return State.UNKNOWN
+        return State.STUCK
+
+    def _has_cleared(self, event: Event) -> bool:
+        files = self._files
+        error = event.entry
+        if files is None:
+            return False
+        start = files.control.checkpoint
+        may_be_anothers = bool(self._replica.other_feeds)  # the log does not say which feed it means
+        if error.segment is not None and error.offset is not None:
+            if logged_block(files, error):
+                return False
+            if may_be_anothers or position(error.segment, error.offset) < start.at:
+                return True
+            is_ahead = any(segment.sequence == error.segment for segment in files.backlog.segments)
+            return not is_ahead and self._has_moved_since(event)
+        if error.segment is not None and error.segment < min([files.next_segment, *start.open.values()]):
+            return True
+        return self._has_moved_since(event) or (may_be_anothers and files.upcoming is None)
+
+    def _has_moved_since(self, event: Event) -> bool:
+        files = self._files
+        if files is None or event.written is None:
+            return False
+        if event.known.ending is Ending.SERVER_MOVED:
+            return files.moved_at >= event.written + 1 and not self._fbreplay_wrote_last(files)
+        # Entries have whole seconds. The server waits for at least one after an error, but fbreplay may not.
+        return files.moved_at >= event.written + (0 if self._fbreplay_wrote_last(files) else 1)
+
+    def _fbreplay_wrote_last(self, files: Files) -> bool:
+        with suppress(OSError):
+            if self._replica.state_dir:
+                return RunRecordFile(self._replica.state_dir).path.stat().st_mtime >= files.moved_at
+        return False

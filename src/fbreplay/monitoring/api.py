@@ -1,0 +1,138 @@
+"""The entry point of `status`. Each feed is judged in a thread of its own, so that one that hangs hides no other."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fbreplay.diagnosis.examination import Examination
+from fbreplay.diagnosis.logged import log_of
+from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.engine.login import Login
+from fbreplay.errors import FbreplayError, InputError
+from fbreplay.host import Host, Wanted
+from fbreplay.journal.config import ConfiguredReplica
+from fbreplay.journal.log import Log
+from fbreplay.journal.segment import format_guid
+from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.causes import Cause
+from fbreplay.model.states import State
+from fbreplay.replica import Replica
+from fbreplay.steps.options import ApplyOptions
+
+TIMEOUT = 25
+"""Longer than the client library waits for a host that does not answer."""
+_AT_ONCE = 6
+_PATIENCE = 0.5
+"""Seconds after which a feed that hangs no longer holds up the next one."""
+
+
+def status(*, stalled_after: float | None = None, timeout: float = TIMEOUT, **where: Any) -> list[Diagnosis]:
+    """A diagnosis for each feed of each replica on the host. It takes no lock, and sends nothing.
+
+    `where` takes the keywords of `find_replica`. A feed that is not judged within `timeout` seconds is `unknown`.
+    """
+    return HostStatus(Wanted(**where), stalled_after, timeout).run()
+
+
+class HostStatus:
+    """One look at the host."""
+
+    def __init__(self, wanted: Wanted, stalled_after: float | None, timeout: float) -> None:
+        self._wanted = wanted
+        self._host = Host(wanted)
+        self._stalled_after = stalled_after
+        self._timeout = timeout
+        self._exits = ExitStack()
+        self._logs: dict[Path | None, Log | None] = {}
+        self._opening = threading.Lock()
+        self.is_hanging = False
+        """A thread is still waiting for a server or a disk."""
+
+    def run(
+        self, primary: Callable[[Replica], Login | None] | None = None, archive: Path | None = None
+    ) -> list[Diagnosis]:
+        """`primary` and `archive` are for one feed, and override fbreplay.toml."""
+        wanted = self._wanted
+        feeds: list[ConfiguredReplica | None] = [*self._host.matching_feeds()]
+        if not feeds and not wanted.source_dir:
+            raise self._host.no_such_replica()
+        if len(feeds) > 1 and (primary or archive or wanted.state_dir):
+            hint = "Choose one feed with --database or --source-dir, or put each feed's settings into fbreplay.toml."
+            raise InputError("--primary, --archive and --state-dir are for one feed, and the host has several.", hint)
+        strays = [] if wanted.database or wanted.source_dir or wanted.source_guid else self._strays()
+        with self._exits:
+            return self._judge_all(feeds or [None], primary, archive) + strays
+
+    def _strays(self) -> list[Diagnosis]:
+        """A slip in a path, or a section that is gone from replication.conf, must not leave a replica unwatched."""
+        strays = []
+        for path, entry in self._host.unknown_entries():
+            found = Diagnosis(database=entry.database, source_dir=str(entry.source_dir or "") or None)
+            explanation = f"{path} names this replica, but replication.conf has no such feed."
+            found.conclude(State.UNKNOWN, Cause.CONFIGURATION, explanation, "Correct one of the two files.")
+            strays.append(found)
+        return strays
+
+    def _judge_all(
+        self,
+        feeds: list[ConfiguredReplica | None],
+        primary: Callable[[Replica], Login | None] | None,
+        archive: Path | None,
+    ) -> list[Diagnosis]:
+        deadline = time.monotonic() + self._timeout
+        results: dict[int, list[Diagnosis]] = {}
+        room = threading.Semaphore(_AT_ONCE)
+
+        def judge(index: int, feed: ConfiguredReplica | None) -> None:
+            try:
+                replica = self._host.replica(feed)
+                options = ApplyOptions(primary=primary(replica) if primary else None, archive=archive)
+                results[index] = self._judge(replica, options)
+            except FbreplayError as error:
+                results[index] = [self._failed(feed, error.message, error.hint)]
+            except OSError as error:
+                results[index] = [self._failed(feed, str(error), "Correct that, and look again.")]
+            finally:
+                room.release()
+
+        threads = [threading.Thread(target=judge, args=pair, daemon=True) for pair in enumerate(feeds)]
+        for thread in threads:
+            room.acquire(timeout=max(0, min(_PATIENCE, (deadline - time.monotonic()) / len(threads))))
+            thread.start()
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        self.is_hanging = any(thread.is_alive() for thread in threads)
+        late = f"fbreplay got no result for this feed within {self._timeout:g} s."
+        step = "A server or a network share may hang. Run `fbreplay diagnose` on this replica."
+        return [
+            each for index, feed in enumerate(feeds) for each in results.get(index) or [self._failed(feed, late, step)]
+        ]
+
+    def _judge(self, replica: Replica, options: ApplyOptions) -> list[Diagnosis]:
+        """With no source_guid, each primary that has a control file in the source directory is a feed."""
+        stalled_after = replica.settings.stalled_after if self._stalled_after is None else self._stalled_after
+        try:
+            return [Examination(replica, options, stalled_after, forgiving=True).run(self._log(replica), probe=False)]
+        except InputError as error:
+            guids = SourceDirectory.scan(replica.need_source_dir()).controls
+            if error.cause != Cause.FOREIGN_SEGMENT or replica.source_guid or not guids:
+                raise
+        return [found for guid in guids for found in self._judge(replace(replica, source_guid=guid), options)]
+
+    def _log(self, replica: Replica) -> Log | None:
+        with self._opening:
+            if replica.log not in self._logs:
+                self._logs[replica.log] = self._exits.enter_context(log_of(replica))
+            return self._logs[replica.log]
+
+    def _failed(self, feed: ConfiguredReplica | None, explanation: str, step: str) -> Diagnosis:
+        found = Diagnosis(database=self._wanted.database, source_dir=str(self._wanted.source_dir))
+        if feed:
+            guid = format_guid(feed.source_guid) if feed.source_guid else None
+            found = Diagnosis(database=feed.database, source_dir=str(feed.source_dir), source_guid=guid)
+        found.conclude(State.UNKNOWN, Cause.UNKNOWN, explanation, step)
+        return found

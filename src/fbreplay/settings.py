@@ -1,0 +1,126 @@
+"""fbreplay.toml, which holds what is tedious to type for each replica; and password files."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from fbreplay.engine.login import holds_password
+from fbreplay.errors import InputError, unreadable
+from fbreplay.journal.text import encoding_of
+
+NAME = "fbreplay.toml"
+VERSION = 1
+STALLED_AFTER = 600
+_MAX_SIZE = 4 << 20
+_PATHS = ("source_dir", "archive", "log", "state_dir", "password_file", "primary_password_file")
+_ONLY_FOR_ONE = ("database", "source_dir", "state_dir", "primary")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReplicaSettings:
+    """One `[[replica]]` table, completed from `[defaults]`. Each key stands for the option of the same name."""
+
+    database: str | None = None
+    source_dir: Path | None = None
+    primary: str | None = None
+    archive: Path | None = None
+    log: Path | None = None
+    state_dir: Path | None = None
+    username: str | None = None
+    role: str | None = None
+    password_file: Path | None = None
+    primary_username: str | None = None
+    primary_password_file: Path | None = None
+    stalled_after: float = STALLED_AFTER
+
+
+@dataclass(frozen=True, slots=True)
+class SettingsFile:
+    """The content of one fbreplay.toml."""
+
+    path: Path
+    defaults: ReplicaSettings
+    replicas: list[ReplicaSettings]
+
+
+def read_settings(path: Path) -> SettingsFile:
+    document = _load(path)
+    _check_keys(path, "the top of the file", document, ["version", "defaults", "replica"])
+    if document.get("version", VERSION) != VERSION:
+        raise InputError(f"{path} is not in format version {VERSION}.", "Correct `version`, or upgrade fbreplay.")
+    defaults = document.get("defaults", {})
+    tables = document.get("replica", [])
+    if not (isinstance(defaults, dict) and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        hint = "Begin each replica's settings with the line [[replica]], and the shared ones with [defaults]."
+        raise InputError(f"{path} has `replica` or `defaults` in the wrong form.", hint)
+    names = [field.name for field in fields(ReplicaSettings)]
+    shared = _values(path, "[defaults]", defaults, [name for name in names if name not in _ONLY_FOR_ONE])
+    replicas = []
+    for number, table in enumerate(tables, 1):
+        own = _values(path, f"[[replica]] number {number}", table, names)
+        if "database" not in own:
+            raise InputError(f"{path}: [[replica]] number {number} has no `database`.", "Add the replica's path.")
+        replicas.append(ReplicaSettings(**shared | own))
+    return SettingsFile(path, ReplicaSettings(**shared), replicas)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_SIZE + 1)
+    except OSError as error:
+        raise unreadable(path, error, "--settings") from error
+    if len(data) > _MAX_SIZE:
+        raise InputError(f"{path} is over the limit of {_MAX_SIZE >> 20} MiB.", f"Give --settings an {NAME}.")
+    try:
+        return tomllib.loads(data.decode(encoding_of(data)))
+    except UnicodeError:
+        raise InputError(f"{path} is not in UTF-8 or UTF-16.", "Save the file as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Correct the file. Text needs straight quotes, and a path with backslashes needs single ones: 'D:\\db'."
+        raise InputError(f"{path} is not valid TOML: {error}.", hint) from None
+
+
+def _check_keys(path: Path, where: str, table: Mapping[str, Any], known: list[str]) -> None:
+    for key in (key for key in table if key not in known):
+        if key.lower().endswith("password"):
+            raise InputError(f"{path} must not hold a password.", f"Put it in a file, and name that in `{key}_file`.")
+        near = difflib.get_close_matches(key.lower(), known, 1, 0.75)
+        hint = f"Write `{near[0]}`." if near else f"The keys there are: {', '.join(known)}."
+        raise InputError(f"{path}: {where} cannot have the key `{key}`.", hint)
+
+
+def _values(path: Path, where: str, table: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
+    _check_keys(path, where, table, known)
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = f"{path}: `{key}` in {where}"
+        if key == "stalled_after":
+            if isinstance(value, bool) or not (isinstance(value, int | float) and value >= 0):
+                raise InputError(f"{name} is not a number of seconds.", "Write a number with no quotes, such as 600.")
+        elif not (isinstance(value, str) and value.strip()):
+            raise InputError(f"{name} is empty, or is not text.", "Write the value in quotes, or remove the line.")
+        elif not value.isprintable():
+            raise InputError(f"{name} has a control character.", "Write a path with backslashes in single quotes.")
+        elif key in ("database", "primary") and holds_password(value):
+            raise InputError(f"{name} holds a user and a password.", "Write HOST:PATH, and use a password file.")
+        values[key] = path.parent / str(value) if key in _PATHS else value
+    return values
+
+
+def read_password(path: Path, option: str) -> str:
+    """The file's first line. `option` is what names the file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(4096)
+    except OSError as error:
+        raise unreadable(path, error, option) from error
+    lines = data.decode(encoding_of(data), "replace").splitlines()
+    if not (lines and lines[0]):
+        raise InputError(f"The first line of {path} is empty.", "Put the password there.")
+    if "\ufffd" in lines[0]:
+        raise InputError(f"The password in {path} is not in UTF-8 or UTF-16.", "Save the file as UTF-8.")
+    return lines[0]
