@@ -146,23 +146,27 @@ class Host:
                 if not any(self._is_about(entry, feed.database, feed.source_dir, feed.config) for feed in self.feeds):
                     yield file.path, entry
 
-    def _entry(self, database: str, source: Path | None, config: Path | None) -> ReplicaSettings:
+    def _entry(
+        self, database: str, source: Path | None, guid: uuid.UUID | None, config: Path | None
+    ) -> ReplicaSettings:
         file = self._settings_for(config)
         if file is None:
             return ReplicaSettings()
         entries = [entry for entry in file.replicas if database and self._is_about(entry, database, source, config)]
+        entries = [entry for entry in entries if entry.source_guid in (None, guid)]
         if len(entries) > 1:
-            hint = "Keep one table for each feed. If the replica has several feeds, give each table its `source_dir`."
+            hint = "Keep one table for each feed. For several feeds, give each its `source_dir` or `source_guid`."
             raise InputError(f"{file.path} has several [[replica]] tables for {database}.", hint)
         return entries[0] if entries else file.defaults
 
-    def replica(self, feed: ConfiguredReplica | None) -> Replica:
+    def replica(self, feed: ConfiguredReplica | None, source_guid: uuid.UUID | None = None) -> Replica:
         """Fill in what the caller leaves open: from fbreplay.toml first, and then from replication.conf."""
         wanted = self._wanted
         config = feed.config if feed else self._config
         database = wanted.database or (feed.database if feed else "")
         source = _absolute(wanted.source_dir) or (feed.source_dir.absolute() if feed else None)
-        entry = self._entry(database, source, config)
+        guid = source_guid or wanted.source_guid or (feed.source_guid if feed else None)
+        entry = self._entry(database, source, guid, config)
         source = source or entry.source_dir
         state = _absolute(wanted.state_dir) or entry.state_dir or (default_state_dir(source) if source else None)
         if state and source and real_path(state).is_relative_to(real_path(source)):
@@ -187,7 +191,7 @@ class Host:
             source_dir=source,
             log=_absolute(wanted.log) or entry.log or (usual_log(feed.config) if feed else None),
             state_dir=state,
-            source_guid=wanted.source_guid or (feed.source_guid if feed else None),
+            source_guid=guid,
             config=config,
             configured=self.feeds,
             sole=len(self.feeds) == 1 and not (wanted.database or wanted.source_dir),

@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,7 +17,7 @@ VERSION = 1
 STALLED_AFTER = 600
 _MAX_SIZE = 4 << 20
 _PATHS = ("source_dir", "archive", "log", "state_dir", "password_file", "primary_password_file")
-_ONLY_FOR_ONE = ("database", "source_dir", "state_dir", "primary")
+_ONLY_FOR_ONE = ("database", "source_dir", "source_guid", "state_dir", "primary")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +26,7 @@ class ReplicaSettings:
 
     database: str | None = None
     source_dir: Path | None = None
+    source_guid: uuid.UUID | None = None
     primary: str | None = None
     archive: Path | None = None
     log: Path | None = None
@@ -108,6 +110,12 @@ def _values(path: Path, where: str, table: Mapping[str, Any], known: list[str]) 
         elif key in ("database", "primary") and holds_password(value):
             raise InputError(f"{name} holds a user and a password.", "Write HOST:PATH, and use a password file.")
         values[key] = path.parent / str(value) if key in _PATHS else value
+    if "source_guid" in values:
+        try:
+            values["source_guid"] = uuid.UUID(values["source_guid"])
+        except ValueError:
+            hint = "Write the primary's MON$GUID."
+            raise InputError(f"{path}: `source_guid` in {where} is not a GUID.", hint) from None
     return values
 
 

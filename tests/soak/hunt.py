@@ -29,6 +29,7 @@ class Hunt:
         self.story = [f"seed {seed}, engine {lab.engine}, in {lab.root}"]
         self.counts = Counter[str]()
         self._stuck_at: int | None = None
+        self._heartbeats = 0
 
     def run(self) -> None:
         self._schema = Schema(self._rng, self._lab.engine)
@@ -194,10 +195,18 @@ class Hunt:
         return not self._options().backlog
 
     def _prove_resumed(self) -> None:
-        self._pair.commit(["INSERT INTO HEARTBEAT (ID) VALUES (1)"])
-        self._deliver()
-        self._judge.server_turn()
-        if not any(row.table == "HEARTBEAT" for row in self._judge.now.rows):
+        if not self._heartbeat_arrives():
             raise BrokenPromiseError("The server does not go on after fbreplay has caught up", [])
         self.counts["seeds in which the server resumed"] += 1
         self.counts["seeds that ended equal"] += self._judge.now.rows == self._pair.timeline.latest.rows
+
+    def _commit_heartbeat(self) -> None:
+        self._heartbeats += 1
+        self._pair.commit([f"INSERT INTO HEARTBEAT (ID) VALUES ({self._heartbeats})"])
+
+    def _heartbeat_arrives(self) -> bool:
+        """Commit one more row, deliver all, and give the server a turn."""
+        self._commit_heartbeat()
+        self._deliver()
+        self._judge.server_turn()
+        return self._pair.has_heartbeat(self._heartbeats)

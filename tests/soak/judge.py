@@ -49,6 +49,10 @@ class Judge:
         self._counts["judged: commands that only look"] += 1
         return done
 
+    def ask(self, words: list[str]) -> Finished:
+        """A look for its verdict alone. The replica's files may be in no state for the oracle."""
+        return self._run(words[0], words)
+
     def write(self, name: str, words: list[str], effect: Effect, kill_at: int | None = None) -> Finished:
         """A command that is killed is run again, and the two runs are judged as one."""
         before = self.now
@@ -104,7 +108,9 @@ class Judge:
     def _run(self, name: str, words: list[str], kill_at: int | None = None) -> Finished:
         lab = self._pair.lab
         self._pair.story.append(f"$ fbreplay {' '.join(words)}".replace(f"{lab.root}/", ""))
-        words = [*words, "--json", "--wait", self._patience(words)]
+        words = [*words, "--json"]
+        if words[0] != "status":
+            words += ["--wait", self._patience(words)]
         if "--config" not in words:
             words += ["--config", str(lab.config)]
         done = self._launcher.run(words, lab.environment, kill_at)

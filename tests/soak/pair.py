@@ -162,6 +162,11 @@ class Pair:
         self._replica.commit()
         return found
 
+    def has_heartbeat(self, id: int) -> bool:
+        found = sql.query(self._replica, f"SELECT 1 FROM HEARTBEAT WHERE ID = {id}")
+        self._replica.commit()
+        return bool(found)
+
     @property
     def has_old_reader(self) -> bool:
         return self._old_reader is not None

@@ -7,9 +7,11 @@ import pytest
 
 from soak.hunt import Hunt
 from soak.launcher import Launcher
+from soak.verdicts import VerdictHunt
 
 FIRST = int(os.environ.get("FBREPLAY_SOAK_FIRST", 0))
 SEEDS = int(os.environ.get("FBREPLAY_SOAK_PROMISES", 4))
+VERDICT_SEEDS = int(os.environ.get("FBREPLAY_SOAK_VERDICTS", 4))
 
 
 @pytest.fixture(scope="session")
@@ -18,13 +20,26 @@ def launcher(tmp_path_factory):
         yield launcher
 
 
+@pytest.fixture
+def run_seed(open_lab, launcher, record_property):
+    def run(kind, seed):
+        with open_lab("5.0" if seed % 2 else "4.0") as lab:
+            hunt = kind(lab, launcher, seed)
+            try:
+                hunt.run()
+            finally:
+                print("\n".join(hunt.story))
+        for name, count in hunt.counts.items():
+            record_property(name, count)
+
+    return run
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
-def test_promises(open_lab, launcher, record_property, seed):
-    with open_lab("5.0" if seed % 2 else "4.0") as lab:
-        hunt = Hunt(lab, launcher, seed)
-        try:
-            hunt.run()
-        finally:
-            print("\n".join(hunt.story))
-    for name, count in hunt.counts.items():
-        record_property(name, count)
+def test_promises(run_seed, seed):
+    run_seed(Hunt, seed)
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + VERDICT_SEEDS))
+def test_verdicts(run_seed, seed):
+    run_seed(VerdictHunt, seed)

@@ -45,11 +45,13 @@ def check(
     """
     replica.need_source_dir()
     limit = replica.settings.stalled_after if stalled_after is None else stalled_after
-    examination = Examination(replica, ApplyOptions(primary=primary, archive=archive), limit)
+    options = ApplyOptions(primary=primary, archive=archive)
+    examination = Examination(replica, options, limit)
     with ExitStack() as exits:
         if primary and not promotion:
             open_primary(primary).close()  # a mistake in its options is an error, and not a finding
-        diagnosis = examination.run(exits.enter_context(log_of(replica)), probe=False)
+        log = exits.enter_context(log_of(replica))
+        diagnosis = examination.run(log, probe=False)
         ours = _side(exits.enter_context(open_to_read(replica.need_login())))
         theirs = _side(exits.enter_context(open_primary(examination.primary.login))) if examination.primary else None
         files = examination.files
@@ -57,9 +59,10 @@ def check(
         situation = find_situation(replica, ours.catalog.database, ours.facts, files.source if files else None, guid)
         sides = Sides(replica, ours, theirs, situation, files, delivery.local_primary(replica, guid))
         found = Checkup(ours.facts.path, promotion)
-        found.findings += _of_the_diagnosis(diagnosis)
         if promotion:
             judge_promotion(sides, diagnosis, found, wait, status)
+            diagnosis = Examination(replica, options, limit).run(log, probe=False)  # equal rows answer some warnings
+        found.findings[:0] = _of_the_diagnosis(diagnosis)
         found.findings += [*keys.risks(sides), *backlog_ddl.risks(sides)]
         if theirs:
             found.findings += definitions.risks(sides, theirs)

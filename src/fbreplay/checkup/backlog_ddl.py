@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fbreplay import sql
 from fbreplay.checkup.report import Risk, RiskKind
 from fbreplay.checkup.sides import Sides
 from fbreplay.journal.position import describe
@@ -24,8 +23,8 @@ _DATE_WORDS = ("NOW", "TODAY", "TOMORROW", "YESTERDAY")
 _DOMAIN = "SELECT RDB$FIELD_TYPE, RDB$DEFAULT_SOURCE, RDB$NULL_FLAG FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?"
 _TIME_TYPES = {12: "DATE", 13: "TIME", 28: "TIME", 29: "TIMESTAMP", 35: "TIMESTAMP"}
 _FIX = (
-    "Let the statement be applied. Then send the primary's values: run this UPDATE on the primary, if the table has a "
-    "key and its triggers do no harm. Or run the command, which copies the rows."
+    "Let the statement be applied, and then copy the primary's values. An UPDATE on the primary does not do that: the "
+    "primary journals no update that changes nothing."
 )
 
 
@@ -42,11 +41,11 @@ def risks(sides: Sides) -> Iterator[Risk]:
                         f"adds {table}.{column.name} as NOT NULL with the default {default}. Each side fills its "
                         "existing rows with its own value"
                     )
-                    yield _risk(sides, at, table, column.name, why)
+                    yield _risk(sides, at, table, why)
             for effect in ddl.effects:
                 if effect.kind == "type" and "WITH TIME ZONE" in effect.detail:
                     why = f"gives {table}.{effect.column} a time zone. Each side reads the old values in its own zone"
-                    yield _risk(sides, at, table, effect.column, why)
+                    yield _risk(sides, at, table, why)
 
 
 def _stored_domain(sides: Sides, name: str) -> Declaration | None:
@@ -65,9 +64,6 @@ def _default_of_the_moment(column: Declaration, domain: Declaration | None) -> s
     return default if default in _OF_THE_MOMENT or (is_time and default.strip("' ").upper() in _DATE_WORDS) else None
 
 
-def _risk(sides: Sides, at: int, table: str, column: str, why: str) -> Risk:
-    quoted_table, quoted = (sql.quote(name, sides.ours.catalog.dialect) for name in (table, column))
-    update = f"UPDATE {quoted_table} SET {quoted} = {quoted}"
-    return Risk(
-        RiskKind.DIVERGING_DDL, table, f"The statement at {describe(at)} {why}.", _FIX, [update], sides.backfill(table)
-    )
+def _risk(sides: Sides, at: int, table: str, why: str) -> Risk:
+    text = f"The statement at {describe(at)} {why}."
+    return Risk(RiskKind.DIVERGING_DDL, table, text, _FIX, backfill=sides.backfill(table))

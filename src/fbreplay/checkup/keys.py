@@ -40,7 +40,7 @@ def _unpublished_parent(sides: Sides, parent: str, children: list[str]) -> Risk:
         return Risk(RiskKind.UNPUBLISHED_PARENT, parent, explanation, fix, backfill=backfill)
     statement = f"ALTER DATABASE INCLUDE TABLE {sql.quote(parent, sides.ours.catalog.dialect)} TO PUBLICATION"
     fix = "Publish the table on the primary, and reconnect the primary's clients. Then copy the table's rows."
-    return Risk(RiskKind.UNPUBLISHED_PARENT, parent, explanation, fix, [statement], backfill)
+    return Risk(RiskKind.UNPUBLISHED_PARENT, parent, explanation, fix, [statement], backfill=backfill)
 
 
 def _lacking_key(sides: Sides, table: Table, theirs: Table | None) -> Iterator[Risk]:
@@ -77,7 +77,7 @@ def _own_keys(sides: Sides, theirs: Table, ours: Table) -> Iterator[Risk]:
         )
         fix = f"Drop the key on the replica: {ON_THE_REPLICA}. Then restore the rows that it has cost."
         statement = sql.drop_key(name, key.constraint, key.index, dialect)
-        yield Risk(RiskKind.REPLICA_ONLY_KEY, name, text, fix, [statement], sides.backfill(name))
+        yield Risk(RiskKind.REPLICA_ONLY_KEY, name, text, fix, [statement], backfill=sides.backfill(name))
     known = {_shape(theirs, key) for key in theirs.foreign_keys}
     for foreign in (key for key in ours.foreign_keys if _shape(ours, key) not in known):
         text = (

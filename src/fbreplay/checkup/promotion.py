@@ -7,7 +7,10 @@ from fbreplay.checkup.report import Checkup, Risk, RiskKind
 from fbreplay.checkup.sides import Side, Sides
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine import monitor
+from fbreplay.errors import FbreplayError
 from fbreplay.model.words import count, first_few
+from fbreplay.replica import Replica
+from fbreplay.state.quarantine import REPLACED, Quarantine
 from fbreplay.verification.api import verify
 from fbreplay.verification.check import Status
 from fbreplay.verification.report import Findings, VerifyOptions
@@ -20,7 +23,7 @@ _MOST_NUMBERS = 10
 
 def judge_promotion(sides: Sides, diagnosis: Diagnosis, found: Checkup, wait: float, status: Status | None) -> None:
     waiting = list(_still_to_come(diagnosis))
-    found.findings += [*waiting, *_open_transactions(sides), *_held(diagnosis)]
+    found.findings += [*waiting, *_open_transactions(sides), *_held(sides.replica)]
     primary = sides.theirs
     if primary is None:
         found.findings += _without_the_primary(sides)
@@ -74,12 +77,15 @@ def _open_transactions(sides: Sides) -> Iterator[Risk]:
         yield Risk(RiskKind.OPEN_TRANSACTION, None, text, f"Commit or roll back on the primary. {_STOP_CLIENTS}")
 
 
-def _held(diagnosis: Diagnosis) -> Iterator[Risk]:
-    if diagnosis.held is None:
-        fix = "Run fbreplay as the account that owns the state directory, or give --state-dir."
-        yield Risk(RiskKind.NOT_PROVED, None, "The quarantine cannot be read.", fix)
-    elif diagnosis.held:
-        text = f"The quarantine has {diagnosis.held:,} held {'entry' if diagnosis.held == 1 else 'entries'}."
+def _held(replica: Replica) -> Iterator[Risk]:
+    """Rows that `verify --fix` has replaced are not the primary's, so they are no obstacle."""
+    try:
+        held = [entry.id for entry in Quarantine(replica.need_state_dir()).held() if entry.kind != REPLACED]
+    except FbreplayError as error:
+        yield Risk(RiskKind.NOT_PROVED, None, f"The quarantine cannot be read. {error.message}", error.hint)
+        return
+    if held:
+        text = f"The quarantine holds changes that the replica lacks, in entry {first_few(held, _MOST_NUMBERS)}."
         fix = "See `fbreplay quarantine list`. Apply each entry with `quarantine retry`, or drop it."
         yield Risk(RiskKind.HELD_ENTRIES, None, text, fix)
 
@@ -97,9 +103,8 @@ def _without_the_primary(sides: Sides) -> Iterator[Risk]:
 
 
 def _setting(sides: Sides, sequence: str, value: int) -> str:
-    """This form works for an identity column's sequence too."""
     name = sql.quote(sequence, sides.ours.catalog.dialect)
-    return f"SELECT GEN_ID({name}, {value} - GEN_ID({name}, 0)) FROM RDB$DATABASE"
+    return f"SET GENERATOR {name} TO {value}"
 
 
 def _sequences(sides: Sides, primary: Side) -> Iterator[Risk]:
@@ -109,7 +114,9 @@ def _sequences(sides: Sides, primary: Side) -> Iterator[Risk]:
             text = f"Sequence {lag.name} is {lag.wanted} on the primary, but {lag.held} on the replica."
             backfill = () if lag.falls else sides.backfill()
             fix = _SET_SEQUENCE if lag.falls else f"{_SET_SEQUENCE} Or run the command now, which raises it."
-            yield Risk(RiskKind.SEQUENCE_BEHIND, None, text, fix, [_setting(sides, lag.own, lag.wanted)], backfill)
+            yield Risk(
+                RiskKind.SEQUENCE_BEHIND, None, text, fix, [_setting(sides, lag.own, lag.wanted)], backfill=backfill
+            )
 
 
 def _rows(sides: Sides, primary: Side, wait: float, status: Status | None) -> Iterator[Risk]:

@@ -63,6 +63,8 @@ class Risk:
     fix: str
     sql: Sequence[str] = ()
     """The statements that `fix` speaks of."""
+    command: Sequence[str] = ()
+    """The command that `fix` speaks of, as a list of words."""
     backfill: Sequence[str] = ()
     """A command, as a list of words, that brings the rows into step afterwards."""
 
@@ -95,7 +97,8 @@ class Checkup:
     def to_json(self) -> dict[str, Any]:
         findings = [
             to_plain_dict(risk)
-            | {"sql": [*risk.sql], "backfill": [*risk.backfill], "blocks_promotion": risk.blocks_promotion}
+            | {"sql": [*risk.sql], "command": [*risk.command], "backfill": [*risk.backfill]}
+            | {"blocks_promotion": risk.blocks_promotion}
             for risk in self.findings
         ]
         return {"outcome": self.outcome, **to_plain_dict(self), "findings": findings}

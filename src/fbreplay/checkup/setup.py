@@ -1,6 +1,5 @@
 """Modes of the two databases, and settings of replication.conf, that invite an incident."""
 
-import shlex
 from collections.abc import Iterator
 
 from fbreplay.checkup import versions
@@ -31,20 +30,23 @@ def risks(sides: Sides) -> Iterator[Risk]:
 def _of_the_replica(sides: Sides) -> Iterator[Risk]:
     facts = sides.ours.facts
     login = sides.replica.need_login()
-
-    def gfix(*options: str) -> str:
-        return shlex.join(["gfix", *options, "-user", login.username, login.dsn])
-
     if facts.is_writable_replica:
         text = "The replica is read-write. What its users write can stop the server, or be overwritten with no error."
-        fix = f"Run {gfix('-replica', 'read_only')}. Then undo what its users have written."
-        yield Risk(RiskKind.REPLICA_WRITABLE, None, text, fix, backfill=sides.backfill())
+        fix = "Disconnect its users, and make it read-only. Then undo what they have written."
+        yield Risk(
+            RiskKind.REPLICA_WRITABLE,
+            None,
+            text,
+            fix,
+            command=login.gfix("-replica", "read_only"),
+            backfill=sides.backfill(),
+        )
     if not facts.forced_writes:
         text = (
             "Forced writes are off on the replica. After a power cut, the control file can count changes as applied "
             "that the database has lost."
         )
-        yield Risk(RiskKind.RISKY_SETTING, None, text, f"Run {gfix('-write', 'sync')}.")
+        yield Risk(RiskKind.RISKY_SETTING, None, text, "Turn them on.", command=login.gfix("-write", "sync"))
     if sides.situation.journal_dir:
         what = "every change that it applies" if sides.situation.passes_rows_on else "the DDL that it applies"
         text = (
@@ -77,7 +79,7 @@ def notes(sides: Sides) -> Iterator[str]:
         return
     own = sides.replica.feed.ignored if sides.replica.feed else ()
     yield from (f"For the primary, the server ignores {text}." for text in section.ignored if text not in own)
-    archive = section.folder("journal_archive_directory")
+    archive = section.archive_dir
     if archive and same_path(archive, sides.replica.need_source_dir()):
         yield "The primary archives straight into the source directory, so there is no spare copy of a segment."
     if section.is_on("disable_on_error", default=True) and not section.is_on("report_errors"):

@@ -43,7 +43,7 @@ def risks(version: Version, *, on_primary: bool) -> Iterator[Risk]:
     ]
     if faults:
         side = "primary" if on_primary else "replica"
-        effects = "; ".join(f"{fault.effect} (report {fault.report})" for fault, _ in faults)
+        effects = "; ".join(f"{fault.effect} (Firebird issue {fault.report})" for fault, _ in faults)
         text = f"The {side} runs Firebird {_name(version)}, which has known faults: {effects}."
         fix = f"Upgrade the {side}'s server to {_name(max(mended for _, mended in faults))} or later."
         yield Risk(RiskKind.SERVER_VERSION, None, text, fix)

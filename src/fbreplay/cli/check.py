@@ -68,8 +68,7 @@ def _show(screen: Screen, found: Checkup) -> None:
         page.section(label, [f"{risk.kind}: {risk.explanation}"])
         page.section("  Fix", [risk.fix])
         page.add(screen.verbatim_line(f"{statement};") for statement in risk.sql)
-        if risk.backfill:
-            page.add([screen.command_line(risk.backfill)])
+        page.add(screen.command_line(words) for words in (risk.command, risk.backfill) if words)
     page.section("Note", found.notes)
     page.section("Unchecked", found.unchecked)
     if found.promotion and found.ok:

@@ -57,7 +57,7 @@ def show_diagnosis(screen: Screen, found: Diagnosis, *, full: bool = True) -> No
         if not full and len(what) > _LINES_FOR_A_ROW * screen.text_width:
             what = describe.operation_in_short(found.operation, found.key_columns, _LINES_FOR_A_ROW * screen.text_width)
         page.section("What", [what])
-    page.section("Why", [found.explanation])
+    page.section("Why", [found.explanation.removesuffix(f" {found.next_step}")])
     page.section("", [found.origin], 3, "the origin")
     rank = 6 if found.operation else 2  # with no row to show, the message is what names the object
     page.section("Engine" if found.reproduced else "Log", [found.message], rank, "the message", "dim")

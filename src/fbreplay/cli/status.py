@@ -70,8 +70,9 @@ def status(
             raise InputError("--json and --format each choose the output.", "Give one of the two.")
         if output and format is not Format.PROMETHEUS:
             raise InputError("--output writes Prometheus's metrics.", "Add --format prometheus.")
-        host = HostStatus(Wanted(**where.keywords()), stalled_after, timeout)
-        feeds = host.run(None if primary_options == PrimaryOptions() else primary_options.login, archive)
+        primary = None if primary_options == PrimaryOptions() else primary_options.login
+        host = HostStatus(Wanted(**where.keywords()), stalled_after, timeout, primary, archive)
+        feeds = host.run()
     except FbreplayError as error:
         if format is Format.NAGIOS:
             return fail_as_plugin(error)

@@ -47,16 +47,19 @@ class PrimaryState:
 
 
 def local_primary(replica: Replica, guid: uuid.UUID | None) -> Publishing | None:
-    """The primary's section, if the primary is on this host too. Its journal directory shows which one that is."""
-    for primary in replica.primaries if guid else ():
-        is_replica = replica.path is not None and same_path(primary.database, replica.path)
-        if primary.journal_dir and not is_replica and segments_in_journal(primary.journal_dir, guid, most=1):
+    """The primary's section, if it is on this host. Its journal has the GUID, or it archives into the source."""
+    for primary in replica.primaries:
+        if replica.path and same_path(primary.database, replica.path):
+            continue
+        if guid and primary.journal_dir and segments_in_journal(primary.journal_dir, guid, most=1):
             return primary
-    return None
+    source = replica.need_source_dir()
+    feeders = [each for each in replica.primaries if each.archive_dir and same_path(each.archive_dir, source)]
+    return feeders[0] if len(feeders) == 1 else None
 
 
 def check_publishing(primary: PrimaryState, applied: int | None, found: Diagnosis) -> None:
-    """`applied` is the last segment that the replica has begun or finished."""
+    """`applied` is the last segment that the replica has in full."""
     if not primary.is_publishing:
         step = (
             "On the primary, run ALTER DATABASE ENABLE PUBLICATION, and reconnect its clients. Then run `fbreplay "
@@ -90,7 +93,7 @@ class Delivery:
     def measure(self, primary: PrimaryState | None, archive: Path | None, local: Publishing | None) -> ReplicationLag:
         """A primary on this host shows its own archive and journal, which tell where its segments are."""
         if primary and local:
-            own = local.folder("journal_archive_directory")
+            own = local.archive_dir
             archive = archive or (own if own and os.access(own, os.R_OK) else None)
         archived = self._archived(archive) if archive else None
         waiting = {number: each for number, each in (archived or {}).items() if number not in self._arrived}

@@ -69,12 +69,9 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
     """`facts` is None for a database that is shut down."""
     login = replica.need_login()
 
-    def gfix(*options: str) -> list[str]:
-        return ["gfix", *options, "-user", login.username, login.dsn]
-
     def unavailable(cause: Cause, explanation: str, summary: str, *options: str) -> bool:
         found.conclude(State.STUCK, cause, explanation)
-        found.remedies = [Remedy(summary, True, gfix(*options))]
+        found.remedies = [Remedy(summary, True, login.gfix(*options))]
         found.notes.append(
             "gfix reads the password from ISC_PASSWORD. If it finds the database in use, disconnect its users and "
             "try again."
@@ -89,7 +86,7 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
     if facts.shutdown:
         found.notes.append(
             "The database is shut down to all but administrators. Replication goes on, but users cannot connect "
-            f"until you run: {shlex.join(gfix('-online'))}"
+            f"until you run: {shlex.join(login.gfix('-online'))}"
         )
     if not facts.is_replica:
         if files and facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment

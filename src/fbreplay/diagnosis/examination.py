@@ -17,7 +17,7 @@ from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
 from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
 from fbreplay.journal.log import Log
-from fbreplay.journal.position import segment_of
+from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory, check_archive
 from fbreplay.model import unchecked
 from fbreplay.model.causes import Cause
@@ -25,6 +25,8 @@ from fbreplay.model.states import State
 from fbreplay.replica import Replica
 from fbreplay.state.locks import is_running
 from fbreplay.steps.options import ApplyOptions, Progress
+
+_GIVE_PRIMARY = "Give --primary, or put it into fbreplay.toml."
 
 
 class Examination:
@@ -57,6 +59,7 @@ class Examination:
         source = on_disk.scan_source(replica, found)
         files = on_disk.look_at_files(replica, source, found) if source else None
         guid = self._choose_guid(source, files)
+        found.source_guid = format_guid(guid) if guid else None
         report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files))
         self._look_at_database(files)
         local = delivery.local_primary(replica, guid)
@@ -82,7 +85,7 @@ class Examination:
         self.files = files
         found.held = replica.held_entries()
         if found.ok:
-            self._name_the_unchecked()
+            self._name_the_unchecked(probe)
         found.notes = list(dict.fromkeys(found.notes))  # the files may have been looked at twice
         found.unchecked = list(dict.fromkeys(found.unchecked))
         return found
@@ -163,6 +166,8 @@ class Examination:
         if database and self._is_fresh_copy(files):
             scans = database.server is None or scans_to_the_sequence(database.server)
             serving.conclude_for_fresh_copy(database.facts, files, found, scans=scans)
+            if on_disk.blame_strangers(files, found):
+                on_disk.advise_on_files(files, found)
             return files
         if obstacle := _why_no_connection(replica) or _why_no_probe(probe):
             self._conclude_untried(files, obstacle)
@@ -182,12 +187,13 @@ class Examination:
         except RefusedError as error:
             if error.cause is None:
                 raise
-            found.conclude(State.STUCK, Cause(error.cause), f"{error.message} {error.hint}")
+            found.conclude(State.STUCK, Cause(error.cause), f"{error.message} {error.hint}", error.hint)
         return files
 
     def _conclude_untried(self, files: Files, obstacle: str) -> None:
         found = self._found
-        found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
+        if files.backlog.segments:
+            found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
         if files.control.fenced:
             on_disk.interrupted_run(self._replica, self._options.archive, found)
             return
@@ -199,14 +205,15 @@ class Examination:
     def _judge_delivery(self, source: SourceDirectory | None, files: Files | None) -> None:
         found = self._found
         if self.primary:
-            delivery.check_publishing(self.primary, segment_of(files.control.checkpoint.at) if files else None, found)
+            first = self._first_needed(files)
+            delivery.check_publishing(self.primary, first - 1 if first else None, found)
         if found.lag:
             delivery.judge(found.lag, found, self._stalled_after)
         knows_all = self.primary and self._database
         if source and files is None and found.ok and not knows_all:
             delivery.doubt_empty_source(source, found, self._stalled_after)
 
-    def _name_the_unchecked(self) -> None:
+    def _name_the_unchecked(self, probed: bool) -> None:
         found = self._found
         lines = found.unchecked
         if self._database is None:
@@ -219,11 +226,15 @@ class Examination:
         if self.primary and found.lag and (found.lag.not_delivered or found.lag.not_archived):
             lines += unchecked.unpublished(self.primary.unpublished)
         elif found.lag and found.lag.not_delivered:
-            lines.append("Unpublished tables, and segments that are not archived yet. Give --primary.")
+            lines.append(f"Unpublished tables, and segments that are not archived yet. {_GIVE_PRIMARY}")
         else:
-            lines.append("Undelivered segments, and unpublished tables. Give --primary.")
+            lines.append(f"Undelivered segments, and unpublished tables. {_GIVE_PRIMARY}")
             if self._options.archive:
                 lines.append(f"{self._options.archive} has no recent segment of this primary. Check --archive.")
+        if found.lag and found.lag.not_applied.segments and probed:
+            lines.append(
+                "The server's own way through the backlog, after the first commit. It can fail where a replay does not."
+            )
         lines += unchecked.held(found.held)
         lines.append("The rows were not compared with the primary's. `fbreplay verify` does that.")
 
@@ -239,4 +250,4 @@ def _why_no_connection(replica: Replica) -> str | None:
 def _why_no_probe(probe: bool) -> str | None:
     if sys.platform == "win32":
         return "Trying the backlog needs the server's lock, which fbreplay cannot take on Windows."
-    return None if probe else "To try the backlog, run without --no-probe."
+    return None if probe else "`fbreplay diagnose` tries it, unless it is given --no-probe."

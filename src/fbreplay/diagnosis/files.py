@@ -98,7 +98,6 @@ def look_at_files(replica: Replica, source: SourceDirectory, found: Diagnosis) -
     found.notes += [f"The server ignores {error.message}." for error in source.unusable if str(error.path) not in stubs]
     present = {*source.controls, *(segment.guid for segment in source.segments)}
     entries = replica.feeds_from_its_source
-    found.source_guid = format_guid(guid) if guid else None
     filtered = guid is not None and any(entry.source_guid == guid for entry in entries)
     if guid and present and guid not in present:
         listing = "".join(f"\n  {format_guid(other)}" for other in sorted(present))
@@ -247,15 +246,9 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
     """The verdict when no operation is known to fail."""
     start = files.control.checkpoint
     logged = found.logged
-    strangers = _strangers(files)
-    if strangers:
-        names = ", ".join(path.name for path in strangers[:10])
-        found.conclude(
-            State.STUCK,
-            Cause.FOREIGN_SEGMENT,
-            f"Another primary's segments are here, and the server would apply them: {names}.",
-        )
-    elif gap := gap_is_next(files):
+    if blame_strangers(files, found):
+        return
+    if gap := gap_is_next(files):
         found.conclude(State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING, gap.cause, gap.explanation)
     elif gap := files.backlog.gap:
         state = State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING
@@ -267,6 +260,15 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
         found.conclude(
             State.HEALTHY, None, f"All that has arrived is applied, up to segment {segment_of(start.at)}.{cleared}"
         )
+
+
+def blame_strangers(files: Files, found: Diagnosis) -> bool:
+    """Are there another primary's segments that the server would take?"""
+    if strangers := _strangers(files):
+        names = ", ".join(path.name for path in strangers[:10])
+        explanation = f"Another primary's segments are here, and the server would apply them: {names}."
+        found.conclude(State.STUCK, Cause.FOREIGN_SEGMENT, explanation)
+    return bool(strangers)
 
 
 def _strangers(files: Files) -> list[Path]:

@@ -44,7 +44,7 @@ def read(replica: Replica, log: Log | None, found: Diagnosis, since: float | Non
     if report.unread:
         found.unchecked.append(
             f"{report.unread >> 20:,} MB of the log were not searched for errors: only its start, its end, and the "
-            "part written after the position last moved were read. Leave out --no-probe to search it all."
+            "part written after the position last moved were read. A full `fbreplay diagnose` searches it all."
         )
     if report.uncounted:
         found.unchecked.append(f"Conflict warnings were counted in the log's last {WARNING_WINDOW >> 20} MB only.")
@@ -120,16 +120,15 @@ class OpenEvents:
                 self._add_warning(event)
 
     def _cannot_place(self, event: Event) -> None:
-        text = (
+        self._found.unchecked.append(
             f"The log has an error or a warning of the primary {event.entry.database}. Give --primary to learn whether "
             "that database feeds this replica."
         )
-        if not any(is_about(event.entry.database, other.database) for other in self._replica.primaries):
-            self._found.unchecked.append(text)
 
     def _add_warning(self, event: Event) -> None:
         if event.known.ending is Ending.VERIFIED:
-            if load_marks(self._replica.state_dir).verified < (event.written or 1):
+            verified = load_marks(self._replica.state_dir).verified.get(self._found.source_guid or "", 0)
+            if verified < (event.written or 1):
                 state = State.DIVERGING if event.known.cause is Cause.JOURNAL_STOPPED else State.UNKNOWN
                 self._add(event, state, "No `verify` of all tables has found them equal since.")
         elif event.known.ending is Ending.MOVED and not self._has_moved_since(event):

@@ -19,9 +19,14 @@ from fbreplay.model.states import State
 
 def idle_since(files: Files | None) -> float:
     """Since when the server has had work, and has not moved."""
+    if files is None:
+        return time.time()
+    waiting = (
+        each for each in files.source.segments if each.guid == files.guid and each.sequence >= files.next_segment
+    )
     with suppress(OSError):  # it has just finished the segment
-        if files and (segment := files.upcoming):
-            return max(segment.path.stat().st_ctime, files.moved_at)  # a copy may keep its original's other times
+        if first := min(waiting, key=lambda each: each.sequence, default=None):
+            return max(first.path.stat().st_ctime, files.moved_at)  # a copy may keep its original's other times
     return time.time()
 
 

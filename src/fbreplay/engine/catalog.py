@@ -137,10 +137,12 @@ class Catalog:
             fields = lay_out(declared_field(*column) for column in columns)
             return Table(name, (Format(0, fields, self.regions, self._none_codec),), system=True)
         names = {id: (column, position or 0) for id, column, position, *_ in columns}
-        sql = "SELECT RDB$FORMAT, RDB$DESCRIPTOR FROM RDB$FORMATS WHERE RDB$RELATION_ID = ? ORDER BY 1 DESC"
+        sql = "SELECT RDB$FORMAT, RDB$DESCRIPTOR FROM RDB$FORMATS WHERE RDB$RELATION_ID = ?"
+        # After an ALTER TABLE that failed, two formats can have one number. The engine uses the last.
+        descriptors = dict(snapshot.query(sql, [relation]))
         formats = tuple(
             Format(number, parse_descriptor(bytes(descriptor), names), self.regions, self._none_codec)
-            for number, descriptor in snapshot.query(sql, [relation])
+            for number, descriptor in sorted(descriptors.items(), reverse=True)
         )
         formats = _current_first(formats, current or 0)
         foreign = []

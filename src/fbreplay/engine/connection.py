@@ -54,7 +54,7 @@ class Database:
         except EngineError as error:
             raise _explain(error, login) from None
         finally:
-            _take_back_signals()
+            take_back_signals()
 
     def __enter__(self) -> Self:
         return self
@@ -159,7 +159,7 @@ def _attach(login: Login, *, create: bool, triggers: bool = False, replica_mode:
     return core.Connection(attachment, login.dsn, options, 3, "UTF8")
 
 
-def _take_back_signals() -> None:
+def take_back_signals() -> None:
     """The client library catches these on its first attach, and shuts down before a replicator can be closed."""
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):

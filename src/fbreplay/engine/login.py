@@ -47,3 +47,7 @@ class Login:
         exists = os.path.exists(self.database)  # noqa: PTH110 - it never raises
         path = str(Path(self.database).absolute()) if exists else self.database
         return path if self.embedded else f"localhost{f'/{self.port}' if self.port else ''}:{path}"
+
+    def gfix(self, *options: str) -> list[str]:
+        """The gfix command with these options for this database. It takes the password from ISC_PASSWORD."""
+        return ["gfix", *options, "-user", self.username, self.dsn]

@@ -133,3 +133,11 @@ def writing_transactions(database: Database) -> list[int]:
 def other_clients(database: Database) -> int:
     sql = "SELECT COUNT(*) FROM MON$ATTACHMENTS WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"
     return int(database.value(sql))
+
+
+def age_of_oldest_client(database: Database) -> int | None:
+    """In seconds."""
+    sql = """SELECT DATEDIFF(SECOND, MIN(MON$TIMESTAMP), CURRENT_TIMESTAMP) FROM MON$ATTACHMENTS
+             WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+    age = database.value(sql)
+    return None if age is None else int(age)

@@ -72,7 +72,7 @@ class Publishing:
     """The default section says so, and so it holds for a copy of the file as well."""
     ignored: tuple[str, ...] = ()
 
-    def folder(self, key: str) -> Path | None:
+    def _folder(self, key: str) -> Path | None:
         return Path(self.settings[key]) if key in self.settings else None
 
     def is_on(self, key: str, default: bool = False) -> bool:
@@ -80,7 +80,11 @@ class Publishing:
 
     @property
     def journal_dir(self) -> Path | None:
-        return self.folder("journal_directory")
+        return self._folder("journal_directory")
+
+    @property
+    def archive_dir(self) -> Path | None:
+        return self._folder("journal_archive_directory")
 
     @property
     def cascades(self) -> bool:

@@ -364,12 +364,19 @@ _OF_THE_PRIMARY = (
     ),
 )
 _FROM_A_SYNC_REPLICA = Message(
-    "",
+    r"Unable to complete network request|Error (reading|writing) data|Your user name and|connection (rejected|lost)",
     Cause.SYNC_REPLICA,
     "A synchronous replica or a replication plugin could not be reached, or refused a change. That replica may now "
     "lack changes.",
     "Check the host, the login and the replica mode of each sync_replica. fbreplay does not repair such replicas.",
     Ending.HARMLESS,
+)
+_UNKNOWN_OF_THE_PRIMARY = Message(
+    "",
+    Cause.UNKNOWN,
+    "fbreplay does not know this message. The primary may have failed to journal a change.",
+    f"Correct what the message names. {_RECONNECT}",
+    Ending.VERIFIED,
 )
 _UNKNOWN = Message("", Cause.UNKNOWN, "fbreplay does not know this error, and makes no guess.", _DIAGNOSE)
 
@@ -384,7 +391,11 @@ def replica_message(text: str) -> Message:
 
 def primary_message(text: str) -> Message:
     """The primary also logs whatever a synchronous replica answers. If that stops its journal, it says so next."""
-    return _first(_OF_THE_PRIMARY, text.removeprefix("Replication error\n")) or _FROM_A_SYNC_REPLICA
+    text = text.removeprefix("Replication error\n")
+    if own := _first(_OF_THE_PRIMARY, text):
+        return own
+    is_an_answer = _first((_FROM_A_SYNC_REPLICA, *_OF_THE_APPLIER, *_OF_THE_ENGINE), text)
+    return _FROM_A_SYNC_REPLICA if is_an_answer else _UNKNOWN_OF_THE_PRIMARY
 
 
 def cause_of_message(message: str) -> Cause | None:

@@ -18,4 +18,4 @@ def held(entries: int | None) -> Iterator[str]:
         yield "Held quarantine entries: the state directory is not known, or this account cannot read it."
     elif entries:
         noun = "entry" if entries == 1 else "entries"
-        yield f"{entries:,} held quarantine {noun}, which the replica lacks; see `fbreplay quarantine list`."
+        yield f"{entries:,} held quarantine {noun}, with rows that the replica lacks; see `fbreplay quarantine list`."

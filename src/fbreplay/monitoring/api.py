@@ -1,16 +1,18 @@
 """The entry point of `status`. Each feed is judged in a thread of its own, so that one that hangs hides no other."""
 
+import gc
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from fbreplay.diagnosis.examination import Examination
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.engine.connection import take_back_signals
 from fbreplay.engine.login import Login
 from fbreplay.errors import FbreplayError, InputError
 from fbreplay.host import Host, Wanted
@@ -25,6 +27,7 @@ from fbreplay.steps.options import ApplyOptions
 
 TIMEOUT = 25
 """Longer than the client library waits for a host that does not answer."""
+_GLANCE = 0.1
 _AT_ONCE = 6
 _PATIENCE = 0.5
 """Seconds after which a feed that hangs no longer holds up the next one."""
@@ -38,10 +41,32 @@ def status(*, stalled_after: float | None = None, timeout: float = TIMEOUT, **wh
     return HostStatus(Wanted(**where), stalled_after, timeout).run()
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The driver fails if one thread collects a connection's old statements while another closes that connection."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class HostStatus:
     """One look at the host."""
 
-    def __init__(self, wanted: Wanted, stalled_after: float | None, timeout: float) -> None:
+    def __init__(
+        self,
+        wanted: Wanted,
+        stalled_after: float | None,
+        timeout: float,
+        primary: Callable[[Replica], Login | None] | None = None,
+        archive: Path | None = None,
+    ) -> None:
+        """`primary` and `archive` are for one feed, and override fbreplay.toml."""
+        self._primary = primary
+        self._archive = archive
         self._wanted = wanted
         self._host = Host(wanted)
         self._stalled_after = stalled_after
@@ -52,20 +77,17 @@ class HostStatus:
         self.is_hanging = False
         """A thread is still waiting for a server or a disk."""
 
-    def run(
-        self, primary: Callable[[Replica], Login | None] | None = None, archive: Path | None = None
-    ) -> list[Diagnosis]:
-        """`primary` and `archive` are for one feed, and override fbreplay.toml."""
+    def run(self) -> list[Diagnosis]:
         wanted = self._wanted
         feeds: list[ConfiguredReplica | None] = [*self._host.matching_feeds()]
         if not feeds and not wanted.source_dir:
             raise self._host.no_such_replica()
-        if len(feeds) > 1 and (primary or archive or wanted.state_dir):
+        if len(feeds) > 1 and (self._primary or self._archive or wanted.state_dir):
             hint = "Choose one feed with --database or --source-dir, or put each feed's settings into fbreplay.toml."
             raise InputError("--primary, --archive and --state-dir are for one feed, and the host has several.", hint)
         strays = [] if wanted.database or wanted.source_dir or wanted.source_guid else self._strays()
-        with self._exits:
-            return self._judge_all(feeds or [None], primary, archive) + strays
+        with self._exits, _without_garbage_collection():
+            return self._judge_all(feeds or [None]) + strays
 
     def _strays(self) -> list[Diagnosis]:
         """A slip in a path, or a section that is gone from replication.conf, must not leave a replica unwatched."""
@@ -77,21 +99,14 @@ class HostStatus:
             strays.append(found)
         return strays
 
-    def _judge_all(
-        self,
-        feeds: list[ConfiguredReplica | None],
-        primary: Callable[[Replica], Login | None] | None,
-        archive: Path | None,
-    ) -> list[Diagnosis]:
+    def _judge_all(self, feeds: list[ConfiguredReplica | None]) -> list[Diagnosis]:
         deadline = time.monotonic() + self._timeout
         results: dict[int, list[Diagnosis]] = {}
         room = threading.Semaphore(_AT_ONCE)
 
         def judge(index: int, feed: ConfiguredReplica | None) -> None:
             try:
-                replica = self._host.replica(feed)
-                options = ApplyOptions(primary=primary(replica) if primary else None, archive=archive)
-                results[index] = self._judge(replica, options)
+                results[index] = self._judge(feed, None)
             except FbreplayError as error:
                 results[index] = [self._failed(feed, error.message, error.hint)]
             except OSError as error:
@@ -104,7 +119,10 @@ class HostStatus:
             room.acquire(timeout=max(0, min(_PATIENCE, (deadline - time.monotonic()) / len(threads))))
             thread.start()
         for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            while thread.is_alive() and time.monotonic() < deadline:
+                thread.join(_GLANCE)
+                take_back_signals()  # only the main thread can
+        take_back_signals()
         self.is_hanging = any(thread.is_alive() for thread in threads)
         late = f"fbreplay got no result for this feed within {self._timeout:g} s."
         step = "A server or a network share may hang. Run `fbreplay diagnose` on this replica."
@@ -112,8 +130,10 @@ class HostStatus:
             each for index, feed in enumerate(feeds) for each in results.get(index) or [self._failed(feed, late, step)]
         ]
 
-    def _judge(self, replica: Replica, options: ApplyOptions) -> list[Diagnosis]:
+    def _judge(self, feed: ConfiguredReplica | None, guid: uuid.UUID | None) -> list[Diagnosis]:
         """With no source_guid, each primary that has a control file in the source directory is a feed."""
+        replica = self._host.replica(feed, guid)
+        options = ApplyOptions(primary=self._primary(replica) if self._primary else None, archive=self._archive)
         stalled_after = replica.settings.stalled_after if self._stalled_after is None else self._stalled_after
         try:
             return [Examination(replica, options, stalled_after, forgiving=True).run(self._log(replica), probe=False)]
@@ -121,7 +141,7 @@ class HostStatus:
             guids = SourceDirectory.scan(replica.need_source_dir()).controls
             if error.cause != Cause.FOREIGN_SEGMENT or replica.source_guid or not guids:
                 raise
-        return [found for guid in guids for found in self._judge(replace(replica, source_guid=guid), options)]
+        return [found for each in guids for found in self._judge(feed, each)]
 
     def _log(self, replica: Replica) -> Log | None:
         with self._opening:

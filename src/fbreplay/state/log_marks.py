@@ -21,14 +21,15 @@ class LogMarks:
 
     rehearsals: list[Span] = field(default_factory=list)
     """The parts of the log that were written while fbreplay rehearsed."""
-    verified: float = 0
-    """The time of the newest warning after which `verify` has found all tables equal, in seconds since 1970."""
+    verified: dict[str, float] = field(default_factory=dict)
+    """By the primary's GUID: the time of the newest warning after which `verify` has found all tables equal."""
 
 
 def load_marks(state_dir: Path | None) -> LogMarks:
     with suppress(FbreplayError, KeyError, TypeError, ValueError):
         if state_dir and (content := files.load_json(state_dir / "log-marks.json", VERSION)):
-            return LogMarks([Span(*map(int, span)) for span in content["rehearsals"]], float(content["verified"]))
+            verified = {guid: float(time) for guid, time in dict(content["verified"]).items()}
+            return LogMarks([Span(*map(int, span)) for span in content["rehearsals"]], verified)
     return LogMarks()
 
 

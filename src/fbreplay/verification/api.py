@@ -39,7 +39,7 @@ def verify(
     if options.fix:
         replica.need_source_dir()
     source = SourceDirectory.scan(replica.source_dir) if replica.source_dir else None
-    warning = limits.newest_warning(replica)
+    warnings = limits.open_warnings(replica)
     with ExitStack() as exits:
         suspects = exits.enter_context(Suspects())
         with open_to_read(replica.need_login()) as database:  # closed early: embedded, it looks like the server's
@@ -78,10 +78,10 @@ def verify(
                 replica.log_if_possible(Decision(Action.REFUSE, error.message, details=details))
                 raise
         is_whole = objects.published_tables(primary) & objects.stored_tables(primary).keys() <= set(check.names)
+        if warnings and is_whole and found.outcome in ("equal", "fixed"):
+            found.unchecked += limits.answer_warnings(replica, primary, warnings)
     found.unchecked += unchecked.held(replica.held_entries())
     found.unchecked.append("Definitions other than columns, and what may stop the server later. Run `fbreplay check`.")
-    if warning and is_whole and found.outcome in ("equal", "fixed"):
-        limits.mark_answered(replica, warning)
     return found
 
 

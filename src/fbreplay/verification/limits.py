@@ -1,14 +1,18 @@
 """What a comparison leaves out, and what it settles beyond its own report."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from fbreplay.engine import objects
 from fbreplay.engine.connection import Database
+from fbreplay.engine.monitor import age_of_oldest_client, database_facts
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.log import read_log
+from fbreplay.journal.log import Event, is_about, read_log
+from fbreplay.journal.segment import format_guid
 from fbreplay.model import unchecked
+from fbreplay.model.causes import Cause
 from fbreplay.model.messages import Ending
 from fbreplay.model.words import count, first_few
 from fbreplay.replica import Replica
@@ -28,15 +32,31 @@ def left_out(primary: Database, replica: Database, compared: Sequence[str]) -> I
         yield f"{count(len(own), 'table')} that only the replica has: {first_few(own, _MOST_TABLES)}."
 
 
-def newest_warning(replica: Replica) -> float | None:
-    """The time of the log's newest entry that only a comparison can answer. It is 1 for an entry with no time."""
+def open_warnings(replica: Replica) -> list[Event]:
+    """The log's entries that only a comparison can answer."""
     with suppress(FbreplayError):
         if replica.log and replica.log.is_file():
-            events = read_log(replica.log, replica.path).events
-            return max((event.written or 1 for event in events if event.known.ending is Ending.VERIFIED), default=None)
-    return None
+            return [each for each in read_log(replica.log, replica.path).events if each.known.ending is Ending.VERIFIED]
+    return []
 
 
-def mark_answered(replica: Replica, warning: float) -> None:
-    with suppress(FbreplayError):
-        save_marks(replica.make_state_dir(), replace(load_marks(replica.state_dir), verified=warning))
+def answer_warnings(replica: Replica, primary: Database, warnings: list[Event]) -> Iterator[str]:
+    """Call when all tables are equal. Yields why the warnings must stay open, if they must."""
+    facts = database_facts(primary)
+    own = [each for each in warnings if not each.on_primary or is_about(each.entry.database, facts.path)]
+    stops = (each for each in own if each.known.cause in (Cause.JOURNAL_STOPPED, Cause.CONFIGURATION, Cause.UNKNOWN))
+    if stopped := max((each.written or 1 for each in stops), default=None):
+        age = age_of_oldest_client(primary)
+        if "MONITOR_ANY_ATTACHMENT" in facts.missing_privileges or (
+            age is not None and time.time() - age < stopped + 1
+        ):
+            yield (
+                "The primary has logged that it failed to journal, and a client from that time may still be connected. "
+                "Its commits may never arrive. Reconnect the primary's clients, and verify again as SYSDBA."
+            )
+            return
+    if own:
+        marks = load_marks(replica.state_dir)
+        verified = marks.verified | {format_guid(facts.guid): max(each.written or 1 for each in own)}
+        with suppress(FbreplayError):
+            save_marks(replica.make_state_dir(), replace(marks, verified=verified))
