@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.measure import FBREPLAY, Cost, measure
 from lab import Lab, files
+from lab.config import Section
 from lab.providers import local_provider
 from lab.server import Server, build_template, clone_template
 
@@ -55,6 +56,17 @@ class Backlog:
         lab.restart(paused=not loop)
         for path in reversed(self.segments[:segments]):
             os.link(path, lab.source / path.name)
+
+    def add_replicas(self, count: int) -> None:
+        lab = self.lab
+        lab.stop()
+        for number in range(count):
+            (source := lab.root / f"source{number}").mkdir()
+            shutil.copy(lab.control_path, source)
+            copy = Path(shutil.copy(self._pristine, lab.root / f"replica{number}.fdb"))
+            with lab.config.open("a") as config:
+                config.write(Section(copy, source=source).text())
+        lab.start()
 
     def server(self) -> Cost:
         """From the server's first change of the control file to its last."""

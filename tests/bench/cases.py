@@ -97,6 +97,14 @@ class Cases:
         with self.make(partial(workloads.one_huge_blob, size=self._sized(5 * 10**8)), foreign_keys=True) as backlog:
             yield from self._memory(backlog, f"a blob of {backlog.size / 1e6:.0f} MB")
 
+    def host(self) -> Iterator[Line]:
+        """Each replica is a copy with a source directory of its own, and `status` connects to each."""
+        count = self._sized(100)
+        with self.make(partial(workloads.small_transactions, count=1)) as backlog:
+            backlog.add_replicas(count - 1)
+            (cost,) = self._best(partial(backlog.run, "status"))
+        yield Line(f"`status`, {count:,} replicas", _seconds(cost), "", "", "under 5 s", cost.seconds < 5)
+
     def _memory(self, backlog: Backlog, what: str) -> Iterator[Line]:
         backlog.rewind()
         yield memory(f"`diagnose`, {what}", backlog.run("diagnose", expect=1))
@@ -121,4 +129,4 @@ class Cases:
         )
 
 
-CASES = ("small", "large", "updates", "growth", "transaction", "blob")
+CASES = ("small", "large", "updates", "growth", "transaction", "blob", "host")

@@ -23,6 +23,7 @@ FORMS = {
     "an unknown key": (with_line("colour = blue"), None),
     "a mark before the section": ("\ufeff" + SOUND, "byte order mark"),
     "a key in capitals": (SOUND.replace("journal_s", "JOURNAL_S"), "in lower case"),
+    "indented as on a web page": (SOUND.replace("\njournal", "\n\xa0\xa0journal"), "non-breaking space"),
     "a slip in the key": (SOUND.replace("directory", "dir"), "`journal_source_directory`"),
     "a slip in the heading": (SOUND.replace("database", "databse"), "misspelled"),
     "all on one line": (SOUND.replace("\n", " "), "text follows a brace"),

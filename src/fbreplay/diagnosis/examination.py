@@ -3,6 +3,7 @@
 A probe only adds to what the files and the log show. So the full diagnosis is never greener than one with no probe.
 """
 
+import os
 import sys
 import uuid
 from dataclasses import replace
@@ -219,6 +220,10 @@ class Examination:
         if self._database is None:
             why = _why_no_connection(self._replica)
             lines.append(f"Whether the server runs, and whether the database's mode and sequence are right. {why}")
+            if self._replica.feed and not os.path.lexists(self._replica.feed.database):
+                lines.append(
+                    "The database file, which is not where replication.conf says, or is hidden from this account."
+                )
         elif self._database.situation.passes_rows_on:
             lines.append(
                 "Segments that the server has deleted unapplied, as it can in a cascade. Run `fbreplay verify`."

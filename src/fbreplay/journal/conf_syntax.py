@@ -126,7 +126,11 @@ class _Reader:
                     yield from self._include(path.parent / included[1].strip('"'), here, parents)
                 else:
                     key, _, value = part.partition("=")
-                    yield replace(here, key=key.strip(" \t"), value=value.strip(" \t").strip('"'))
+                    setting = replace(here, key=key.strip(), value=value.strip().strip('"'))
+                    if any(text.strip() != text.strip(" \t") for text in (key, value)):
+                        reason = "the line has a non-breaking space, which the server reads as a letter. Type it again"
+                        setting = replace(setting, hidden=f"{here.place}: {reason}")
+                    yield setting
 
     def _check_line(self, content: str, here: Setting) -> None:
         if included := _INCLUDE.fullmatch(content):
@@ -198,9 +202,9 @@ def _parts(line: str, item: Setting) -> Iterator[str]:
         if token == '"':
             raise item.error("a quote is not closed")
         if token in ("{", "}"):
-            yield from filter(None, (text.strip(), token))
+            yield from filter(str.strip, (text.strip(" \t"), token))
             text = ""
         else:
             text += token.replace("{{", "{").replace("}}", "}")
     if text.strip():
-        yield text.strip()
+        yield text.strip(" \t")

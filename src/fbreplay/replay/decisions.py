@@ -1,5 +1,6 @@
 """The decision about each source transaction, and the quarantine entry for what is left out of it."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -135,7 +136,8 @@ class TransactionDecisions:
         """The block at which the server says that it stops, and its message."""
         log = self._takeover.replica.log
         try:
-            error = read_log(log, self._takeover.facts.path).error if log and log.is_file() else None
+            path = self._takeover.facts.path
+            error = read_log(log, path, since=time.time()).error if log and log.is_file() else None
         except FbreplayError:  # the entry is whole without it
             return None
         return (
