@@ -137,3 +137,20 @@ def test_text_that_only_collates_equal_is_not_taken_for_the_update(lab5):
     lab.fbreplay(*RETRY, 2, "--yes")
 
     assert_equal_but_for_the_gate(lab)
+
+
+def test_an_insert_is_not_dropped_on_the_word_of_a_key_that_only_the_replica_has(lab5):
+    lab = gated(lab5, "CREATE TABLE T (N INTEGER, V VARCHAR(9))")
+    lab.on_replica("CREATE UNIQUE INDEX ONE_N ON T (N)")
+    poisoned = gate(lab)
+    leave_out(
+        lab, poisoned, lab.commit("INSERT INTO T VALUES (1, 'first')"), lab.commit("INSERT INTO T VALUES (1, 'second')")
+    )
+    lab.assert_resumed(equal=False)  # the server deletes the segment, so the journal is no evidence
+
+    refused = lab.json(*RETRY, 2, *with_primary(lab), "--yes", expect=4)
+    assert "ONE_N" in refused["failures"][0]["explanation"]
+
+    lab.on_replica("DROP INDEX ONE_N")
+    lab.fbreplay(*RETRY, 2, 3, *with_primary(lab), "--yes")
+    assert_equal_but_for_the_gate(lab)

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from lab import files
+from lab import files, wait_for
 from soak.hunt import Hunt
 from soak.judge import BrokenPromiseError
 
@@ -77,15 +77,14 @@ class VerdictHunt(Hunt):
 
     def _demand_arrival(self, words: list[str], found: dict) -> None:
         """A backlog that the server has yet to try is excused, if the verdict says so, and turns once it has tried."""
-        errors = len(files.replica_errors(self._lab.log))
         if self._heartbeat_arrives():
             self.counts["verdicts: green, and the next commit arrived"] += 1
             return
         self._stuck_at = self._judge.now.position
-        is_news = len(files.replica_errors(self._lab.log)) > errors
-        owned_up = any(part in " ".join(found["unchecked"]) for part in ("backlog", "ndelivered segments"))
-        if not (is_news and owned_up and self._verdict(words)["state"] not in _GREEN):
+        if not any(part in " ".join(found["unchecked"]) for part in ("backlog", "ndelivered segments")):
             raise BrokenPromiseError(f"The verdict was {found['state']}, but the next commit did not arrive", [])
+        # An error that the server does not log again shows only when the server has had time for a try.
+        wait_for(lambda: self._verdict(words)["state"] not in _GREEN, "the verdict to turn", 15)
         self.counts["verdicts: green until the server had tried the backlog that they named as unchecked"] += 1
 
     def _archive_heartbeats(self, number: int) -> list[int]:

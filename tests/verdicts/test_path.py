@@ -267,6 +267,21 @@ def test_a_cause_that_is_gone_is_not_green_until_the_server_has_moved(lab5):
     lab.assert_resumed()
 
 
+def test_an_error_that_the_server_does_not_log_again(lab4):
+    lab = running(lab4)
+    first = lab.commit("UPDATE TALLY SET N = 1")
+    lab.commit("DELETE FROM TALLY")
+    stick(lab)
+    lab.fbreplay("skip", first, "--yes")
+
+    def turned():
+        return (found := lab.json("diagnose", "--no-probe", expect=None))["state"] != "behind" and found
+
+    assert verdict(wait_for(turned, "the verdict to turn", 20)) == ("unknown", "not_applied")
+    assert lab.log.read_text().count("ERROR") == 1
+    assert verdict(lab.json("diagnose", expect=1)) == ("stuck", "no_key")
+
+
 def test_a_failure_that_the_server_has_not_reached_is_not_green(lab4):
     lab = running(lab4)
     with lab.paused():

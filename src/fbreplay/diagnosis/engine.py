@@ -251,7 +251,8 @@ def _foresee_stop(trial: Trial, failure: Failure, found: Diagnosis) -> None:
 def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagnosis) -> None:
     divergences = list(divergence.divergences(comparison))
     if divergences:
-        found.conclude(State.DIVERGING, divergences[0].cause, divergences[0].explanation)
+        step = "`fbreplay check` gives the fix for each definition that differs, and `fbreplay verify` finds the rows."
+        found.conclude(State.DIVERGING, divergences[0].cause, divergences[0].explanation, step)
         found.notes += [each.explanation for each in divergences[1:]]
         remedies = (adviser.for_divergence(each.correction) for each in divergences if each.correction)
         found.remedies = list(filter(None, remedies))

@@ -240,6 +240,8 @@ class Examination:
             lines.append(
                 "The server's own way through the backlog, after the first commit. It can fail where a replay does not."
             )
+        if found.lag and found.lag.segments > found.lag.not_applied.segments:
+            lines.append("The changes in the undelivered segments, which nobody has tried on the replica yet.")
         lines += unchecked.held(found.held)
         lines.append("The rows were not compared with the primary's. `fbreplay verify` does that.")
 

@@ -1,11 +1,14 @@
 """What replication.log adds to a diagnosis. The server logs no recovery, so an entry holds until proof ends it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fbreplay.diagnosis.files import Files, logged_block
 from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.diagnosis.unprobed import idle_since
+from fbreplay.journal.config import ConfiguredReplica
 from fbreplay.journal.installation import LOG_NAME
 from fbreplay.journal.log import WARNING_WINDOW, Event, Log, LogReport, is_about, open_log
 from fbreplay.journal.position import position
@@ -16,6 +19,8 @@ from fbreplay.model.states import State
 from fbreplay.replica import Replica
 from fbreplay.state.log_marks import load_marks
 from fbreplay.state.run_record import RunRecordFile
+
+_TIME_TO_ATTACH = 3
 
 
 @contextmanager
@@ -112,12 +117,26 @@ class OpenEvents:
                 holds = event is errors[0] and not is_explained and not self._has_cleared(event)
             if holds:
                 self._add(event, self._state_at(event), "The server has not been seen to apply anything since.")
+            elif event is errors[0] and found.state is State.BEHIND:
+                self._doubt_silence(event)
         for event in report.events:
             if event.on_primary and primary is None:
                 if event.known.ending is not Ending.HARMLESS:
                     self._cannot_place(event)
             elif not event.is_apply_error and (not event.on_primary or is_about(event.entry.database, primary)):
                 self._add_warning(event)
+
+    def _doubt_silence(self, event: Event) -> None:
+        """Until the server has applied a block, it does not log its last error again, even for another block."""
+        files = self._files
+        pause = self._replica.feed.longest_pause if self._replica.feed else ConfiguredReplica.longest_pause
+        if files and self._fbreplay_wrote_last(files) and time.time() - idle_since(files) > pause + _TIME_TO_ATTACH:
+            explanation = (
+                "fbreplay has got past the error in the log, but the server has applied nothing since, though it has "
+                "had time to try. The server does not log the same error again, so it may be stuck at another change."
+            )
+            step = "Check that the server runs. `fbreplay diagnose`, without --no-probe, tries the backlog."
+            self._found.add(State.UNKNOWN, Cause.NOT_APPLIED, explanation, step)
 
     def _cannot_place(self, event: Event) -> None:
         self._found.unchecked.append(

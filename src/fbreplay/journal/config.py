@@ -19,9 +19,11 @@ from fbreplay.journal.installation import aliased_path, path_key, why_not_read
 
 _SOURCE = "journal_source_directory"
 _OUTLETS = frozenset(("journal_directory", "sync_replica", "plugin"))
+_IDLE_TIMEOUT = 10
+_ERROR_TIMEOUT = 60
 _TRUE = ("true", "yes", "on", "1")
 _BOOLEAN = (re.compile("true|yes|on|1|false|no|off|0"), "true or false, in lower case")
-_NUMBER = (re.compile(r"\s*\+?0*[1-9][0-9]{0,17}"), "a whole number above 0, with no unit")
+_NUMBER = (re.compile(r" {0,9}\+?0{0,9}[1-9][0-9]{0,17}"), "a whole number above 0, with no unit")
 _TEXT = (re.compile(".*", re.S), "text")
 _GUID = (
     re.compile(r"\{[0-9A-Fa-f]{1,8}(-[0-9A-Fa-f]{1,4}){2}-[0-9A-Fa-f]{4}-[0-9A-Fa-f]{12}\}?"),
@@ -52,6 +54,8 @@ class ConfiguredReplica:
     """Why a server that starts with this file does not feed the replica."""
     ignored: tuple[str, ...] = ()
     """The settings in and around its section that the server ignores, each with the reason."""
+    longest_pause: int = _ERROR_TIMEOUT
+    """The most seconds that the server sleeps between two looks at the source directory."""
 
     @cached_property
     def database_key(self) -> str:
@@ -205,7 +209,9 @@ class ServerConfig:
         if flaw is None and set("{}") <= set(source):  # a segment's name brings the dash
             flaw = f"the path {source} has braces, so the server takes each segment there for a control file. Rename it"
         ignored = (*self._strays, *(text for text in section.ignored if not (flaw and flaw.startswith(text))))
-        return ConfiguredReplica(section.database, Path(source), guid, self.path, flaw, ignored)
+        idle = int(section.values.get("apply_idle_timeout", _IDLE_TIMEOUT))
+        after_error = int(section.values.get("apply_error_timeout", _ERROR_TIMEOUT))
+        return ConfiguredReplica(section.database, Path(source), guid, self.path, flaw, ignored, max(idle, after_error))
 
 
 def read_config(path: Path) -> list[ConfiguredReplica]:

@@ -71,6 +71,15 @@ class Evidence:
         """May anything but a retry have written a row of this version since the entry was made?"""
         return not self.threshold or (version >= self.threshold and version not in self._sources.retries)
 
+    def key_of_the_replica_alone(self, target: Target) -> str | None:
+        """The key that names this row, if the primary is at hand and lacks it. The name may then fit several rows."""
+        lag = self._sources.lag
+        ours = target.table
+        theirs = lag.primary.catalog.table(ours.name) if lag and not target.keyless else None
+        if theirs and ours.identity and ours.identity in ours.unique_keys_beyond(theirs):
+            return ours.identity.name
+        return None
+
     def since(self, target: Target, name: str) -> Since | None:
         """For a row with a key."""
         applied = self._applied_since(target, name)

@@ -236,7 +236,13 @@ class RetryRule(RowHandler):
         """How many rows of this name the run itself has put there."""
         return self._written_before[name] + self.written[name]
 
-    def _needless(self, row: Row, target: Target, state: str) -> RowAction:
+    def _needless(self, row: Row, target: Target, state: str) -> RowAction | Fault:
+        if key := self._evidence.key_of_the_replica_alone(target):
+            text = (
+                f"The primary lacks the key {key}, so {_describe(row, target)} may be several rows there. "
+                "fbreplay cannot tell whether this change is still needed. Drop that key, or use `verify --fix`."
+            )
+            return Fault(row, None, Cause.UNDECIDED, text)
         reason = f"The {op.KINDS[row.tag]} is not needed: {_describe(row, target)} {state}."
         return RowAction(
             None, Decision(Action.DROP, reason, row.transaction, details={"table": row.table, "key": target.key})
