@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fbreplay import Action, Cause, Diagnosis, Outcome, State
+from fbreplay import Action, Cause, Diagnosis, Login, Outcome, State
 from fbreplay.model.causes import facts_of
 from fbreplay.model.messages import cause_of_message
 
@@ -58,3 +58,17 @@ def test_json_has_plain_strings():
     document = found.to_json()
 
     assert [(type(document[name]), document[name]) for name in ("state", "cause")] == [(str, "stuck"), (str, "no_key")]
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ("/db/main.fdb", False),
+        ("127.0.0.1/3051:main", True),
+        ("inet://localhost:3051//db/main.fdb", True),
+        ("localhost:/db/main.fdb", False),
+        ("db1/3051:C:\\db\\main.fdb", False),
+    ],
+)
+def test_whether_two_logins_name_one_server(other, same):
+    assert Login(database=other).is_on_the_server_of(Login(database="/db/copy.fdb", port=3051)) is same

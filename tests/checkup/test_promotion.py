@@ -103,3 +103,13 @@ def test_a_primary_that_is_down_is_a_finding(lab4):
     found = obstacles(lab, "--primary", f"127.0.0.1/{lab.port}:/absent", "--archive", lab.archive)
 
     assert set(found) == {"not_healthy", "not_delivered", "not_proved"}
+
+
+def test_a_logged_fault_that_has_cost_nothing_is_only_a_warning(lab4):
+    lab = running(lab4)
+    lab.source.rename(lab.root / "share")
+    lab.wait_stuck("opendir")
+    (lab.root / "share").rename(lab.source)
+
+    assert "commit a change on the primary" in lab.json("diagnose", expect=1)["next_step"]
+    assert_ready(lab)

@@ -76,16 +76,18 @@ class VerdictHunt(Hunt):
         return document["replicas"][0] if words[0] == "status" else document
 
     def _demand_arrival(self, words: list[str], found: dict) -> None:
-        """A backlog that the server has yet to try is excused, if the verdict says so, and turns once it has tried."""
+        """An earlier commit may be in the way, if the verdict has named it as untried, and turns once it is tried."""
+        had_work = self._judge.now.position < len(self._pair.timeline.commits)
         if self._heartbeat_arrives():
             self.counts["verdicts: green, and the next commit arrived"] += 1
             return
         self._stuck_at = self._judge.now.position
-        if not any(part in " ".join(found["unchecked"]) for part in ("backlog", "ndelivered segments")):
+        owned_up = any(part in " ".join(found["unchecked"]) for part in ("backlog", "ndelivered seg", "not archived"))
+        if not (had_work and owned_up):
             raise BrokenPromiseError(f"The verdict was {found['state']}, but the next commit did not arrive", [])
         # An error that the server does not log again shows only when the server has had time for a try.
         wait_for(lambda: self._verdict(words)["state"] not in _GREEN, "the verdict to turn", 15)
-        self.counts["verdicts: green until the server had tried the backlog that they named as unchecked"] += 1
+        self.counts["verdicts: green until the server had tried the earlier commits that they named as unchecked"] += 1
 
     def _archive_heartbeats(self, number: int) -> list[int]:
         for _ in range(number):

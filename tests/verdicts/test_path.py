@@ -8,7 +8,7 @@ import pytest
 from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, PAUSE, Run, at
 
 from lab import run, wait_for
-from shop import item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
+from shop import flushed, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
 from verdicts.scenes import HOUR, age, both_ways, entry, everything, restart_with, running, segments, verdict
 
 
@@ -117,6 +117,51 @@ def test_changes_that_the_primary_did_not_journal_keep_the_verdict_red_until_ver
     lab.fbreplay("verify", "--fix", "--yes", "--primary", lab.primary_dsn)
     assert both_ways(lab, expect=0)["state"] == "healthy"
     lab.assert_resumed()
+
+
+@pytest.mark.parametrize("slip", ["Journal_Directory", "#journal_directory"])
+def test_a_primary_that_replication_conf_gives_no_journal(lab4, slip):
+    lab = running(lab4)
+    restart_with(lab, "journal_directory", slip)
+    sequence = lab.replication_sequence("primary")
+    lab.commit(tally(1))
+    assert lab.replication_sequence("primary") == sequence
+
+    found = both_ways(lab, "--primary", lab.primary_dsn)
+
+    assert verdict(found) == ("diverging", "journal_stopped") and "journal_directory" in found["explanation"]
+
+
+def test_an_older_copy_that_an_old_server_feeds_past_a_hole(lab4):
+    lab = running(lab4)
+    older = lab.physical_copy()
+    segments(lab, 1, 2)
+    lab.wait_caught_up()
+    lab.replace_replica(older)
+    lab.assert_resumed(equal=False)
+    lab.wait_caught_up()
+    assert numbers(lab) == [0]
+
+    assert verdict(both_ways(lab)) == ("unknown", "fast_forward")
+    lab.fbreplay("verify", "--fix", "--yes", "--primary", lab.primary_dsn)
+    assert both_ways(lab, expect=0)["state"] == "healthy"
+    lab.assert_resumed()
+
+
+def test_a_server_that_rewrites_the_control_file_at_each_retry_has_not_moved(lab4):
+    lab = running(lab4)
+    flushed(lab.primary(), order(1))
+    lab.wait_caught_up()
+    lab.commit("UPDATE TALLY SET N = 9")
+    stick(lab)
+    since = time.time()
+    wait_for(lambda: lab.control_path.stat().st_mtime > since + 3, "the server to retry for a while")
+
+    def state():
+        without_log = "--source-dir", lab.source, "--stalled-after", 3
+        return verdict(lab.json("diagnose", *without_log, where=False, expect=None))
+
+    wait_for(lambda: state() == ("unknown", "not_applied"), "the stall to show", 15)
 
 
 def test_publication_that_is_off(lab5):
@@ -419,7 +464,7 @@ def test_status_waits_for_no_lock(lab5):
 
 
 @pytest.mark.parametrize("setup_lab", ["two-primaries"], indirect=True)
-def test_one_feeds_error_is_not_blamed_on_the_other(setup_lab):
+def test_one_feeds_error_is_not_blamed_on_the_other_and_does_not_hide_it(setup_lab):
     lab = running(setup_lab)
     lab.assert_second_resumed()
     orphan(lab)
@@ -432,6 +477,11 @@ def test_one_feeds_error_is_not_blamed_on_the_other(setup_lab):
         str(lab.second_source): "healthy",
     }
     lab.assert_second_resumed()
+
+    lab.commit_on_second("DELETE FROM SECOND_FEED")
+    lab.wait_stuck("no unique key")
+    feeds = lab.json("status", "--config", lab.config, where=False, expect=1)["replicas"]
+    assert [verdict(feed) for feed in feeds] == [("stuck", "missing_parent"), ("stuck", "no_key")]
 
 
 def test_the_settings_file_saves_typing(lab5):

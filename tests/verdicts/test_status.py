@@ -213,6 +213,17 @@ def test_a_replica_that_only_the_settings_name_is_reported(site):
     assert states(site) == [("healthy", None), ("unknown", "configuration")]
 
 
+def test_a_job_that_sets_owners_does_not_restart_the_wait(site):
+    source = site.source("shop")
+    site.deliver(source, 5, ago=HOUR)  # it has only just arrived, with its original's time
+    assert states(site) == [("behind", None)]
+
+    age(source, 60)
+    for path in source.iterdir():
+        path.chmod(0o664)
+    assert states(site) == [("unknown", "not_applied")]
+
+
 def test_an_empty_source_directory_is_green_only_while_it_is_new(site):
     next(site.source("shop").iterdir()).unlink()
     assert states(site) == [("healthy", None)]

@@ -8,7 +8,6 @@ from fbreplay.checkup import backlog_ddl, definitions, keys, setup
 from fbreplay.checkup.promotion import judge_promotion
 from fbreplay.checkup.report import Checkup, Risk, RiskKind
 from fbreplay.checkup.sides import Side, Sides
-from fbreplay.diagnosis import delivery
 from fbreplay.diagnosis.examination import Examination
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis
@@ -18,6 +17,7 @@ from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import database_facts
 from fbreplay.engine.primary import open_primary
 from fbreplay.model import unchecked
+from fbreplay.model.causes import Cause
 from fbreplay.model.words import first_few
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions
@@ -57,12 +57,13 @@ def check(
         files = examination.files
         guid = files.guid if files else (theirs or ours).facts.guid
         situation = find_situation(replica, ours.catalog.database, ours.facts, files.source if files else None, guid)
-        sides = Sides(replica, ours, theirs, situation, files, delivery.local_primary(replica, guid))
+        sides = Sides(replica, ours, theirs, situation, files, examination.section)
         found = Checkup(ours.facts.path, promotion)
         if promotion:
             judge_promotion(sides, diagnosis, found, wait, status)
             diagnosis = Examination(replica, options, limit).run(log, probe=False)  # equal rows answer some warnings
-        found.findings[:0] = _of_the_diagnosis(diagnosis)
+        has_all = promotion and not found.findings and files is not None and not files.control.fenced
+        found.findings[:0] = _of_the_diagnosis(diagnosis, has_all)
         found.findings += [*keys.risks(sides), *backlog_ddl.risks(sides)]
         if theirs:
             found.findings += definitions.risks(sides, theirs)
@@ -78,10 +79,13 @@ def _side(database: Database) -> Side:
     return Side(Catalog(database), database_facts(database))
 
 
-def _of_the_diagnosis(diagnosis: Diagnosis) -> Iterator[Risk]:
+def _of_the_diagnosis(diagnosis: Diagnosis, has_all: bool) -> Iterator[Risk]:
+    """Once the replica is proved to have all, a fault that only keeps later segments out cannot lose anything."""
     for finding in diagnosis.findings:
+        only_later = has_all and finding.cause in (Cause.FILE_ACCESS, Cause.CONFIGURATION, Cause.DATABASE_UNAVAILABLE)
+        kind = RiskKind.SERVER_FAULT if only_later else RiskKind.NOT_HEALTHY
         text = f"The replica's state is {finding.state}, with the cause {finding.cause}. {finding.explanation}"
-        yield Risk(RiskKind.NOT_HEALTHY, None, text, finding.next_step or "`fbreplay diagnose` gives the remedies.")
+        yield Risk(kind, None, text, finding.next_step or "`fbreplay diagnose` gives the remedies.")
 
 
 def _unchecked(sides: Sides, diagnosis: Diagnosis, promotion: bool) -> Iterator[str]:
@@ -97,7 +101,7 @@ def _unchecked(sides: Sides, diagnosis: Diagnosis, promotion: bool) -> Iterator[
     if sides.theirs is None or lag is None or lag.segments > lag.not_applied.segments:
         yield "DDL in segments that are not delivered. It may also explain a definition that differs."
     if sides.primary_section is None:
-        yield "The primary's replication.conf, whose include_filter and exclude_filter can keep tables out."
+        yield "The primary's replication.conf and log: whether it journals, and whether a filter keeps tables out."
     if not sides.situation.known:
         yield "The replica's replication.conf, and so whether the replica journals. Give --config."
     if sides.replica.need_login().embedded:

@@ -1,5 +1,6 @@
 """DDL in the backlog that gives the two sides different rows. The replica runs each statement at its own time."""
 
+import re
 from collections.abc import Iterator
 
 from fbreplay.checkup.report import Risk, RiskKind
@@ -20,8 +21,9 @@ _OF_THE_MOMENT = frozenset(
     )
 )
 _DATE_WORDS = ("NOW", "TODAY", "TOMORROW", "YESTERDAY")
+_HAS_A_ZONE = re.compile(r"\d\s*[+-]\d\d?:\d\d\s*'$|:\d[\d.]*\s+[A-Za-z]")
 _DOMAIN = "SELECT RDB$FIELD_TYPE, RDB$DEFAULT_SOURCE, RDB$NULL_FLAG FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?"
-_TIME_TYPES = {12: "DATE", 13: "TIME", 28: "TIME", 29: "TIMESTAMP", 35: "TIMESTAMP"}
+_TIME_TYPES = {12: "DATE", 13: "TIME", 28: "TIME WITH TIME ZONE", 29: "TIMESTAMP WITH TIME ZONE", 35: "TIMESTAMP"}
 _FIX = (
     "Let the statement be applied, and then copy the primary's values. An UPDATE on the primary does not do that: the "
     "primary journals no update that changes nothing."
@@ -60,8 +62,10 @@ def _default_of_the_moment(column: Declaration, domain: Declaration | None) -> s
     default = column.default or (domain.default if domain else None)
     if default is None or not (column.not_null or (domain and domain.not_null)):
         return None
-    is_time = (domain or column).type in _TIME_TYPES.values()
-    return default if default in _OF_THE_MOMENT or (is_time and default.strip("' ").upper() in _DATE_WORDS) else None
+    declared = domain or column
+    is_date_word = declared.type in _TIME_TYPES.values() and default.strip("' ").upper() in _DATE_WORDS
+    takes_the_sessions_zone = declared.has_time_zone and default.startswith("'") and not _HAS_A_ZONE.search(default)
+    return default if default in _OF_THE_MOMENT or is_date_word or takes_the_sessions_zone else None
 
 
 def _risk(sides: Sides, at: int, table: str, why: str) -> Risk:

@@ -1,6 +1,7 @@
 """Definitions that differ between the two databases."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from fbreplay import sql
 from fbreplay.checkup.keys import ON_THE_REPLICA
@@ -15,6 +16,10 @@ from fbreplay.verification.tables import format_mismatch
 _OWN_PREFIX = "FBREPLAY"
 """fbreplay's marker, and the role that its manual has an administrator make on the replica."""
 _COPY_IT = "Take its DDL from the primary (isql -x), and run that on the replica with `fbreplay apply --run-sql FILE`."
+_CORRECT_IT = "Compare the output of isql -x on both sides. Correct the replica with `fbreplay apply --run-sql FILE`."
+_USERS_FIRST = ("TRIGGER", "PROCEDURE", "VIEW", "INDEX", "PACKAGE", "FUNCTION", "TABLE", "DOMAIN")
+_KEYS = ("('PRIMARY KEY", "('UNIQUE", "('FOREIGN KEY")
+"""How the signature of a key begins."""
 _MOST_GRANTS = 5
 
 
@@ -22,7 +27,9 @@ def risks(sides: Sides, primary: Side) -> Iterator[Risk]:
     """Objects that DDL in the backlog is about are left out."""
     theirs = signatures.user_objects(primary.catalog.database)
     ours = signatures.user_objects(sides.ours.catalog.database)
-    for (kind, name), table in (ours | theirs).items():
+    own = sorted(ours.keys() - theirs.keys(), key=lambda each: _rank_to_drop(each[0]))
+    for kind, name in (*theirs, *own):
+        table = (theirs if (kind, name) in theirs else ours)[kind, name]
         if {name, table} & sides.names_to_change or name.startswith(_OWN_PREFIX):
             continue
         if (kind, name) not in ours:
@@ -31,7 +38,15 @@ def risks(sides: Sides, primary: Side) -> Iterator[Risk]:
             yield from _only_here(sides, kind, name, table)
         else:
             yield from _differing(sides, primary, kind, name, table)
-    yield from _lacking_grants(sides, primary, {name for _, name in theirs.keys() - ours.keys()})
+    yield from _grants(sides, primary, {name for _, name in theirs.keys() ^ ours.keys()})
+    if signature(primary.catalog.database, "DATABASE") != signature(sides.ours.catalog.database, "DATABASE"):
+        text = "The replica has another default character set, or another default SQL SECURITY, than the primary."
+        yield Risk(RiskKind.METADATA_DIFFERS, None, text, _CORRECT_IT)
+
+
+def _rank_to_drop(kind: str) -> int:
+    """An object can be dropped only after those that use it."""
+    return _USERS_FIRST.index(kind) if kind in _USERS_FIRST else len(_USERS_FIRST)
 
 
 def _missing(sides: Sides, kind: str, name: str, table: str | None) -> Risk:
@@ -84,24 +99,35 @@ def _differing(sides: Sides, primary: Side, kind: str, name: str, table: str | N
     if kind == "TABLE" and theirs and ours:
         # A key that only the replica has is a finding of its own.
         lacks_constraint = not set(theirs[-1]) <= set(ours[-1])
-        if theirs[:-1] == ours[:-1] and not lacks_constraint:
+        has_own_check = any(not each.startswith(_KEYS) for each in set(ours[-1]) - set(theirs[-1]))
+        if theirs[:-1] == ours[:-1] and not (lacks_constraint or has_own_check):
             return
         what = "has other defaults, checks or column attributes than the primary's"
         if lacks_constraint:
             what = "lacks a constraint of the primary's, or defines it otherwise"
     if theirs != ours:
         text = f"The replica's {kind.lower()} {name} {what}. After a promotion, it would behave otherwise."
-        fix = "Compare the output of isql -x on both sides. Correct the replica with `fbreplay apply --run-sql FILE`."
-        yield Risk(RiskKind.METADATA_DIFFERS, table, text, fix)
+        yield Risk(RiskKind.METADATA_DIFFERS, table, text, _CORRECT_IT)
 
 
-def _lacking_grants(sides: Sides, primary: Side, missing: set[str]) -> Iterator[Risk]:
-    lacking = signatures.grants(primary.catalog.database) - signatures.grants(sides.ours.catalog.database)
-    excused = missing | sides.names_to_change
-    pairs = sorted({f"{user} on {name}" for user, name, *_ in lacking if not {user, name} & excused})
-    if pairs:
+def _grants(sides: Sides, primary: Side, on_one_side: set[str]) -> Iterator[Risk]:
+    theirs, ours = (signatures.grants(side.catalog.database) for side in (primary, sides.ours))
+    excused = on_one_side | sides.names_to_change
+
+    def named(grants: set[tuple[Any, ...]]) -> list[str]:
+        pairs = {(user, name) for user, name, *_ in grants if not {user, name} & excused}
+        return sorted(f"{user} on {name}" for user, name in pairs if not name.startswith(_OWN_PREFIX))
+
+    if lacking := named(theirs - ours):
         text = (
-            f"The replica lacks {count(len(pairs), 'grant')} that the primary has: {first_few(pairs, _MOST_GRANTS)}. "
-            "DDL that needs such a grant will stop the server."
+            f"The replica lacks {count(len(lacking), 'grant')} that the primary has: "
+            f"{first_few(lacking, _MOST_GRANTS)}. DDL that needs such a grant will stop the server."
         )
-        yield Risk(RiskKind.METADATA_DIFFERS, None, text, _COPY_IT.replace("its DDL", "the grants"))
+        yield Risk(RiskKind.METADATA_DIFFERS, None, text, _CORRECT_IT)
+    if extra := named(ours - theirs):
+        text = (
+            f"Only the replica has {count(len(extra), 'grant')}: {first_few(extra, _MOST_GRANTS)}. After a promotion, "
+            "those users could do more than on the primary."
+        )
+        fix = "Revoke what is not wanted, with `fbreplay apply --run-sql FILE`."
+        yield Risk(RiskKind.REPLICA_ONLY_OBJECT, None, text, fix)

@@ -12,6 +12,7 @@ class RiskKind(StrEnum):
     """The kind of a finding. Each value is the member's name in lower case."""
 
     NOT_HEALTHY = auto()
+    SERVER_FAULT = auto()
     UNPUBLISHED_PARENT = auto()
     NO_KEY = auto()
     WEAK_KEY = auto()
@@ -37,6 +38,7 @@ class RiskKind(StrEnum):
 
 _ONLY_LATER = frozenset(
     (
+        RiskKind.SERVER_FAULT,
         RiskKind.UNPUBLISHED_PARENT,
         RiskKind.NO_KEY,
         RiskKind.WEAK_KEY,

@@ -74,11 +74,12 @@ def notes(sides: Sides) -> Iterator[str]:
     """What is as Firebird has it by default, or is a matter of choice, but is good to know."""
     if sides.theirs and not objects.publishes_new_tables(sides.theirs.catalog.database):
         yield "The primary does not publish new tables. ALTER DATABASE INCLUDE ALL TO PUBLICATION changes that."
+    own = sides.replica.feed.ignored if sides.replica.feed else ()
+    ignored = sides.replica.server_config.ignored if sides.replica.server_config else []
+    yield from (f"For another database, the server ignores {text}." for text in ignored if text not in own)
     section = sides.primary_section
     if section is None:
         return
-    own = sides.replica.feed.ignored if sides.replica.feed else ()
-    yield from (f"For the primary, the server ignores {text}." for text in section.ignored if text not in own)
     archive = section.archive_dir
     if archive and same_path(archive, sides.replica.need_source_dir()):
         yield "The primary archives straight into the source directory, so there is no spare copy of a segment."

@@ -1,23 +1,21 @@
 """The two databases as `check` sees them, and the commands that its fixes share."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.primary import is_filtered
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
-from fbreplay.engine.failures import EngineError
 from fbreplay.engine.monitor import DatabaseFacts
+from fbreplay.errors import InputError
 from fbreplay.journal.config import Publishing
+from fbreplay.journal.control import read_control
 from fbreplay.journal.reader import Journal
 from fbreplay.replica import Replica
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.situation import Situation
-
-_MATCHES = """SELECT 1 FROM RDB$DATABASE WHERE CAST(? AS VARCHAR(63) CHARACTER SET UTF8) COLLATE UNICODE_CI
-              SIMILAR TO CAST(? AS VARCHAR(8000) CHARACTER SET UTF8) ESCAPE '\\'"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,24 +53,24 @@ class Sides:
         return names if names or self.theirs else list(self.stored)
 
     def is_filtered(self, table: str) -> bool:
-        """Does include_filter or exclude_filter keep the table out? A broken pattern keeps none out."""
-        settings = self.primary_section.settings if self.primary_section else {}
-
-        def matches(key: str) -> bool | None:
-            with suppress(EngineError):
-                if key in settings:
-                    return bool(self.ours.catalog.database.query(_MATCHES, [table, settings[key]]))
-            return None
-
-        return matches("include_filter") is False or matches("exclude_filter") is True
+        return is_filtered(self.ours.catalog.database, self.primary_section, table)
 
     @cached_property
     def ddl_to_come(self) -> list[tuple[int, Ddl]]:
         """The committed statements in the backlog, each with its position."""
         if self.files is None:
             return []
-        with Journal(self.files.backlog.segments) as journal:
-            return [(each.at, Ddl.of(each)) for each in statements.committed(journal, self.files.control.checkpoint)]
+        source = self.files.source
+        start = self.files.control.checkpoint
+        while True:
+            try:
+                with Journal(source.backlog(self.files.guid, start).segments) as journal:
+                    return [(each.at, Ddl.of(each)) for each in statements.committed(journal, start)]
+            except InputError:  # the server may have gone on, and deleted a segment that was to be read
+                now = read_control(source.control_path(self.files.guid)).checkpoint
+                if now == start:
+                    raise
+                start = now
 
     @cached_property
     def names_to_change(self) -> set[str]:

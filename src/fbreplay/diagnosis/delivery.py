@@ -3,24 +3,18 @@
 import os
 import time
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from fbreplay.diagnosis.files import Files, modified
+from fbreplay.diagnosis.primary import PrimaryState
 from fbreplay.diagnosis.report import Diagnosis, ReplicationLag, Stage
-from fbreplay.engine import objects
-from fbreplay.engine.login import Login
-from fbreplay.engine.monitor import DatabaseFacts, database_facts
-from fbreplay.engine.primary import open_primary
 from fbreplay.journal.config import Publishing
-from fbreplay.journal.installation import same_path
 from fbreplay.journal.segment import Segment
 from fbreplay.journal.source import SourceDirectory, scan_archive, segments_in_journal
 from fbreplay.model.causes import Cause
-from fbreplay.model.messages import RECREATE
 from fbreplay.model.states import State
 from fbreplay.model.words import count, duration
-from fbreplay.replica import Replica
 
 _NEXT_STEPS = {
     Cause.NOT_ARCHIVED: "On the primary, check journal_archive_command, journal_archive_timeout and the archive "
@@ -28,52 +22,6 @@ _NEXT_STEPS = {
     Cause.NOT_DELIVERED: "Check the job or the share that carries segments from the primary's archive to the source "
     "directory.",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class PrimaryState:
-    """The primary, as it was at one moment."""
-
-    login: Login
-    facts: DatabaseFacts
-    is_publishing: bool
-    unpublished: list[str]
-
-    @classmethod
-    def read(cls, login: Login) -> "PrimaryState":
-        with open_primary(login) as database:
-            facts = database_facts(database)
-            return cls(login, facts, objects.is_publishing(database), objects.unpublished_tables(database))
-
-
-def local_primary(replica: Replica, guid: uuid.UUID | None) -> Publishing | None:
-    """The primary's section, if it is on this host. Its journal has the GUID, or it archives into the source."""
-    for primary in replica.primaries:
-        if replica.path and same_path(primary.database, replica.path):
-            continue
-        if guid and primary.journal_dir and segments_in_journal(primary.journal_dir, guid, most=1):
-            return primary
-    source = replica.need_source_dir()
-    feeders = [each for each in replica.primaries if each.archive_dir and same_path(each.archive_dir, source)]
-    return feeders[0] if len(feeders) == 1 else None
-
-
-def check_publishing(primary: PrimaryState, applied: int | None, found: Diagnosis) -> None:
-    """`applied` is the last segment that the replica has in full."""
-    if not primary.is_publishing:
-        step = (
-            "On the primary, run ALTER DATABASE ENABLE PUBLICATION, and reconnect its clients. Then run `fbreplay "
-            "verify --primary DSN`, since what was committed meanwhile never arrives."
-        )
-        found.add(State.DIVERGING, Cause.JOURNAL_STOPPED, "Publication is off, so the primary journals nothing.", step)
-    # The replica may have passed the sequence since it was read, so it is read again.
-    if applied and primary.facts.sequence < applied and PrimaryState.read(primary.login).facts.sequence < applied:
-        explanation = (
-            f"The primary is at segment {primary.facts.sequence}, but the replica is at segment {applied} already. "
-            "The primary may have been replaced by an older copy. The server deletes the primary's new segments "
-            "without applying them."
-        )
-        found.add(State.STUCK, Cause.CONTROL_FILE, explanation, f"Check --primary. {RECREATE}")
 
 
 class Delivery:

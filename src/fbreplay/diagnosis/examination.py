@@ -10,13 +10,15 @@ from dataclasses import replace
 
 from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
 from fbreplay.diagnosis import files as on_disk
-from fbreplay.diagnosis.delivery import Delivery, PrimaryState
+from fbreplay.diagnosis.delivery import Delivery
 from fbreplay.diagnosis.engine import ReplicaState
 from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.primary import PrimaryState, check_publishing, local_primary
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
 from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
+from fbreplay.journal.config import Publishing
 from fbreplay.journal.log import Log
 from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory, check_archive
@@ -44,7 +46,8 @@ class Examination:
         self._found = Diagnosis(database=replica.path, source_dir=str(replica.source_dir or "") or None)
         self.primary: PrimaryState | None = None
         self.files: Files | None = None
-        """After `run`, these two are the primary if it is of use, and the files if they give a position."""
+        self.section: Publishing | None = None
+        """After `run`: the primary if it is of use, the files if they give a position, and the primary's settings."""
         self._database: ReplicaState | None = None
         self._errors: list[tuple[Cause, FbreplayError]] = []
         """Of the parts that could not be read. They come last, so that they keep nothing else from being judged."""
@@ -61,9 +64,9 @@ class Examination:
         files = on_disk.look_at_files(replica, source, found) if source else None
         guid = self._choose_guid(source, files)
         found.source_guid = format_guid(guid) if guid else None
-        report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files))
+        report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files), files)
         self._look_at_database(files)
-        local = delivery.local_primary(replica, guid)
+        local = self.section = self.primary.section if self.primary else local_primary(replica, guid)
         if source:
             found.lag = Delivery(source, files, guid, self._first_needed(files)).measure(
                 self.primary, self._options.archive, local
@@ -76,7 +79,7 @@ class Examination:
         primary_path = local.database if local else None
         if self.primary:
             primary_path = self.primary.facts.path
-        logged.OpenEvents(replica, files, found, connected=self._database is not None).add(report, primary_path)
+        logged.OpenEvents(replica, files, found, self._database).add(report, primary_path)
         if files:
             unprobed.doubt_progress(files, report, found, self._stalled_after)
             serving.check_passed_over(replica, files, found, self._stalled_after)
@@ -96,7 +99,7 @@ class Examination:
         given = self._options.primary
         try:
             login = given or self._replica.primary_login()
-            self.primary = PrimaryState.read(login) if login else None
+            self.primary = PrimaryState.read(login, self._replica) if login else None
         except FbreplayError as error:
             if given and probe:
                 raise
@@ -207,7 +210,7 @@ class Examination:
         found = self._found
         if self.primary:
             first = self._first_needed(files)
-            delivery.check_publishing(self.primary, first - 1 if first else None, found)
+            check_publishing(self.primary, first - 1 if first else None, found)
         if found.lag:
             delivery.judge(found.lag, found, self._stalled_after)
         knows_all = self.primary and self._database
@@ -242,8 +245,13 @@ class Examination:
             )
         if found.lag and found.lag.segments > found.lag.not_applied.segments:
             lines.append("The changes in the undelivered segments, which nobody has tried on the replica yet.")
+        if self.primary and self.section is None:
+            lines.append(
+                "The primary's own replication.conf and log. A primary that has stopped journalling looks idle from "
+                "here, so run `fbreplay diagnose --log` on its log too."
+            )
         lines += unchecked.held(found.held)
-        lines.append("The rows were not compared with the primary's. `fbreplay verify` does that.")
+        lines.append("Whether rows and definitions equal the primary's. Run `fbreplay verify` and `fbreplay check`.")
 
 
 def _why_no_connection(replica: Replica) -> str | None:

@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.errors import FbreplayError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
-from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, Segment, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
@@ -56,6 +57,24 @@ class Files:
     @property
     def next_segment(self) -> int:
         return self.control.checkpoint.next_segment
+
+    @property
+    def may_be_retrying(self) -> bool:
+        """A server that fails at a segment's first block rewrites the control file as it replays open transactions."""
+        start = self.control.checkpoint
+        return bool(start.open and offset_of(start.at) == FINISHED and self.upcoming)
+
+    def arrival_of(self, segment: Segment) -> float:
+        """A copy may keep its original's modification time, so the time of the last change of status is better.
+
+        But a job that sets the owner of every file renews that time. It shows in the control file's too.
+        """
+        with suppress(OSError):  # the server has just finished the segment
+            status = segment.path.stat()
+            control = self.source.control_path(self.guid).stat()
+            is_renewed = control.st_ctime > max(control.st_mtime, modified(self.source.path))
+            return status.st_mtime if is_renewed else status.st_ctime
+        return time.time()
 
     @property
     def upcoming(self) -> Segment | None:
@@ -176,6 +195,20 @@ def logged_block(files: Files, error: LoggedError | None) -> Block | None:
         except DamagedSegmentError:
             return None
     return block if block and block.at == at and block.transaction in start.open else None
+
+
+def is_still_to_pass(files: Files, error: LoggedError) -> bool:
+    """Does a block that the server has yet to get past begin just where the log says?"""
+    if logged_block(files, error):
+        return True
+    if error.segment is None or error.offset is None or error.offset >= FINISHED:
+        return False
+    at = position(error.segment, error.offset)
+    segment = next((each for each in files.backlog.segments if each.sequence == error.segment), None)
+    with suppress(InputError):  # it is damaged, or the server has just finished it
+        if segment and at >= files.control.checkpoint.at:
+            return next((block.at for block in segment.blocks() if block.at >= at), None) == at
+    return False
 
 
 def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fbreplay.diagnosis.files import Files, logged_block
+from fbreplay.diagnosis.engine import ReplicaState
+from fbreplay.diagnosis.files import Files, is_still_to_pass
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.diagnosis.unprobed import idle_since
+from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.journal.config import ConfiguredReplica
 from fbreplay.journal.installation import LOG_NAME
 from fbreplay.journal.log import WARNING_WINDOW, Event, Log, LogReport, is_about, open_log
@@ -35,7 +37,9 @@ def _is_to_come(replica: Replica, path: Path) -> bool:
     return bool(replica.source_dir) and path.name.lower() == LOG_NAME and path.parent.is_dir() and not path.exists()
 
 
-def read(replica: Replica, log: Log | None, found: Diagnosis, since: float | None) -> LogReport:
+def read(
+    replica: Replica, log: Log | None, found: Diagnosis, since: float | None, files: Files | None = None
+) -> LogReport:
     if log is None:
         absent = f"{replica.log} does not exist" if replica.log else "No replication.log was found that can be read"
         found.unchecked.append(f"{absent}. If the server has written a log, give it with --log.")
@@ -43,7 +47,10 @@ def read(replica: Replica, log: Log | None, found: Diagnosis, since: float | Non
     is_path = found.database and any(separator in found.database for separator in "/\\")
     rehearsals = load_marks(replica.state_dir).rehearsals
     report = log.report(found.database if is_path else None, since=since, rehearsals=rehearsals)
-    found.logged = next((event.entry for event in report.events if _is_own_error(event, replica)), None)
+    errors = [event.entry for event in report.events if _is_own_error(event, replica)]
+    if files and _has_other_feeds(replica, files):  # the log does not say which feed it means
+        errors.sort(key=lambda error: not is_still_to_pass(files, error))
+    found.logged = next(iter(errors), None)
     found.conflicts = report.conflicts
     found.database = found.database or (found.logged.database if found.logged else None)
     if report.unread:
@@ -54,6 +61,10 @@ def read(replica: Replica, log: Log | None, found: Diagnosis, since: float | Non
     if report.uncounted:
         found.unchecked.append(f"Conflict warnings were counted in the log's last {WARNING_WINDOW >> 20} MB only.")
     return report
+
+
+def _has_other_feeds(replica: Replica, files: Files) -> bool:
+    return bool(replica.other_feeds) or (not files.filtered and len(files.source.controls) > 1)
 
 
 def _is_own_error(event: Event, replica: Replica) -> bool:
@@ -72,7 +83,9 @@ def conclude_from_log_alone(report: LogReport, found: Diagnosis) -> None:
         "Whether the replica is still stuck, and at which operation. Give --config, or --source-dir and --database."
     )
     # The replica's error comes first, and then what may have lost changes.
-    events = sorted(report.events, key=lambda e: (not e.is_apply_error, e.known.ending is not Ending.VERIFIED))
+    newest = {event.entry.database: event for event in reversed(report.events) if event.is_apply_error}
+    current = (event for event in report.events if not event.is_apply_error or event is newest[event.entry.database])
+    events = sorted(current, key=lambda e: (not e.is_apply_error, e.known.ending is not Ending.VERIFIED))
     for event in events:
         text = f"{_when(event)} {event.known.meaning}"
         if event.known.ending is not Ending.VERIFIED:
@@ -99,11 +112,12 @@ def _when(event: Event) -> str:
 class OpenEvents:
     """Adds a finding for each entry of the log that nothing shows to be over."""
 
-    def __init__(self, replica: Replica, files: Files | None, found: Diagnosis, *, connected: bool) -> None:
+    def __init__(self, replica: Replica, files: Files | None, found: Diagnosis, database: ReplicaState | None) -> None:
         self._replica = replica
         self._files = files
         self._found = found
-        self._connected = connected
+        self._connected = database is not None
+        self._scans = bool(database and database.server and scans_to_the_sequence(database.server))
 
     def add(self, report: LogReport, primary: str | None) -> None:
         """`primary` is the path of the database that writes this journal, if that is known."""
@@ -111,13 +125,16 @@ class OpenEvents:
         is_explained = found.state.severity > State.UNKNOWN.severity
         errors = [event for event in report.events if _is_own_error(event, self._replica)]
         for event in errors:
+            is_current = event.entry is found.logged
             if event.known is messages.CONFIGURATION_ERROR:
                 holds = event is errors[0] and not self._has_moved_since(event)  # a later error shows a running loop
             else:
-                holds = event is errors[0] and not is_explained and not self._has_cleared(event)
+                holds = is_current and not is_explained and not self._has_cleared(event)
             if holds:
                 self._add(event, self._state_at(event), "The server has not been seen to apply anything since.")
-            elif event is errors[0] and found.state is State.BEHIND:
+            elif self._was_walked_over(event):
+                self._add_walked_over(event)
+            elif is_current and found.state is State.BEHIND:
                 self._doubt_silence(event)
         for event in report.events:
             if event.on_primary and primary is None:
@@ -125,6 +142,27 @@ class OpenEvents:
                     self._cannot_place(event)
             elif not event.is_apply_error and (not event.on_primary or is_about(event.entry.database, primary)):
                 self._add_warning(event)
+
+    def _was_walked_over(self, event: Event) -> bool:
+        """Before 4.0.6 and 5.0.2, the server asks once for the first segment that an older copy lacks, and goes on."""
+        files = self._files
+        if files is None or event.known is not messages.MISSING_SEGMENT or self._scans:
+            return False
+        is_the_first = event.entry.segment == files.control.database_sequence + 1 < files.next_segment
+        return is_the_first and not self._is_verified(event)
+
+    def _add_walked_over(self, event: Event) -> None:
+        explanation = (
+            f"The server asked for segment {event.entry.segment}, the first that this copy of the database needs. A "
+            "server before 4.0.6 or 5.0.2 then goes on without it, if the control file is further on. So the replica "
+            f"may lack changes. {_when(event)}"
+        )
+        step = "To be sure, run `fbreplay verify --primary DSN`."
+        self._found.add(State.UNKNOWN, Cause.FAST_FORWARD, explanation, step)
+
+    def _is_verified(self, event: Event) -> bool:
+        verified = load_marks(self._replica.state_dir).verified.get(self._found.source_guid or "", 0)
+        return verified >= (event.written or 1)
 
     def _doubt_silence(self, event: Event) -> None:
         """Until the server has applied a block, it does not log its last error again, even for another block."""
@@ -146,8 +184,7 @@ class OpenEvents:
 
     def _add_warning(self, event: Event) -> None:
         if event.known.ending is Ending.VERIFIED:
-            verified = load_marks(self._replica.state_dir).verified.get(self._found.source_guid or "", 0)
-            if verified < (event.written or 1):
+            if not self._is_verified(event):
                 state = State.DIVERGING if event.known.cause is Cause.JOURNAL_STOPPED else State.UNKNOWN
                 self._add(event, state, "No `verify` of all tables has found them equal since.")
         elif event.known.ending is Ending.MOVED and not self._has_moved_since(event):
@@ -163,6 +200,8 @@ class OpenEvents:
                 "If the file has just arrived, wait for the server's next try. If not, the server cannot read the "
                 "file: give it the owner and the permissions of the control file."
             )
+        elif event.known.ending is not Ending.VERIFIED and not (self._files and self._files.upcoming):
+            step += " If that is done, commit a change on the primary: this finding ends when the server applies it."
         found.add(state, event.known.cause, explanation, step)
         if found.explanation == explanation and found.operation is None:
             found.message = event.entry.message
@@ -174,7 +213,8 @@ class OpenEvents:
         if cause is Cause.LOCAL_LOCK:
             return State.BLOCKED
         is_gone = self._connected and cause in (Cause.NOT_A_REPLICA, Cause.DATABASE_UNAVAILABLE)
-        if is_gone or cause in (Cause.UNKNOWN, Cause.MISSING_SEGMENT, Cause.CONTROL_FILE):
+        has_no_work = cause is Cause.FILE_ACCESS and not (self._files and self._files.upcoming)
+        if is_gone or has_no_work or cause in (Cause.UNKNOWN, Cause.MISSING_SEGMENT, Cause.CONTROL_FILE):
             return State.UNKNOWN
         return State.STUCK
 
@@ -184,9 +224,9 @@ class OpenEvents:
         if files is None:
             return False
         start = files.control.checkpoint
-        may_be_anothers = bool(self._replica.other_feeds)  # the log does not say which feed it means
+        may_be_anothers = _has_other_feeds(self._replica, files)
         if error.segment is not None and error.offset is not None:
-            if logged_block(files, error):
+            if is_still_to_pass(files, error):
                 return False
             if may_be_anothers or position(error.segment, error.offset) < start.at:
                 return True
@@ -199,6 +239,8 @@ class OpenEvents:
     def _has_moved_since(self, event: Event) -> bool:
         files = self._files
         if files is None or event.written is None:
+            return False
+        if files.may_be_retrying and files.upcoming and files.arrival_of(files.upcoming) < event.written + 1:
             return False
         if event.known.ending is Ending.SERVER_MOVED:
             return files.moved_at >= event.written + 1 and not self._fbreplay_wrote_last(files)

@@ -63,10 +63,7 @@ def check_passed_over(replica: Replica, files: Files, found: Diagnosis, stalled_
     taken = {feed.source_guid for feed in replica.feeds_from_its_source}
     if not files.filtered or None in taken:
         return
-    arrivals = {}
-    for segment in (segment for segment in files.source.segments if segment.guid not in taken):
-        with suppress(OSError):
-            arrivals[segment] = segment.path.stat().st_ctime
+    arrivals = {segment: files.arrival_of(segment) for segment in files.source.segments if segment.guid not in taken}
     if not arrivals:
         return
     guids = ", ".join(sorted({format_guid(segment.guid) for segment in arrivals}))

@@ -15,6 +15,9 @@ from fbreplay.journal.segment import BLOCK_HEADER, DamagedSegmentError
 from fbreplay.model.causes import Cause
 from fbreplay.model.messages import replica_message
 from fbreplay.model.states import State
+from fbreplay.takeover.takeover import until
+
+_TIME_FOR_A_BLOCK = 2
 
 
 def idle_since(files: Files | None) -> float:
@@ -24,10 +27,8 @@ def idle_since(files: Files | None) -> float:
     waiting = (
         each for each in files.source.segments if each.guid == files.guid and each.sequence >= files.next_segment
     )
-    with suppress(OSError):  # it has just finished the segment
-        if first := min(waiting, key=lambda each: each.sequence, default=None):
-            return max(first.path.stat().st_ctime, files.moved_at)  # a copy may keep its original's other times
-    return time.time()
+    first = min(waiting, key=lambda each: each.sequence, default=None)
+    return max(files.arrival_of(first), files.moved_at) if first else time.time()
 
 
 def conclude(files: Files, found: Diagnosis) -> None:
@@ -77,6 +78,10 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
     if found.state != State.BEHIND:
         return
     since = idle_since(files)
+    if files.may_be_retrying and files.upcoming and time.time() - since < stalled_after:
+        arrived = files.arrival_of(files.upcoming)
+        if time.time() - arrived >= stalled_after and not until(lambda: _has_gone_on(files), _TIME_FOR_A_BLOCK):
+            since = arrived
     standing = f"The server has a backlog, but its position has not moved since {time.ctime(since)}."
     if log.unread_is_recent:
         step = "Run `fbreplay diagnose` without --no-probe, which reads the whole log."
@@ -88,3 +93,9 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
             "replication.conf last changed. It may also be busy with one long statement."
         )
         found.conclude(State.UNKNOWN, Cause.NOT_APPLIED, standing, step)
+
+
+def _has_gone_on(files: Files) -> bool:
+    with suppress(InputError):  # it is being written
+        return read_control(files.source.control_path(files.guid)).checkpoint.at > files.control.checkpoint.at
+    return False

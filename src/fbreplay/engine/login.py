@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,17 @@ def without_host(database: str) -> str:
         return url[1]
     found = _WITH_HOST.match(database)
     return database[found.end() :] if found else database
+
+
+def _server(dsn: str) -> tuple[str, str]:
+    """Its host and port. Both are empty for an embedded engine."""
+    if not names_host(dsn):
+        return "", ""
+    address = dsn.removesuffix(without_host(dsn)).rpartition("://")[2].rstrip(":/")
+    found = re.fullmatch(r"(\[.*\]|[^/:]*)[/:]?(.*)", address.lower())
+    assert found
+    is_here = found[1] in ("", "localhost", "127.0.0.1", "[::1]", socket.gethostname().lower())
+    return "localhost" if is_here else found[1], found[2] or "3050"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +59,10 @@ class Login:
         exists = os.path.exists(self.database)  # noqa: PTH110 - it never raises
         path = str(Path(self.database).absolute()) if exists else self.database
         return path if self.embedded else f"localhost{f'/{self.port}' if self.port else ''}:{path}"
+
+    def is_on_the_server_of(self, other: "Login") -> bool:
+        """False also if the two names of the hosts differ and cannot be told to mean this machine."""
+        return _server(self.dsn) == _server(other.dsn)
 
     def gfix(self, *options: str) -> list[str]:
         """The gfix command with these options for this database. It takes the password from ISC_PASSWORD."""

@@ -119,13 +119,16 @@ def stored_tables(database: Database) -> dict[str, bool]:
     return dict(database.query(_STORED))
 
 
-def unpublished_tables(database: Database) -> list[str]:
-    return [name for name, is_published in stored_tables(database).items() if not is_published]
-
-
 def is_publishing(database: Database) -> bool:
     """A physical copy of a primary is, though that means nothing until replication.conf gives it a journal."""
     return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))
+
+
+def is_similar(database: Database, name: str, pattern: str) -> bool:
+    """As the primary matches a table's name with a filter."""
+    sql = """SELECT 1 FROM RDB$DATABASE WHERE CAST(? AS VARCHAR(63) CHARACTER SET UTF8) COLLATE UNICODE_CI
+             SIMILAR TO CAST(? AS VARCHAR(8000) CHARACTER SET UTF8) ESCAPE '\\'"""
+    return bool(database.query(sql, [name, pattern]))
 
 
 def nullable_columns(database: Database, table: str) -> set[str]:

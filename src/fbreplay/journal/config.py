@@ -74,7 +74,8 @@ class Publishing:
     settings: dict[str, str] = field(repr=False)
     by_default: bool
     """The default section says so, and so it holds for a copy of the file as well."""
-    ignored: tuple[str, ...] = ()
+    flaw: str | None = None
+    """Why the server does not read these settings at all."""
 
     def _folder(self, key: str) -> Path | None:
         return Path(self.settings[key]) if key in self.settings else None
@@ -106,6 +107,8 @@ class _Section:
     meant_source: str | None = None
     """A source directory that the server does not see."""
     flaw: str | None = None
+    hidden: str | None = None
+    """Why the server does not take the section for this database's."""
     publishes_by_default: bool = False
 
 
@@ -132,8 +135,18 @@ class ServerConfig:
         section = self._sections.get(path_key(database)) or self._defaults
         if section is None or _OUTLETS.isdisjoint(section.values):
             return None
-        ignored = (*self._strays, *section.ignored)
-        return Publishing(database, section.values, section.publishes_by_default, ignored)
+        return Publishing(database, section.values, section.publishes_by_default, self._rejected or section.hidden)
+
+    def why_no_journal(self, database: str) -> str | None:
+        """Why a server that opens this database gives it no journal. None if it gives one."""
+        publishing = self.publishing(database)
+        if publishing and publishing.journal_dir:
+            return publishing.flaw
+        section = self._sections.get(path_key(database))
+        if section is None:
+            return f"{self.path} has no section for {database}"
+        slips = (text for text in section.ignored if "`journal_directory`" in text)
+        return next(slips, f"the section of {database} in {self.path} has no journal_directory")
 
     @cached_property
     def primaries(self) -> list[Publishing]:
@@ -177,6 +190,7 @@ class ServerConfig:
             section.ignored.append(f"{head.place}: the path is relative, so it depends on where the server is started")
         if hidden:
             section.ignored.append(hidden)
+        section.hidden = hidden
         section.flaw = hidden or self._stop or section.flaw
         first = self._sections.setdefault(path_key(section.database), section)
         if first is not section and _OUTLETS & (section.values.keys() - first.values.keys()):

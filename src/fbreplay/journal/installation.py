@@ -51,6 +51,11 @@ def usual_configs() -> list[Path]:
     return []
 
 
+def is_installed(config: Path) -> bool:
+    """Is it a server's own file, and no copy or excerpt of one?"""
+    return config.name.lower() == "replication.conf" and os.path.lexists(config.with_name("firebird.conf"))
+
+
 def _debian_root(config: Path) -> Path | None:
     """The root of the Debian package whose folder under /etc has this file."""
     beside = config.with_name("firebird.conf")

@@ -26,6 +26,7 @@ _OLD_POSITION = re.compile(r"Segment (\d{1,20}) replication failure at offset (\
 _ZONE_STEP = 900
 _WIDEST_ZONE_GAP = 26 * 3600
 _SAMPLE = 256
+_MOST_ERRORS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class LogReport:
     """What replication.log says of one replica."""
 
     events: list[Event] = field(default_factory=list)
-    """The newest error of the replica, and the newest entry of each other kind; the newest of these first."""
+    """The replica's last errors, one for each place, and the newest entry of each other kind; the newest first."""
     conflicts: dict[str, int] = field(default_factory=dict)
     uncounted: int = 0
     """Bytes in which conflicts were not counted."""
@@ -145,7 +146,7 @@ class Log:
 
     def _read_events(self, low: int, high: int) -> list[Event]:
         """The newest entry of each database and kind between two offsets."""
-        newest: dict[tuple[object, ...], Event] = {}
+        newest = _Newest()
         lacks_position: dict[str | None, tuple[object, ...]] = {}
         for start, text in self._text.stretches(low, high):
             seen = set[int]()
@@ -153,14 +154,15 @@ class Log:
                 waiting = None if entry.on_primary else lacks_position.pop(entry.database, None)
                 if old := _OLD_POSITION.match(entry.lines[0]):  # 4.0.0 gives it in the entry before the error
                     if waiting:
-                        placed = replace(newest[waiting].entry, segment=int(old[1]), offset=int(old[2]))
-                        newest[waiting] = replace(newest[waiting], entry=placed)
+                        error = newest.events[waiting]
+                        placed = replace(error.entry, segment=int(old[1]), offset=int(old[2]))
+                        newest.events[waiting] = replace(error, entry=placed)
                 elif id(entry) not in seen and (event := self._event(entry, start + offset)):
                     seen.add(id(entry))
-                    is_new = newest.setdefault(_kind(event), event) is event
+                    is_new = newest.keep(event)
                     if is_new and event.known.ending is Ending.PASSED and event.entry.segment is None:
                         lacks_position[entry.database] = _kind(event)
-        return list(newest.values())
+        return list(newest.events.values())
 
     def _event(self, entry: Entry, order: int) -> Event | None:
         lines = entry.lines
@@ -221,18 +223,35 @@ def conflicts_since(path: Path, start: int) -> Span | None:
 
 
 def _kind(event: Event) -> tuple[object, ...]:
-    """Of a replica's errors only the newest counts. One at start-up may be about any replica, so it is kept apart."""
+    """An error at start-up may be about any replica. Errors at different places may be those of different feeds."""
     if event.known is messages.CONFIGURATION_ERROR:
         return (event.known,)
-    return (event.on_primary, event.entry.database, None if event.is_apply_error else event.known)
+    place = (event.entry.segment, event.entry.offset) if event.is_apply_error else event.known
+    return (event.on_primary, event.entry.database, place)
+
+
+class _Newest:
+    """Takes events from the newest to the oldest, and keeps one of each kind."""
+
+    def __init__(self) -> None:
+        self.events: dict[tuple[object, ...], Event] = {}
+        self._errors = Counter[str | None]()
+
+    def keep(self, event: Event) -> bool:
+        is_placed = event.is_apply_error and event.entry.segment is not None
+        if _kind(event) in self.events or (is_placed and self._errors[event.entry.database] >= _MOST_ERRORS):
+            return False
+        self._errors[event.entry.database] += is_placed
+        self.events[_kind(event)] = event
+        return True
 
 
 def _select(events: list[Event], database: str | None) -> list[Event]:
-    newest: dict[tuple[object, ...], Event] = {}
+    newest = _Newest()
     for event in sorted(events, key=lambda event: -event.order):
         if event.on_primary or event.known is messages.CONFIGURATION_ERROR or is_about(event.entry.database, database):
-            newest.setdefault(_kind(event), event)
-    return list(newest.values())
+            newest.keep(event)
+    return list(newest.events.values())
 
 
 def is_about(logged: str | None, database: str | None) -> bool:

@@ -41,15 +41,17 @@ class Declaration:
     type: str
     """The first word of its type, which may be a domain's name."""
     default: str | None
-    """The first token of its default. A string keeps its quotes."""
+    """The first token of its default, after a character set or a type. A string keeps its quotes."""
     not_null: bool
+    has_time_zone: bool
 
     @classmethod
     def of(cls, name: str, tokens: list[str]) -> Self:
-        default = next((following for token, following in pairwise(tokens) if token == "DEFAULT"), None)
+        rest = tokens[tokens.index("DEFAULT") + 1 :] if "DEFAULT" in tokens else []
+        values = (token for token in rest if not token.startswith("_") and token not in ("DATE", "TIME", "TIMESTAMP"))
         outer = tokens[: tokens.index("CHECK")] if "CHECK" in tokens else tokens
         not_null = ("NOT", "NULL") in pairwise(outer) or "PRIMARY" in tokens or tokens[-2:] == ["NOT", "NULL"]
-        return cls(name_of(name), name_of(tokens[0]), default, not_null)
+        return cls(name_of(name), name_of(tokens[0]), next(values, None), not_null, ("WITH", "TIME") in pairwise(outer))
 
 
 class Ddl:

@@ -39,7 +39,6 @@ def verify(
     if options.fix:
         replica.need_source_dir()
     source = SourceDirectory.scan(replica.source_dir) if replica.source_dir else None
-    warnings = limits.open_warnings(replica)
     with ExitStack() as exits:
         suspects = exits.enter_context(Suspects())
         with open_to_read(replica.need_login()) as database:  # closed early: embedded, it looks like the server's
@@ -53,6 +52,7 @@ def verify(
             situation = find_situation(replica, database, facts, source, guid)
             backlog_reader = BacklogReader(replica, facts, primary, guid, situation)
             check = Check(primary, database, backlog_reader, suspects, options)
+            warnings = limits.open_warnings(replica, facts.sequence)
             found = check.run(status)
             found.unchecked += limits.left_out(primary, database, check.names)
             if undelivered := backlog_reader.undelivered():

@@ -32,11 +32,13 @@ def left_out(primary: Database, replica: Database, compared: Sequence[str]) -> I
         yield f"{count(len(own), 'table')} that only the replica has: {first_few(own, _MOST_TABLES)}."
 
 
-def open_warnings(replica: Replica) -> list[Event]:
-    """The log's entries that only a comparison can answer."""
+def open_warnings(replica: Replica, sequence: int) -> list[Event]:
+    """The log's entries that only a comparison can answer. `sequence` is the replica's."""
     with suppress(FbreplayError):
         if replica.log and replica.log.is_file():
-            return [each for each in read_log(replica.log, replica.path).events if each.known.ending is Ending.VERIFIED]
+            events = read_log(replica.log, replica.path).events
+            first = f"Required segment {sequence + 1} is missing"  # some servers go on without it
+            return [each for each in events if each.known.ending is Ending.VERIFIED or each.entry.message == first]
     return []
 
 
