@@ -180,7 +180,7 @@ class Host:
         login = Login(
             database=database,
             username=wanted.username or entry.username or os.environ.get("ISC_USER") or "SYSDBA",
-            password=password or os.environ.get("ISC_PASSWORD"),
+            password=password or os.environ.get("ISC_PASSWORD") or None,
             role=wanted.role or entry.role,
             embedded=wanted.embedded,
             client_library=_absolute(wanted.client_library),

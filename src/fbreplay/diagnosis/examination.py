@@ -6,6 +6,7 @@ A probe only adds to what the files and the log show. So the full diagnosis is n
 import os
 import sys
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 
 from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
@@ -15,6 +16,7 @@ from fbreplay.diagnosis.engine import ReplicaState
 from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.primary import PrimaryState, check_publishing, local_primary
 from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
 from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
@@ -36,13 +38,20 @@ class Examination:
     """One diagnosis of one feed."""
 
     def __init__(
-        self, replica: Replica, options: ApplyOptions, stalled_after: float, *, forgiving: bool = False
+        self,
+        replica: Replica,
+        options: ApplyOptions,
+        stalled_after: float,
+        *,
+        forgiving: bool = False,
+        read_primary: Callable[[Login, Replica], PrimaryState] = PrimaryState.read,
     ) -> None:
         """`forgiving`: a replica that cannot be opened is a finding, and not an error."""
         self._replica = replica
         self._options = options
         self._stalled_after = stalled_after
         self._forgiving = forgiving
+        self._read_primary = read_primary
         self._found = Diagnosis(database=replica.path, source_dir=str(replica.source_dir or "") or None)
         self.primary: PrimaryState | None = None
         self.files: Files | None = None
@@ -99,12 +108,14 @@ class Examination:
         given = self._options.primary
         try:
             login = given or self._replica.primary_login()
-            self.primary = PrimaryState.read(login, self._replica) if login else None
+            self.primary = self._read_primary(login, self._replica) if login else None
         except FbreplayError as error:
             if given and probe:
                 raise
             if not given:
-                error.hint += " Here the options of the primary come from fbreplay.toml."
+                error = FbreplayError(
+                    error.message, f"{error.hint} Here the primary's options come from fbreplay.toml."
+                )
             self._errors.append((Cause.PRIMARY_UNAVAILABLE, error))
         self._options = replace(self._options, primary=self.primary.login if self.primary else None)
 

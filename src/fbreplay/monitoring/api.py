@@ -5,12 +5,14 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from fbreplay.diagnosis.examination import Examination
 from fbreplay.diagnosis.logged import log_of
+from fbreplay.diagnosis.primary import PrimaryState
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.connection import take_back_signals
 from fbreplay.engine.login import Login
@@ -73,6 +75,7 @@ class HostStatus:
         self._timeout = timeout
         self._exits = ExitStack()
         self._logs: dict[Path | None, Log | None] = {}
+        self._primaries: dict[tuple[Login, Path | None], Future[PrimaryState]] = {}
         self._opening = threading.Lock()
         self.is_hanging = False
         """A thread is still waiting for a server or a disk."""
@@ -136,12 +139,24 @@ class HostStatus:
         options = ApplyOptions(primary=self._primary(replica) if self._primary else None, archive=self._archive)
         stalled_after = replica.settings.stalled_after if self._stalled_after is None else self._stalled_after
         try:
-            return [Examination(replica, options, stalled_after, forgiving=True).run(self._log(replica), probe=False)]
+            examination = Examination(replica, options, stalled_after, forgiving=True, read_primary=self._read_primary)
+            return [examination.run(self._log(replica), probe=False)]
         except InputError as error:
             guids = SourceDirectory.scan(replica.need_source_dir()).controls
             if error.cause != Cause.FOREIGN_SEGMENT or replica.source_guid or not guids:
                 raise
         return [found for each in guids for found in self._judge(feed, each)]
+
+    def _read_primary(self, login: Login, replica: Replica) -> PrimaryState:
+        """A primary that feeds several replicas is opened once."""
+        own = Future[PrimaryState]()
+        shared = self._primaries.setdefault((login, replica.config), own)
+        if shared is own:
+            try:
+                own.set_result(PrimaryState.read(login, replica))
+            except FbreplayError as error:
+                own.set_exception(error)
+        return shared.result()
 
     def _log(self, replica: Replica) -> Log | None:
         with self._opening:
