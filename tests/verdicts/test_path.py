@@ -148,6 +148,19 @@ def test_an_older_copy_that_an_old_server_feeds_past_a_hole(lab4):
     lab.assert_resumed()
 
 
+def test_a_copys_first_segment_that_fbreplay_has_supplied_is_no_hole(lab4):
+    lab = running(lab4)
+    lab.replace_replica()
+    segments(lab, 1, 2)
+    lab.ship([3])
+    lab.wait_stuck("Required segment 2")
+
+    lab.fbreplay("apply", "--archive", lab.archive, "--yes")
+
+    assert both_ways(lab, expect=0)["state"] == "healthy"
+    lab.assert_resumed()
+
+
 def test_a_server_that_rewrites_the_control_file_at_each_retry_has_not_moved(lab4):
     lab = running(lab4)
     flushed(lab.primary(), order(1))

@@ -8,6 +8,7 @@ from fbreplay.diagnosis import divergence, unprobed
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.adviser import Adviser
 from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.interrupted import interrupted_run
 from fbreplay.diagnosis.origins import who_holds_the_lock
 from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
@@ -118,7 +119,7 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         files = on_disk.look_at_files(replica, takeover.source, found)  # again, now that nothing moves
         assert files
         if files.control.fenced:
-            on_disk.interrupted_run(replica, options.archive, found)
+            interrupted_run(replica, options.archive, found)
             if not takeover.ledger.found_held:
                 return files
         if takeover.has_backlog:

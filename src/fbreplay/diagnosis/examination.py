@@ -14,6 +14,8 @@ from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.delivery import Delivery
 from fbreplay.diagnosis.engine import ReplicaState
 from fbreplay.diagnosis.files import Files
+from fbreplay.diagnosis.interrupted import interrupted_run
+from fbreplay.diagnosis.open_events import OpenEvents
 from fbreplay.diagnosis.primary import PrimaryState, check_publishing, local_primary
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login
@@ -88,7 +90,7 @@ class Examination:
         primary_path = local.database if local else None
         if self.primary:
             primary_path = self.primary.facts.path
-        logged.OpenEvents(replica, files, found, self._database).add(report, primary_path)
+        OpenEvents(replica, files, found, self._database).add(report, primary_path)
         if files:
             unprobed.doubt_progress(files, report, found, self._stalled_after)
             serving.check_passed_over(replica, files, found, self._stalled_after)
@@ -210,7 +212,7 @@ class Examination:
         if files.backlog.segments:
             found.unchecked.append(f"The backlog was not tried, so no failing row is named. {obstacle}")
         if files.control.fenced:
-            on_disk.interrupted_run(self._replica, self._options.archive, found)
+            interrupted_run(self._replica, self._options.archive, found)
             return
         unprobed.conclude(files, found)
         on_disk.advise_on_files(files, found)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.diagnosis.report import Diagnosis, Remedy
-from fbreplay.errors import FbreplayError, FormatError, InputError
+from fbreplay.errors import FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
@@ -20,14 +20,6 @@ from fbreplay.model.messages import RECREATE
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.replica import Replica
-from fbreplay.state.run_record import RunRecordFile
-from fbreplay.steps.archive import SupplySegments
-from fbreplay.steps.options import stored_plan
-from fbreplay.steps.plan import OnBacklog
-
-_UNPROVED = (
-    "This run writes rows that are not in the journal, and those rows have not been compared with the primary's."
-)
 
 WRONG_GUID = (
     "Compare source_guid in replication.conf with MON$GUID in the primary's MON$DATABASE. If gbak has restored the "
@@ -209,37 +201,6 @@ def is_still_to_pass(files: Files, error: LoggedError) -> bool:
         if segment and at >= files.control.checkpoint.at:
             return next((block.at for block in segment.blocks() if block.at >= at), None) == at
     return False
-
-
-def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:
-    """Explain a fenced control file."""
-    try:
-        record = RunRecordFile(replica.need_state_dir()).load()
-        plan = stored_plan(record.plan) if record else None
-    except FbreplayError:
-        record = plan = None
-    if record is None or plan is None or not record.active:
-        explanation = (
-            "An fbreplay run fenced the control file, and the record of that run cannot be read in "
-            f"{replica.state_dir}."
-        )
-        found.conclude(
-            State.STUCK,
-            Cause.CONTROL_FILE,
-            explanation + " Give the --state-dir that the run used, and run fbreplay as the same user.",
-        )
-        return
-    if record.waiting_for:
-        found.conclude(State.WAITING, Cause.CONTROL_FILE, f"fbreplay is keeping the server out. {record.waiting_for}")
-    else:
-        explanation = "An fbreplay run was interrupted. Until it is finished, the server is kept out."
-        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation)
-    takes_an_archive = isinstance(plan.work, OnBacklog) and not plan.work.only_past_skips
-    if archive and takes_an_archive and not plan.find(SupplySegments):
-        plan = plan.with_steps([SupplySegments(str(archive.absolute()))])
-    doubts = [_UNPROVED] if plan.lossless and plan.needs_proof else []
-    command = ["fbreplay", *plan.arguments(), *replica.arguments()]
-    found.remedies = [Remedy("Finish the run", plan.lossless and not doubts, command, doubts=doubts)]
 
 
 def gap_is_next(files: Files) -> Gap | None:
