@@ -7,6 +7,8 @@ import time
 import pytest
 from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, PAUSE, Run, at
 
+import fbreplay
+from fbreplay.engine import connection
 from lab import run, wait_for
 from shop import flushed, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
 from verdicts.scenes import HOUR, age, both_ways, entry, everything, restart_with, running, segments, verdict
@@ -543,3 +545,21 @@ def test_the_first_screen_fits_80_by_24(lab5):
     ):
         assert wanted in text
     assert "Prevent" in full and full.splitlines()[-1] == full.splitlines()[0]
+
+
+def test_a_file_lock_that_lasts_an_instant_is_waited_out(lab4, monkeypatch):
+    lab = running(lab4)
+    lab.restart(paused=True)
+    replica = fbreplay.find_replica(config=lab.config, password="masterkey")
+    attach = connection._attach
+    with lab.replica_path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+        def attach_and_unlock(*args, **options):
+            try:
+                return attach(*args, **options)
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+        monkeypatch.setattr(connection, "_attach", attach_and_unlock)
+        assert fbreplay.diagnose(replica, probe=False).state == "healthy"

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from firebird import driver
 from firebird.driver import core, fbapi
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random
 
 from fbreplay.engine import client, failures
 from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_error
@@ -18,6 +19,13 @@ from fbreplay.errors import UnavailableError
 from fbreplay.model.causes import Cause
 
 _FIRST_USER_TABLE = 128
+_WHILE_THE_FILE_IS_LOCKED = Retrying(
+    retry=retry_if_exception(lambda error: isinstance(error, EngineError) and failures.FILE_LOCKED in error.codes),
+    stop=stop_after_attempt(15),
+    wait=wait_random(0.01, 0.1),
+    reraise=True,
+)
+"""A database that was just closed can stay locked for an instant, as in a child that runs an archive command."""
 
 
 @contextmanager
@@ -50,7 +58,7 @@ class Database:
         client.load(login.client_library, embedded=login.embedded)
         self.login = login
         try:
-            self.connection = _attach(login, create=create, triggers=triggers)
+            self.connection = _WHILE_THE_FILE_IS_LOCKED.copy()(_attach, login, create=create, triggers=triggers)
         except EngineError as error:
             raise _explain(error, login) from None
         finally:

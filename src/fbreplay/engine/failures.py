@@ -9,6 +9,7 @@ UNIQUE_KEY = {335544665, 335544349}
 NO_PRIVILEGE = {335544352, 335544788, 335545112}
 LOGIN = {335544472, 335545106}
 SHUT_DOWN = 335544528
+FILE_LOCKED = 335545107
 _BAD_VALUE = {335544321, 335544334, 335544606, 335544849}  # arithmetic, conversion, expression, malformed string
 ALARM = "fbreplay: alarm"
 """The text that `takeover.guard` fails to convert to a number. A block cannot raise an error in any other way."""
