@@ -29,7 +29,6 @@ class Delivery:
 
     def __init__(self, source: SourceDirectory, files: Files | None, guid: uuid.UUID | None, first: int | None) -> None:
         """`first` is the first segment that the replica needs, if that is known."""
-        self._source = source
         self._guid = guid
         self._first = first
         own = source.by_sequence(guid) if guid else {}

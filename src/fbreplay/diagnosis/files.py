@@ -242,11 +242,10 @@ def conclude_from_files(files: Files, found: Diagnosis) -> None:
     logged = found.logged
     if blame_strangers(files, found):
         return
-    if gap := gap_is_next(files):
-        found.conclude(State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING, gap.cause, gap.explanation)
-    elif gap := files.backlog.gap:
+    if gap := files.backlog.gap:
         state = State.STUCK if gap.cause == Cause.FOREIGN_SEGMENT else State.WAITING
-        found.conclude(state, gap.cause, f"The server cannot get through its backlog. {gap.explanation}")
+        ahead = "" if gap_is_next(files) else "The server cannot get through its backlog. "
+        found.conclude(state, gap.cause, ahead + gap.explanation)
     elif found.backlog and found.backlog["bytes"]:
         found.conclude(State.BEHIND, None, f"The server has not yet applied the changes after {describe(start.at)}.")
     else:

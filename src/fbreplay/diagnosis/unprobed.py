@@ -15,7 +15,7 @@ from fbreplay.journal.segment import BLOCK_HEADER, DamagedSegmentError
 from fbreplay.model.causes import Cause
 from fbreplay.model.messages import replica_message
 from fbreplay.model.states import State
-from fbreplay.takeover.takeover import until
+from fbreplay.polling import until
 
 _TIME_FOR_A_BLOCK = 2
 

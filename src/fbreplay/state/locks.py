@@ -6,9 +6,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
-
 from fbreplay.errors import BusyError, UnavailableError
+from fbreplay.polling import until
 from fbreplay.state.files import make_directory, open_private, writing
 
 
@@ -48,13 +47,7 @@ def lock_state(state_dir: Path) -> int:
     with ExitStack() as exits:
         exits.callback(os.close, descriptor)
         # `is_running` holds the lock for an instant.
-        retrying = Retrying(
-            retry=retry_if_result(lambda is_locked: not is_locked),
-            stop=stop_after_delay(1),
-            wait=wait_fixed(0.02),
-            retry_error_callback=lambda _: False,
-        )
-        if not retrying(try_lock, descriptor, state_dir / "lock"):
+        if not until(lambda: try_lock(descriptor, state_dir / "lock"), 1):
             hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
             raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
         exits.pop_all()

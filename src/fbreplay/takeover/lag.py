@@ -13,7 +13,8 @@ from fbreplay.engine.primary import Primary
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment
 from fbreplay.journal.source import SourceDirectory
-from fbreplay.takeover.takeover import Takeover, until
+from fbreplay.polling import until
+from fbreplay.takeover.takeover import Takeover
 
 
 class Lag:

@@ -1,12 +1,9 @@
 """Taking a replica over from the server's apply loop."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
-
-from tenacity import Retrying, retry_if_result, stop_after_delay, wait_random
 
 from fbreplay.engine import monitor, objects
 from fbreplay.engine.catalog import Catalog
@@ -20,6 +17,7 @@ from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Decision
 from fbreplay.planner.keys import Keys
+from fbreplay.polling import until
 from fbreplay.replica import Replica
 from fbreplay.state.locks import require_locking
 from fbreplay.takeover import checks
@@ -34,17 +32,6 @@ from fbreplay.takeover.rehearsal_log import marking_rehearsal
 from fbreplay.takeover.scratch import scratch_copy
 from fbreplay.takeover.situation import find_situation
 from fbreplay.takeover.transaction import CommittingTransaction, Rehearsal, ReplicaTransaction
-
-
-def until(condition: Callable[[], bool], seconds: float) -> bool:
-    """Poll, at uneven intervals so as not to fall into step with the server's own loop."""
-    polling = Retrying(
-        retry=retry_if_result(lambda done: not done),
-        stop=stop_after_delay(seconds),
-        wait=wait_random(0.01, 0.1),
-        retry_error_callback=lambda _: False,
-    )
-    return polling(condition)
 
 
 def open_replica(replica: Replica) -> Database:
