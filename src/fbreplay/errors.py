@@ -2,6 +2,9 @@
 
 from os import PathLike
 
+from fbreplay.system import system
+from fbreplay.system.interface import InUseError
+
 
 class FbreplayError(Exception):
     """The root of every error that fbreplay raises on purpose."""
@@ -56,8 +59,10 @@ def unreadable(path: str | PathLike[str], error: OSError, option: str | None = N
     message = f"Cannot read {path}: {error.strerror or error}."
     if isinstance(error, PermissionError):
         hint = (
-            "Run fbreplay as the account that runs Firebird, or as root. If that account may not read it, correct "
-            "the owner and the permissions."
+            f"Run fbreplay as the account that runs Firebird, or as {system.superuser}. If that account may not read "
+            "it, correct the owner and the permissions."
         )
         return UnavailableError(message, hint)
+    if isinstance(error, InUseError):
+        return UnavailableError(message, "Wait until that program has finished, and run the same command again.")
     return InputError(message, f"Check the path in {option}." if option else "Check the path.")

@@ -16,6 +16,7 @@ from fbreplay.settings import NAME, ReplicaSettings, read_password
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 from fbreplay.state.quarantine import Quarantine
+from fbreplay.system import system
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,14 +109,19 @@ class Replica:
         if not os.path.isdir(state_dir):  # noqa: PTH112 - it never raises
             try:
                 control = next(self.source_dir.glob("{*}"), None) if self.source_dir else None
-                files.make_directory(state_dir, control.stat() if control else None)
+                files.make_directory(state_dir, control)
             except OSError as error:
                 hint = (
-                    "Ask root to create the directory for this account, or give --state-dir a directory that this "
-                    "account can write."
+                    f"Ask {system.superuser} to create the directory for this account, or give --state-dir a directory "
+                    "that this account can write."
                 )
                 raise UnavailableError(f"Cannot write {state_dir}: {error.strerror}.", hint) from error
         return state_dir
+
+    @property
+    def longest_pause(self) -> int:
+        """The most seconds for which the server sleeps between two tries."""
+        return self.feed.longest_pause if self.feed else ConfiguredReplica.longest_pause
 
     def held_entries(self) -> int | None:
         """How many quarantine entries are held. None if the state directory cannot be read."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fbreplay.errors import UnavailableError
+from fbreplay.system import system
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
@@ -18,7 +19,8 @@ def temporary_files() -> Iterator[None]:
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
             raise
-        variable = "SQLITE_TMPDIR" if os.environ.get("SQLITE_TMPDIR") else "TMPDIR"
+        is_named = os.environ.get("SQLITE_TMPDIR") and not system.is_windows
+        variable = "SQLITE_TMPDIR" if is_named else system.temporary_variable
         folder = os.environ.get(variable) or "the system's temporary folder, usually /var/tmp"
         raise UnavailableError(
             f"Cannot write a temporary file in {folder}: {error}.",

@@ -19,7 +19,7 @@ AWAITING_SEGMENTS = "after fbreplay.takeover.lag.Lag._take_arrivals"
 DURABLE_STEPS = (
     BEFORE_COMMIT,
     AFTER_COMMIT,
-    "after os.pwrite",
+    "after fbreplay.system.system.write_at",
     "before fbreplay.state.files.save_json",  # for a quarantine entry, its rows are written and its description is not
     "after fbreplay.state.files.replace",
     "after fbreplay.state.quarantine.Quarantine.confirm",

@@ -17,6 +17,7 @@ def diagnose_and_rehearse(lab, cause, *options, choice=0):
     assert (found["state"], found["cause"]) == ("stuck", cause)
     assert evidence(lab) == before, "diagnose changed the replica"
 
+    assert found["remedies"], found["unchecked"]
     remedy = found["remedies"][choice]
     rehearsed = lab.json(*remedy["command"][1:], "--dry-run", where=False)
     assert rehearsed["outcome"] == "would_apply"

@@ -75,7 +75,8 @@ def run(words: list[str]) -> int:
             # The parser reads `-password x` as `-p assword`, and would quote x as a stray argument.
             if _ISQL_STYLE.fullmatch(word) and before not in ("-p", "--password"):
                 raise InputError(f"No such option: {word}", "Use --username, and ISC_PASSWORD or --password.")
-        return int(_app(words)(prog_name="fbreplay", complete_var=_COMPLETE, standalone_mode=False) or 0)
+        # Left to read them itself, the parser would expand `*`, `~` and `$NAME` on Windows, in a password too.
+        return int(_app(words)(words, prog_name="fbreplay", complete_var=_COMPLETE, standalone_mode=False) or 0)
     except InputError as bad:
         error = bad
     except _UsageError as usage:

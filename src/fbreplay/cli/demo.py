@@ -10,11 +10,11 @@ from fbreplay.cli.diagnose import show_diagnosis
 from fbreplay.cli.replaying import show_result
 from fbreplay.cli.screen import Screen
 from fbreplay.cli.terminal import print_json, shell_line
-from fbreplay.demo.folder import build, default_folder, same_rows, sites
+from fbreplay.demo.folder import build, default_folder, same_rows
+from fbreplay.demo.sites import sites
 from fbreplay.diagnosis.diagnose import diagnose
 from fbreplay.host import find_replica
 from fbreplay.repair.api import apply
-from fbreplay.state.locks import require_locking
 from fbreplay.steps.options import ApplyOptions
 
 
@@ -25,7 +25,6 @@ def demo(
 ) -> int:
     """Make a real stuck replica on the embedded engine, then diagnose, rehearse and repair it. Needs no server."""
 
-    require_locking()
     folder = (folder or default_folder()).absolute()
     screen = Screen(stderr=as_json)
     mended, stuck = sites(folder)

@@ -12,11 +12,12 @@ import typer
 from fbreplay.cli.common import JsonErrors, Where, command, option
 from fbreplay.cli.help import Group
 from fbreplay.cli.schema import need_login, warn
-from fbreplay.cli.terminal import print_json, safe
+from fbreplay.cli.terminal import expanded, print_json, safe
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult
 from fbreplay.model.words import first_few
+from fbreplay.system import system
 
 
 @command
@@ -158,9 +159,9 @@ def export(
         cast(BinaryIO, _Terminal()) if sys.stdout.isatty() else getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
     )
     try:
-        result = export_changes(paths, formats or need_login(where), output or stream, options, warn=warn)
-    except BrokenPipeError:
-        if not offsets:
+        result = export_changes(expanded(paths), formats or need_login(where), output or stream, options, warn=warn)
+    except OSError as error:
+        if not (offsets and system.is_closed_pipe(error)):
             raise
         raise UnavailableError(
             "The program that reads the export has closed the pipe.",

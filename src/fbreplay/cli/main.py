@@ -1,11 +1,11 @@
 """The `fbreplay` process: its signals, locale and streams."""
 
 import gc
-import locale
 import os
 import signal
 import sys
-from contextlib import suppress
+
+from fbreplay.system import system
 
 
 class _Signalled(BaseException):
@@ -13,26 +13,15 @@ class _Signalled(BaseException):
 
 
 def _stop(number: int, _: object) -> None:
-    for other in _signals():
+    for other in system.stop_signals:
         signal.signal(other, signal.SIG_IGN)  # a second one must not cut the clean-up short
     raise _Signalled(number)
 
 
-def _signals() -> list[int]:
-    return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
-
-def _leave_the_c_locale() -> None:
-    """The client library recodes a database's path for the locale, and so fails on all but ASCII under LC_ALL=C."""
-    if os.name == "posix" and locale.setlocale(locale.LC_CTYPE) in ("C", "POSIX"):
-        with suppress(locale.Error):
-            os.environ["LC_ALL"] = locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
-
-
 def main() -> None:
-    _leave_the_c_locale()
+    system.prepare_streams()
     gc.set_threshold(50_000, 20, 100)  # rows are many small objects with no cycles, and the collector walks them all
-    for number in _signals():
+    for number in system.stop_signals:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):

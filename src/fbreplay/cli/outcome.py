@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 from fbreplay.errors import FbreplayError, UnavailableError
+from fbreplay.system import system
 
 
 def write_lines(lines: list[str]) -> None:
@@ -20,10 +21,10 @@ def guarded(work: Callable[[], int | None], *, as_json: bool = False, is_verdict
             return work() or 0
         finally:
             sys.stdout.flush()
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141 if is_verdict else 0  # a verdict that was lost must not read as fine
     except (FbreplayError, OSError) as error:
+        if isinstance(error, OSError) and system.is_closed_pipe(error):  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141 if is_verdict else 0  # a verdict that was lost must not read as fine
         return report(error, as_json=as_json)
 
 

@@ -14,6 +14,7 @@ from fbreplay.cli.common import JsonLines, Version, Where, command, option
 from fbreplay.cli.help import Group
 from fbreplay.cli.outcome import write_lines
 from fbreplay.cli.schema import open_schema, warn
+from fbreplay.cli.terminal import expanded
 from fbreplay.errors import InputError
 from fbreplay.printing import events, lines
 from fbreplay.printing.rows import RowReader
@@ -83,7 +84,7 @@ def print_segments(
 
     if not (paths or input_file):
         raise InputError("No segment was given.", "Name segment files, or a directory of them.")
-    segments = find_segments([*(paths or ()), *(input_file or ())])
+    segments = find_segments(expanded([*(paths or ()), *(input_file or ())]))
     none_codec = codec_for_none(charset)
     numbers = {*(transaction or ()), *([transaction_at(segments, *_position(at))] if at else ())}
     selection = Selection(numbers, table or ())

@@ -13,6 +13,7 @@ from fbreplay.model.words import count
 from fbreplay.repair import api
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, plan_of, settings_of
+from fbreplay.takeover.resuming import RESTART
 
 _MOST_LINES = 20
 _COLOURS = {Outcome.FAILED: "red", Outcome.INCOMPLETE: "yellow"}
@@ -121,7 +122,8 @@ def _next(result: ApplyResult) -> list[str]:
             "back."
         )
     elif result.outcome == Outcome.APPLIED and not result.retried:
-        lines.append("The server goes on by itself at its next try; it needs no restart.")
+        restart = "" if RESTART in result.notes else "; it needs no restart"
+        lines.append(f"The server goes on by itself at its next try{restart}.")
     return lines
 
 

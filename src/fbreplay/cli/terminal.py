@@ -2,11 +2,14 @@
 
 import json
 import os
-import re
-import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+from fbreplay.journal.installation import same_path
+from fbreplay.system import system
+from fbreplay.system.folders import listed_in
 
 
 def safe(text: str) -> str:
@@ -16,29 +19,23 @@ def safe(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
-def _shows_as_it_is(word: str) -> bool:
-    try:
-        word.encode(sys.stdout.encoding or "ascii")
-    except UnicodeError:
-        return False
-    return word.isprintable()
-
-
-def shell_word(word: str) -> str:
-    if sys.platform == "win32":
-        if re.fullmatch(r"[\w:/\\.-]+", word):
-            return word
-        # Backslashes ahead of a quote would escape it.
-        return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", safe(word)).replace('"', '""') + '"'
-    if _shows_as_it_is(word):
-        return shlex.quote(word)
-    return (
-        "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)) + "'"
-    )
-
-
 def shell_line(words: Sequence[str]) -> str:
-    return " ".join(map(shell_word, words))
+    program, *arguments = words
+    return system.command_line([_own_name() if program == "fbreplay" else program, *arguments])
+
+
+def _own_name() -> str:
+    """The packaged executable is often run from where it was unpacked. PowerShell does not search that folder."""
+    if not getattr(sys, "frozen", False):
+        return "fbreplay"
+    program = Path(sys.executable)
+    if program.stem.lower() == "fbreplay" and any(same_path(folder, program.parent) for folder in listed_in("PATH")):
+        return "fbreplay"
+    return f".{os.sep}{program.name}" if same_path(os.curdir, program.parent) else str(program)
+
+
+def expanded(paths: Sequence[Path]) -> list[Path]:
+    return [found for path in paths for found in system.expand_wildcards(path)]
 
 
 def print_json(document: Any) -> None:

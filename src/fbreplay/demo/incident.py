@@ -1,25 +1,24 @@
-"""Stages the demo's incident. Run as a program, with the folder as its argument.
+"""Stages the demo's incident.
 
 The engine writes the journal and raises the error. The embedded engine has no apply loop, so `_apply_until_stuck`
 stands in for the server's.
 """
 
+import locale
 import os
 import shutil
 import socket
-import sys
-import tempfile
 import time
 from pathlib import Path
 
-from fbreplay.demo.folder import Site, sites
+from fbreplay.demo.sites import Site, sites
 from fbreplay.engine import client
 from fbreplay.engine.connection import Database, make_replica
 from fbreplay.engine.failures import EngineError
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import database_facts
 from fbreplay.engine.replicator import Replicator
-from fbreplay.errors import FbreplayError, UnavailableError
+from fbreplay.errors import UnavailableError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import Checkpoint, describe, segment_of
 from fbreplay.journal.reader import Journal
@@ -75,7 +74,7 @@ def stage(folder: Path, root: Path) -> None:
 
 def _write_config(path: Path, database: Path, settings: dict[str, Path]) -> None:
     lines = [f'database = "{database}"', "{", *(f'\t{key} = "{value}"' for key, value in settings.items()), "}\n"]
-    path.write_bytes(os.fsencode("\n".join(lines)))
+    path.write_bytes("\n".join(lines).encode(locale.getencoding()))
 
 
 def _apply_until_stuck(database: Database, site: Site) -> None:
@@ -96,18 +95,10 @@ def _apply_until_stuck(database: Database, site: Site) -> None:
                     f"At {describe(block.at)}",
                 ]
                 entry = "\n\t".join([f"\n{socket.gethostname()} (replica) {time.ctime()}", *lines]) + "\n"
-                site.config.with_name("replication.log").write_bytes(os.fsencode(entry))
+                site.config.with_name("replication.log").write_bytes(entry.encode(locale.getencoding(), "replace"))
                 return
             if block.flags & ENDS:
                 still_open.pop(block.transaction, None)
             elif block.flags & BEGINS:
                 still_open[block.transaction] = segment_of(block.at)
     raise UnavailableError("The engine applied the whole journal without an error.")
-
-
-if __name__ == "__main__":
-    try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as runtime:
-            stage(Path(sys.argv[1]), Path(runtime))
-    except FbreplayError as failure:
-        sys.exit(f"{failure.message} {failure.hint}")

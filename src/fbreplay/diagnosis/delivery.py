@@ -1,6 +1,5 @@
 """The way from the primary's commit to the source directory: how many segments are on it, where, and since when."""
 
-import os
 import time
 import uuid
 from dataclasses import replace
@@ -15,6 +14,7 @@ from fbreplay.journal.source import SourceDirectory, scan_archive, segments_in_j
 from fbreplay.model.causes import Cause
 from fbreplay.model.states import State
 from fbreplay.model.words import count, duration
+from fbreplay.system import system
 
 _NEXT_STEPS = {
     Cause.NOT_ARCHIVED: "On the primary, check journal_archive_command, journal_archive_timeout and the archive "
@@ -41,7 +41,7 @@ class Delivery:
         """A primary on this host shows its own archive and journal, which tell where its segments are."""
         if primary and local:
             own = local.archive_dir
-            archive = archive or (own if own and os.access(own, os.R_OK) else None)
+            archive = archive or (own if own and system.can_read(own) else None)
         archived = self._archived(archive) if archive else None
         waiting = {number: each for number, each in (archived or {}).items() if number not in self._arrived}
         not_delivered = None if archived is None else _stage(list(waiting.values()))

@@ -1,6 +1,5 @@
 """The part of a diagnosis that asks the engine."""
 
-import shlex
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -26,8 +25,10 @@ from fbreplay.planner.transactions import Fate
 from fbreplay.replay.replay import NO_CONFIG, ON_COPY
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
+from fbreplay.system import system
 from fbreplay.takeover.checks import check_feed
 from fbreplay.takeover.lag import lag_behind
+from fbreplay.takeover.resuming import pause_notes
 from fbreplay.takeover.situation import Situation, find_situation
 from fbreplay.takeover.takeover import Takeover, open_replica
 
@@ -87,7 +88,7 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
     if facts.shutdown:
         found.notes.append(
             "The database is shut down to all but administrators. Replication goes on, but users cannot connect "
-            f"until you run: {shlex.join(login.gfix('-online'))}"
+            f"until you run: {system.command_line(login.gfix('-online'))}"
         )
     if not facts.is_replica:
         if files and facts.sequence != files.control.database_sequence:  # a primary's moves on with each segment
@@ -150,6 +151,8 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         if failure is None:
             _conclude_with_no_failing_operation(adviser, files, trial, options, found)
         adviser.advise(failure)
+        if found.state == State.BEHIND:  # a stuck server sleeps in any case, and an idle one has not tried the file
+            found.notes += pause_notes(replica)
         if comparison and found.state == State.HEALTHY:
             _look_for_divergence(comparison, adviser, found)
         elif comparison and found.state == State.BEHIND:

@@ -4,7 +4,6 @@ A probe only adds to what the files and the log show. So the full diagnosis is n
 """
 
 import os
-import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
@@ -276,6 +275,4 @@ def _why_no_connection(replica: Replica) -> str | None:
 
 
 def _why_no_probe(probe: bool) -> str | None:
-    if sys.platform == "win32":
-        return "Trying the backlog needs the server's lock, which fbreplay cannot take on Windows."
     return None if probe else "`fbreplay diagnose` tries it, unless it is given --no-probe."

@@ -1,6 +1,5 @@
 """What the log, the source directory and the control file show, with no lock and no database."""
 
-import os
 import time
 import uuid
 from contextlib import suppress
@@ -20,6 +19,7 @@ from fbreplay.model.messages import RECREATE
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.replica import Replica
+from fbreplay.system import system
 
 WRONG_GUID = (
     "Compare source_guid in replication.conf with MON$GUID in the primary's MON$DATABASE. If gbak has restored the "
@@ -59,7 +59,8 @@ class Files:
     def arrival_of(self, segment: Segment) -> float:
         """A copy may keep its original's modification time, so the time of the last change of status is better.
 
-        But a job that sets the owner of every file renews that time. It shows in the control file's too.
+        But a job that sets the owner of every file renews that time. It shows in the control file's too. On
+        Windows it is the time at which the file was made.
         """
         with suppress(OSError):  # the server has just finished the segment
             status = segment.path.stat()
@@ -274,9 +275,7 @@ def advise_on_files(files: Files, found: Diagnosis) -> None:
         found.prevention = facts_of(Cause.FOREIGN_SEGMENT).prevention
         spare = _strangers(files) or (_spare_twins(gap.files) if gap else [])
         if spare:
-            folder = f"{files.source.path.resolve().parent}{os.sep}"
-            taken = any(Path(folder, path.name).exists() for path in spare)
-            command = ["mv", "--backup=numbered" if taken else "-n", "--", *map(str, spare), folder]
+            command, folder = system.command_to_move_out(spare, files.source.path)
             found.remedies = [Remedy(f"Move the stray files out of the source directory, to {folder}", True, command)]
         else:
             found.notes.append("The files differ. Compare them with the primary's archive, and move the wrong one out.")
@@ -289,5 +288,10 @@ def advise_on_files(files: Files, found: Diagnosis) -> None:
 def _spare_twins(paths: tuple[Path, ...]) -> list[Path]:
     """All but one of the files with one sequence, if each is a copy of that one or of its beginning."""
     keep, *others = sorted(paths, key=lambda path: (-path.stat().st_size, len(path.name)))
-    content = keep.read_bytes()
-    return others if all(content.startswith(path.read_bytes()) for path in others) else []
+    content = _content(keep)
+    return others if all(content.startswith(_content(path)) for path in others) else []
+
+
+def _content(path: Path) -> bytes:
+    with open(path, "rb", opener=system.open_to_read) as file:
+        return file.read()

@@ -11,6 +11,7 @@ from fbreplay.state.run_record import RunRecordFile
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import stored_plan
 from fbreplay.steps.plan import OnBacklog
+from fbreplay.takeover.resuming import fence_notes
 
 _UNPROVED = (
     "This run writes rows that are not in the journal, and those rows have not been compared with the primary's."
@@ -19,6 +20,7 @@ _UNPROVED = (
 
 def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:
     """Explain a fenced control file."""
+    found.notes += fence_notes()
     try:
         record = RunRecordFile(replica.need_state_dir()).load()
         plan = stored_plan(record.plan) if record else None

@@ -1,5 +1,6 @@
 """Reads replication.log for a diagnosis, and gives the verdict when the log is all that there is."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -58,13 +59,16 @@ def has_other_feeds(replica: Replica, files: Files) -> bool:
 
 
 def is_own_error(event: Event, replica: Replica) -> bool:
-    """An error that names a file or folder of another feed only is that feed's."""
+    return event.is_apply_error and is_of_feed(event, replica)
+
+
+def is_of_feed(event: Event, replica: Replica) -> bool:
+    """An entry that names a file or folder of another feed only is that feed's."""
+    message = os.path.normcase(event.entry.message)
 
     def is_named(folder: Path | None) -> bool:
-        return any(f" {folder}{separator}" in event.entry.message for separator in "/\\")
+        return any(os.path.normcase(f" {folder}{separator}") in message for separator in "/\\")
 
-    if not event.is_apply_error:
-        return False
     return is_named(replica.source_dir) or not any(is_named(feed.source_dir) for feed in replica.configured)
 
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 from fbreplay.diagnosis.engine import ReplicaState
 from fbreplay.diagnosis.files import Files, is_still_to_pass
-from fbreplay.diagnosis.logged import has_other_feeds, is_own_error, who_and_when
+from fbreplay.diagnosis.logged import has_other_feeds, is_of_feed, is_own_error, who_and_when
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.diagnosis.unprobed import idle_since
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.config import ConfiguredReplica
 from fbreplay.journal.log import Event, LogReport, is_about
 from fbreplay.journal.position import position
 from fbreplay.model import messages
@@ -56,6 +55,8 @@ class OpenEvents:
             if event.on_primary and primary is None:
                 if event.known.ending is not Ending.HARMLESS:
                     self._cannot_place(event)
+            elif event.known is messages.TURNED_AWAY:
+                self._add_turned_away(event)
             elif not event.is_apply_error and (not event.on_primary or is_about(event.entry.database, primary)):
                 self._add_warning(event)
 
@@ -89,7 +90,7 @@ class OpenEvents:
     def _doubt_silence(self, event: Event) -> None:
         """Until the server has applied a block, it does not log its last error again, even for another block."""
         files = self._files
-        pause = self._replica.feed.longest_pause if self._replica.feed else ConfiguredReplica.longest_pause
+        pause = self._replica.longest_pause
         if files and self._fbreplay_wrote_last(files) and time.time() - idle_since(files) > pause + _TIME_TO_ATTACH:
             explanation = (
                 "fbreplay has got past the error in the log, but the server has applied nothing since, though it has "
@@ -97,6 +98,12 @@ class OpenEvents:
             )
             step = "Check that the server runs. `fbreplay diagnose`, without --no-probe, tries the backlog."
             self._found.add(State.UNKNOWN, Cause.NOT_APPLIED, explanation, step)
+
+    def _add_turned_away(self, event: Event) -> None:
+        """It is a finding only where nothing else explains why a segment waits."""
+        has_work = self._files and self._files.upcoming
+        if self._found.ok and has_work and is_of_feed(event, self._replica):
+            self._add_warning(event)
 
     def _cannot_place(self, event: Event) -> None:
         self._found.unchecked.append(

@@ -16,6 +16,7 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.messages import replica_message
 from fbreplay.model.states import State
 from fbreplay.polling import until
+from fbreplay.system import system
 
 _TIME_FOR_A_BLOCK = 2
 
@@ -92,6 +93,11 @@ def doubt_progress(files: Files, log: LogReport, found: Diagnosis, stalled_after
             "Check that the server is running, that it can read the segments, and that it was restarted after "
             "replication.conf last changed. It may also be busy with one long statement."
         )
+        if system.is_windows:
+            step += (
+                ' If it has logged "appears corrupted" for another replica of the same primary since it started, '
+                "restart it."
+            )
         found.conclude(State.UNKNOWN, Cause.NOT_APPLIED, standing, step)
 
 

@@ -1,12 +1,11 @@
 """Finds and loads the Firebird client library. A process can load only one."""
 
 import ctypes
-import ctypes.util
 import os
 import re
-import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,11 @@ from firebird.driver import Error as DriverError
 from firebird.driver import fbapi
 
 from fbreplay.errors import InputError, UnavailableError
+from fbreplay.system import system
 
-_SONAME = "libfbclient.so.2"
-_RTLD_DI_LINKMAP = 2
 _LOADING = threading.Lock()
 _NAME_ONE = "Name a Firebird client library, version 4 or later, with --client-library."
-_ASK_VERSION = (
-    "import ctypes,sys;text=ctypes.create_string_buffer(256);"
-    "ctypes.CDLL(sys.argv[1]).isc_get_client_version(text);print(text.value.decode())"
-)
+_VERSION = re.compile(rb"-[VTX]\d+\.\d+\.\d+\.\d+ (?:\w+ )?Firebird (\d+)")
 
 
 def load(library: Path | None = None, *, embedded: bool = False) -> None:
@@ -36,12 +31,12 @@ def load(library: Path | None = None, *, embedded: bool = False) -> None:
 
 
 def _choose_and_load(library: Path | None, embedded: bool) -> None:
+    provider = bundled()
     if library:
         _check_named(library)
-    provider = bundled()
-    chosen = library or (None if embedded and provider else host_library())
-    if chosen:
-        _load(str(chosen))
+        _load(library)
+    elif not (embedded and provider) and _load_the_hosts():
+        return
     elif provider:
         load_runtime(provider.root)
     else:
@@ -52,7 +47,7 @@ def _choose_and_load(library: Path | None, embedded: bool) -> None:
 def _check_named(library: Path) -> None:
     if not os.path.isfile(library):  # noqa: PTH113 - it never raises
         raise InputError(f"The client library {library} is not a file.", _NAME_ONE)
-    if 0 < (version := _major_version(str(library))) < 4:
+    if 0 < (version := _major_version(library)) < 4:
         raise UnavailableError(f"{library} is Firebird {version}'s client, which cannot replicate.", _NAME_ONE)
 
 
@@ -64,20 +59,21 @@ def bundled() -> Any:
     return FirebirdProvider()
 
 
-def host_library() -> str | None:
-    roots = [Path(root) for root in (os.environ.get("FIREBIRD"), "/opt/firebird") if root]
-    files = [root / name for root in roots for name in ("lib/libfbclient.so.2", "fbclient.dll")]
-    on_path = _SONAME if sys.platform == "linux" else ctypes.util.find_library("fbclient")
-    for name in [*(str(file) for file in files if os.access(file, os.R_OK)), on_path]:
-        if name and _major_version(name) >= 4:
-            return name
-    return None
+def _load_the_hosts() -> bool:
+    for library in system.client_libraries():
+        if _major_version(library) >= 4:
+            with suppress(UnavailableError):  # as a 32-bit library does not load into a 64-bit process
+                _load(library)
+                return True
+    return False
 
 
-def _major_version(library: str) -> int:
-    """Ask in another process: once a library is loaded here, the bundled plugins would bind to it."""
-    command = [sys.executable, "-I", "-S", "-c", _ASK_VERSION, library]
-    found = re.search(rb"Firebird (\d+)", subprocess.run(command, capture_output=True, check=False).stdout)
+def _major_version(library: Path) -> int:
+    """Read it from the file: once a library is loaded, the bundled plugins would bind to it. 0 if it is not known."""
+    try:
+        found = _VERSION.search(library.read_bytes())
+    except OSError:
+        return 0
     return int(found[1]) if found else 0
 
 
@@ -95,7 +91,7 @@ def load_runtime(root: Path) -> None:
     server_root = os.environ.get("FIREBIRD")
     os.environ["FIREBIRD"] = str(root)
     try:
-        _load(str(library))
+        _load(library)
     finally:
         # The library has read its root by now, and the variable also tells where the server's replication.conf is.
         del os.environ["FIREBIRD"]
@@ -103,15 +99,8 @@ def load_runtime(root: Path) -> None:
             os.environ["FIREBIRD"] = server_root
 
 
-def _file_of(soname: str) -> str:
-    """Ask the loader. The driver wants a file, and its own search misses a library found by LD_LIBRARY_PATH."""
-    link_map = ctypes.POINTER(ctypes.c_char_p)()  # its second member is the file's name
-    ctypes.CDLL(None).dlinfo(ctypes.c_void_p(ctypes.CDLL(soname)._handle), _RTLD_DI_LINKMAP, ctypes.byref(link_map))
-    return os.fsdecode(link_map[1])
-
-
-def _load(name: str) -> None:
+def _load(library: Path) -> None:
     try:
-        fbapi.load_api(_file_of(name) if name == _SONAME else name)
+        fbapi.load_api(str(library.absolute()))
     except (OSError, AttributeError, DriverError) as error:
-        raise UnavailableError(f"Cannot load the client library {name}: {error}", _NAME_ONE) from error
+        raise UnavailableError(f"Cannot load the client library {library}: {error}", _NAME_ONE) from error

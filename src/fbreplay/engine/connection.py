@@ -17,6 +17,7 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_er
 from fbreplay.engine.login import Login
 from fbreplay.errors import UnavailableError
 from fbreplay.model.causes import Cause
+from fbreplay.system import system
 
 _FIRST_USER_TABLE = 128
 _WHILE_THE_FILE_IS_LOCKED = Retrying(
@@ -102,6 +103,11 @@ class Database:
             found = re.search(r"-[A-Z](\d+)\.(\d+)\.(\d+).*/P\d+", self.connection.info.firebird_version)
         return tuple(map(int, found.groups())) if found else None
 
+    def runs_on_windows(self) -> bool:
+        """Does the engine that has the database open?"""
+        with translated():
+            return str(self.connection.info.firebird_version).startswith("WI-")
+
     def rows_changed(self) -> int:
         """The inserts, updates and deletes that this attachment has made in users' tables, its replicator's too."""
         with translated():
@@ -170,7 +176,7 @@ def _attach(login: Login, *, create: bool, triggers: bool = False, replica_mode:
 def take_back_signals() -> None:
     """The client library catches these on its first attach, and shuts down before a replicator can be closed."""
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in system.stop_signals:
             if (handler := signal.getsignal(number)) is not None:
                 signal.signal(number, handler)
 

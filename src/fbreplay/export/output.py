@@ -1,11 +1,7 @@
 """Where the text goes, and how to know that it has got there."""
 
 import os
-import select
-import signal
 import stat
-import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -14,6 +10,7 @@ from typing import BinaryIO
 from fbreplay.errors import InputError, RefusedError, UnavailableError
 from fbreplay.state import files
 from fbreplay.state.locks import try_lock
+from fbreplay.system import system
 
 _USUAL = 1 << 16
 _MOST = 4 << 20
@@ -57,7 +54,7 @@ class Output:
         data = memoryview(self._held)
         self._held = bytearray()
         self._sent += len(data)
-        with _signals_held() if self.never_tear else nullcontext():
+        with system.holding_signals() if self.never_tear else nullcontext():
             while data:  # an unbuffered file may take only some
                 data = data[self._file.write(data) :]
             self._file.flush()
@@ -75,49 +72,22 @@ class Output:
         mode = os.fstat(descriptor).st_mode
         if stat.S_ISREG(mode):
             os.fsync(descriptor)
-        elif stat.S_ISFIFO(mode) and sys.platform == "linux":
-            _wait_until_read(descriptor)
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _wait_until_read(descriptor: int) -> None:
-    import fcntl
-    import termios
-
-    poll = select.poll()
-    pause = 1
-    poll.register(descriptor, 0)  # it still reports a reader that has gone
-    gone = False
-    while struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, b"\0" * 4))[0]:
-        if gone:
-            raise BrokenPipeError
-        gone = bool(poll.poll(pause))
-        pause = min(2 * pause, 200)
+        elif stat.S_ISFIFO(mode):
+            system.wait_until_read(descriptor)
 
 
 def end_torn_line(file: BinaryIO) -> None:
     """After a kill, a file that the shell appends to can end in half a line, which must not swallow the next."""
     with suppress(OSError, AttributeError):
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            with Path(f"/proc/self/fd/{file.fileno()}").open("rb") as reader:
+            with os.fdopen(system.reopen_to_read(file.fileno()), "rb") as reader:
                 reader.seek(-1, os.SEEK_END)
                 if reader.read(1) != b"\n":
                     file.write(b"\n")
 
 
 def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
+    return system.open_private(name, flags, for_owner=False)
 
 
 def _size(path: Path) -> int:
@@ -140,9 +110,9 @@ def whole_file(path: Path) -> Iterator[Output]:
         try:
             with files.durable(draft) as file:
                 yield Output(file)
-            draft.replace(path)
+            system.rename(draft, path)
         finally:
-            draft.unlink(missing_ok=True)
+            system.remove(draft)
 
 
 @contextmanager
@@ -161,20 +131,20 @@ def growing_file(path: Path, saved: tuple[str, int] | None) -> Iterator[Output]:
             )
         with open(path, "ab", opener=_private) as file:
             file.truncate(keep)
-            files.sync_directory(path.parent)
+            system.sync_directory(path.parent)
             yield Output(file, keep)
 
 
 @contextmanager
 def sole_use(offsets: Path) -> Iterator[None]:
-    """The offsets file is replaced at each save, so the lock is on a file beside it. Windows goes without."""
+    """The offsets file is replaced at each save, so the lock is on a file beside it."""
     if offsets.is_dir():
         raise InputError(f"{offsets} is a directory.", "Give --offsets a file's name.")
     path = Path(f"{offsets}.lock")
     with files.writing(path):
         file = open(path, "ab", opener=_private)  # noqa: SIM115
     with file:
-        if sys.platform != "win32" and not try_lock(file.fileno(), path):
+        if not try_lock(file.fileno(), path):
             raise UnavailableError(
                 f"Another export is using {offsets}.",
                 "Stop the other export, or give each export its own offsets file.",

@@ -7,6 +7,7 @@ from pathlib import Path
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.position import FINISHED, Checkpoint, position, split
 from fbreplay.journal.segment import HEADER as SEGMENT_HEADER
+from fbreplay.system import system
 
 SIGNATURE = b"FBREPLCTL\0"
 VERSION_OFFSET = len(SIGNATURE)
@@ -64,7 +65,7 @@ def parse_control(data: bytes, path: Path) -> ControlState:
 def read_control(path: Path) -> ControlState:
     """Read without the lock; the server may change the file at any moment."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=system.open_to_read) as file:
             return parse_control(file.read(MAX_SIZE), path)
     except OSError as error:
         raise unreadable(path, error) from error

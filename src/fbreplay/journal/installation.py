@@ -1,27 +1,14 @@
 """Where a Firebird installation keeps its files, and what firebird.conf and databases.conf say."""
 
-import glob
 import os
 import re
 from pathlib import Path
 
 from fbreplay.errors import FbreplayError
 from fbreplay.journal.conf_syntax import Setting, read_conf
+from fbreplay.system import system
+from fbreplay.system.folders import DEBIAN_ROOTS, matching
 
-_DEBIAN_ROOTS = "/usr/lib/*/firebird/[4-9].*"
-"""Debian's build reads replication.conf and writes its log here, and links only its other files to /etc."""
-_USUAL_FOLDERS = (
-    "/opt/firebird",
-    _DEBIAN_ROOTS,
-    "/etc/firebird/[4-9].*",
-    "/etc/firebird",
-    "/usr/lib64/firebird",
-    "/usr/lib/firebird",
-    "/usr/local/firebird",
-    "/usr/local/etc/firebird",
-    "/Library/Frameworks/Firebird.framework/Resources",
-    r"C:\Program Files*\Firebird\Firebird_[4-9]_*",
-)
 LOG_NAME = "replication.log"
 
 
@@ -34,14 +21,10 @@ def path_key(path: str | os.PathLike[str]) -> str:
     return os.path.normcase(os.path.realpath(path))
 
 
-def _folders(pattern: str) -> list[Path]:
-    return [Path(name) for name in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
-
-
 def usual_configs() -> list[Path]:
-    """The replication.conf under $FIREBIRD, or else those in the usual install folders. Each file comes once."""
+    """The replication.conf under $FIREBIRD, or else those of the installations. Each file comes once."""
     named = [Path(root)] if (root := os.environ.get("FIREBIRD")) else []
-    for folders in (named, [folder for pattern in _USUAL_FOLDERS for folder in _folders(pattern)]):
+    for folders in (named, system.installations()):
         found: dict[str, Path] = {}
         for path in (folder / "replication.conf" for folder in folders):
             if os.path.isfile(path):  # noqa: PTH113 - it never raises
@@ -59,7 +42,7 @@ def is_installed(config: Path) -> bool:
 def _debian_root(config: Path) -> Path | None:
     """The root of the Debian package whose folder under /etc has this file."""
     beside = config.with_name("firebird.conf")
-    return next((root for root in _folders(_DEBIAN_ROOTS) if same_path(root / "firebird.conf", beside)), None)
+    return next((root for root in matching(DEBIAN_ROOTS) if same_path(root / "firebird.conf", beside)), None)
 
 
 def why_not_read(config: Path) -> str | None:
@@ -72,12 +55,12 @@ def why_not_read(config: Path) -> str | None:
 
 def usual_log(config: Path) -> Path | None:
     folders = (_debian_root(config), config.parent, Path("/var/log/firebird"))
-    return next((folder / LOG_NAME for folder in folders if folder and os.access(folder / LOG_NAME, os.R_OK)), None)
+    return next((folder / LOG_NAME for folder in folders if folder and system.can_read(folder / LOG_NAME)), None)
 
 
 def _settings_beside(config: Path, name: str) -> list[Setting]:
     path = config.with_name(name)
-    return read_conf(path).settings if os.access(path, os.R_OK) else []
+    return read_conf(path).settings if system.can_read(path) else []
 
 
 def server_port(config: Path) -> int | None:

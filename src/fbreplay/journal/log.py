@@ -54,7 +54,10 @@ class Event:
 
     @property
     def is_apply_error(self) -> bool:
-        return not self.on_primary and self.known.ending is not Ending.VERIFIED
+        """A server that was turned away has not tried to apply anything, so its error before that still stands."""
+        return (
+            not self.on_primary and self.known.ending is not Ending.VERIFIED and self.known is not messages.TURNED_AWAY
+        )
 
 
 class Span(NamedTuple):

@@ -10,6 +10,7 @@ from typing import BinaryIO, Self
 
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
+from fbreplay.system import system
 
 SIGNATURE = b"FBCHANGELOG\0"
 HEADER = struct.Struct("<12sHH16sQQ")
@@ -65,7 +66,7 @@ class Segment:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            with path.open("rb") as file:
+            with open(path, "rb", opener=system.open_to_read) as file:
                 data = file.read(HEADER.size)
                 size = os.fstat(file.fileno()).st_size
         except OSError as error:
@@ -88,7 +89,7 @@ class Segment:
 
     def open(self) -> BinaryIO:
         try:
-            return self.path.open("rb", buffering=1 << 16)
+            return open(self.path, "rb", buffering=1 << 16, opener=system.open_to_read)
         except OSError as error:
             raise unreadable(self.path, error) from error
 

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fbreplay.errors import FbreplayError, FormatError, InputError, unreadable
+from fbreplay.errors import FbreplayError, FormatError, InputError, UnavailableError, unreadable
 from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 from fbreplay.model.causes import Cause
+from fbreplay.system.interface import InUseError
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
 _ARCHIVE_OPTION = "--archive, or in `archive` of fbreplay.toml"
@@ -49,6 +50,8 @@ class SourceDirectory:
     unusable: list[FormatError] = field(default_factory=list)
     stubs: dict[int, Path] = field(default_factory=dict)
     """Files with a segment's name but no header, by the sequence in the name: copies that broke off at their start."""
+    in_use: dict[int, Path] = field(default_factory=dict)
+    """Files with a segment's name that another program keeps to itself, as Windows does while it copies one."""
 
     @classmethod
     def scan(
@@ -80,6 +83,11 @@ class SourceDirectory:
         except InputError:
             if file.exists():  # otherwise the server has just deleted it
                 raise
+        except UnavailableError as error:
+            if not isinstance(error.__cause__, InUseError):
+                raise
+            if named := _SEGMENT_NAME.search(file.name):
+                self.in_use[int(named[1])] = file
         else:
             if segment.state != "free":
                 self.segments.append(segment)
@@ -140,6 +148,12 @@ class SourceDirectory:
         if stub := self.stubs.get(sequence):
             text = f"{stub.name} should be segment {sequence}, but has no whole header, so the server ignores it."
             return Backlog(usable, Gap(Cause.DAMAGED_SEGMENT, sequence, text, (stub,)))
+        if busy := self.in_use.get(sequence):
+            text = (
+                f"Another program has {busy.name} open, and does not share it. Unless it is still being copied, close "
+                "that program: the server passes over the file until then."
+            )
+            return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, text, (busy,)))
         later = [number for number in files if number > sequence]
         if later:
             text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."

@@ -66,6 +66,15 @@ FENCE_ERROR = Message(
     "Do not delete the control file. Run `fbreplay diagnose` on the replica's host, which tells the two apart.",
     Ending.MOVED,
 )
+TURNED_AWAY = Message(
+    r"Control file .* open failed \(error: 32\)",  # ERROR_SHARING_VIOLATION
+    Cause.FILE_ACCESS,
+    "Another program had the control file open, so the server on Windows stepped back. That is how fbreplay keeps it "
+    "out during a run, a dry run or a diagnosis, and it does no harm.",
+    "Wait for the server's next try, after apply_error_timeout. If no fbreplay was running, keep backup programs and "
+    "virus scanners out of the source directory.",
+    Ending.MOVED,
+)
 MISSING_SEGMENT = Message(
     r"Required segment (\d{1,20}) is missing",
     Cause.MISSING_SEGMENT,
@@ -78,6 +87,7 @@ MISSING_SEGMENT = Message(
 _OF_THE_LOOP = (
     CONFIGURATION_ERROR,
     FENCE_ERROR,
+    TURNED_AWAY,
     MISSING_SEGMENT,
     Message(
         r"Control file (.* )?(cannot be written|write failed|open failed|lock failed)",

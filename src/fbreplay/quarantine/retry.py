@@ -62,6 +62,7 @@ def run_retry(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Appl
         result.notes.append(f"The server stays out until `{amendment.held_by}` is run again.")
     if any(decision.action == Action.HOLD for decision in amendment.decisions):
         result.handed_back = False
+    result.notes += takeover.closing_notes()
     if result.failures or result.untried:
         result.outcome = Outcome.FAILED if result.failures else Outcome.INCOMPLETE
     elif result.decisions:

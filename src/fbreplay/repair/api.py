@@ -19,6 +19,7 @@ from fbreplay.replay.release import taking_over
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
 from fbreplay.steps.plan import RepairPlan, RunSettings
+from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
 
@@ -106,13 +107,16 @@ class _PlanRunner:
             with scratch_replica(takeover) as copy:
                 settings = replace(self._settings, dry_run=False, on_copy=False)
                 result = run_plan(copy, self._plan, settings, self._progress)
+        of_the_copy = notes_after_run(copy, was_fenced=True, is_fenced=False)  # no server has met its control file
+        notes = [note for note in result.notes if note not in of_the_copy]
+        notes.append("This ran on a scratch copy of the replica, which has been removed.")
         return replace(
             result,
             outcome=Outcome.WOULD_APPLY if result.outcome is Outcome.APPLIED else result.outcome,
             dry_run=True,
             decisions=[decision for decision in result.decisions if decision.action != Action.HAND_BACK],
             quarantined=[],
-            notes=[*result.notes, "This ran on a scratch copy of the replica, which has been removed."],
+            notes=notes + takeover.closing_notes(),
         )
 
     def _repeat(self, attempt: Callable[[], None], note: Callable[[RetryCallState], None] | None = None) -> None:
@@ -138,6 +142,7 @@ class _PlanRunner:
         with taking_over(self._replica, self._plan, self._settings) as takeover:
             self._has_connected = True
             replay(takeover, self._plan, self._settings, self._result, self._progress).run()
+            self._result.notes += takeover.closing_notes()
 
     def _note_retry(self, state: RetryCallState) -> None:
         decision = Decision(

@@ -19,6 +19,7 @@ from fbreplay.sql.ddl import Ddl
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 from fbreplay.steps.plan import RepairPlan
+from fbreplay.system import system
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -42,7 +43,7 @@ def check_stays_in_copy(takeover: Takeover, plan: RepairPlan) -> None:
 
 @contextmanager
 def scratch_replica(takeover: Takeover) -> Iterator[Replica]:
-    """Its segments are links to the real ones."""
+    """Its segments are links to the real ones. On Windows they are copies, since a link takes a privilege."""
     with (
         takeover.scratch_copy() as login,
         files.writing(Path(tempfile.gettempdir())),
@@ -65,7 +66,10 @@ def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
     files.make_directory(source)
     files.make_directory(scratch.need_state_dir())
     for path in (*(segment.path for segment in takeover.source.segments), *takeover.source.stubs.values()):
-        (source / path.name).symlink_to(path.absolute())
+        if system.is_windows:
+            files.copy(path, source / path.name)
+        else:
+            (source / path.name).symlink_to(path.absolute())
     state = ControlState(ledger.checkpoint, takeover.facts.sequence)
     (source / takeover.source.control_path(takeover.guid).name).write_bytes(state.pack())
     earlier = [

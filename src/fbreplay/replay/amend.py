@@ -1,6 +1,5 @@
 """Runs that change rows and leave the position where it is: retries, and `verify --fix`."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from fbreplay.replay.release import taking_over
 from fbreplay.replica import Replica
 from fbreplay.steps.options import stored_plan
 from fbreplay.steps.plan import RepairPlan, RunSettings
+from fbreplay.system import system
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -32,7 +32,7 @@ class Amendment:
     @property
     def held_by(self) -> str | None:
         """The command of the replay that keeps the server out, if one does."""
-        return f"fbreplay {shlex.join(self._replay.arguments())}" if self._replay else None
+        return system.command_line(["fbreplay", *self._replay.arguments()]) if self._replay else None
 
     def _open(self, plan: RepairPlan, *, even_if_held: bool) -> None:
         if self._replay and not (even_if_held and self._replay_waits_for):

@@ -13,6 +13,7 @@ from fbreplay.replay.scope import find_scope
 from fbreplay.replica import Replica
 from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.takeover.backlog import BacklogIndex
+from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
 
@@ -36,7 +37,8 @@ def taking_over(replica: Replica, plan: RepairPlan, settings: RunSettings) -> It
         if entered and takeover.write and takeover.ledger.control.fenced:
             may_release = _may_release(takeover, error) and not _server_would_undo(takeover, plan)
             released = may_release and _release(takeover)
-            _tell(error, _HANDED_BACK if released else _KEPT_OUT)
+            notes = notes_after_run(replica, was_fenced=True, is_fenced=not released)
+            _tell(error, " ".join([_HANDED_BACK if released else _KEPT_OUT, *notes]))
         raise
 
 

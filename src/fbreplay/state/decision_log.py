@@ -9,6 +9,7 @@ from typing import Any
 from fbreplay.errors import unreadable
 from fbreplay.model.decisions import Decision
 from fbreplay.state import files
+from fbreplay.system import system
 
 VERSION = 1
 
@@ -41,7 +42,7 @@ class DecisionLog:
                 file.seek(max(size - 1, 0))
                 file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + lines.encode())
             if not size:
-                files.sync_directory(self.path.parent)
+                system.sync_directory(self.path.parent)
 
     def count(self, batch: str, since: int) -> int:
         """How many of a batch's decisions have been written after this offset."""

@@ -2,15 +2,15 @@
 
 import json
 import os
-import shlex
-import sys
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from fbreplay.errors import FormatError, UnavailableError, unreadable
+from fbreplay.system import system
 
 
 @contextmanager
@@ -25,67 +25,38 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def make_directory(path: Path, owner: os.stat_result | None = None) -> None:
-    """Readable by its owner alone, since it holds rows. Root makes it for `owner`, or for its parent's owner."""
+def make_directory(path: Path, owned_like: Path | None = None) -> None:
+    """Private, since it holds rows. The superuser makes it for the owner of `owned_like`, or else of its parent."""
     if not path.is_dir():
-        if not path.parent.is_dir():
-            make_directory(path.parent, owner)
-        path.mkdir(mode=0o700, exist_ok=True)
-        if _is_root():
-            owner = owner or path.parent.stat()
-            with suppress(PermissionError):
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-        sync_directory(path.parent)
-
-
-def open_private(path: str | Path, flags: int) -> int:
-    """As `os.open`. Root leaves the file to its directory's owner, whose next run must be able to open it.
-
-    That owner could have put a link there, which root must not follow.
-    """
-    if not _is_root():
-        return os.open(path, flags, 0o600)
-    descriptor = os.open(path, flags | os.O_NOFOLLOW, 0o600)
-    owner = Path(path).parent.stat()
-    if owner.st_uid and os.fstat(descriptor).st_nlink == 1:
-        with suppress(PermissionError):  # on NFS, root may count as nobody
-            os.fchown(descriptor, owner.st_uid, owner.st_gid)
-    return descriptor
+        if not path.parent.is_dir() and path.parent != path:
+            make_directory(path.parent, owned_like)
+        system.make_private_directory(path, owned_like or path.parent)
+        system.sync_directory(path.parent)
 
 
 def check_access(state_dir: Path) -> None:
     """Name the cure for files that another account has left in the state directory."""
-    if sys.platform == "win32" or _is_root():
-        return
     for path in chain([state_dir], state_dir.rglob("*")):
-        if os.path.exists(path) and not os.access(path, os.R_OK):  # noqa: PTH110
+        if not system.can_read(path) and os.path.exists(path):  # noqa: PTH110
             raise UnavailableError(
-                f"Cannot read {path}. Another account, such as root, may have made it.",
-                f"Run fbreplay as that account or as root. Or, as root, give the directory to this account: "
-                f"{shlex.join(['chown', '-R', str(os.geteuid()), str(state_dir)])}",
+                f"Cannot read {path}. Another account, such as {system.superuser}, may have made it.",
+                f"Run fbreplay as that account or as {system.superuser}. Or, as {system.superuser}, give the directory "
+                f"to this account: {system.command_line(system.command_to_own(state_dir))}",
             )
-
-
-def _is_root() -> bool:
-    return sys.platform != "win32" and os.geteuid() == 0
-
-
-def sync_directory(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager
 def durable(path: Path, mode: Literal["wb", "a+b"] = "wb") -> Iterator[BinaryIO]:
     """A private file whose content is on disk when the block ends."""
-    with open(path, mode, opener=open_private) as file:
+    with open(path, mode, opener=system.open_private) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def copy(source: Path, target: Path) -> None:
+    with open(source, "rb", opener=system.open_to_read) as reading, durable(target) as written:
+        shutil.copyfileobj(reading, written)
 
 
 def replace(path: Path, data: bytes) -> None:
@@ -95,8 +66,8 @@ def replace(path: Path, data: bytes) -> None:
         draft = path.with_name(path.name + ".new")
         with durable(draft) as file:
             file.write(data)
-        draft.replace(path)
-        sync_directory(path.parent)
+        system.rename(draft, path)
+        system.sync_directory(path.parent)
 
 
 def save_json(path: Path, version: int, content: dict[str, Any]) -> None:

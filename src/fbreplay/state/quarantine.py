@@ -19,6 +19,7 @@ from fbreplay.model.decisions import now
 from fbreplay.model.plain import to_plain_dict
 from fbreplay.planner.transactions import Fate, Transaction, rebuild
 from fbreplay.state import files
+from fbreplay.system import system
 
 VERSION = 1
 SKIPPED = "transaction"
@@ -141,7 +142,7 @@ class Quarantine:
         with files.writing(folder):
             if status == DROPPED:
                 for path in folder.glob("*.journal"):
-                    path.unlink()
+                    system.remove(path)
 
     def stage(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> None:
         folder = self.path / f"{_PENDING}{entry.id}"
@@ -167,8 +168,8 @@ class Quarantine:
         with files.writing(self.path):
             for id in ids:
                 if not (self.path / str(id)).exists():
-                    (self.path / f"{_PENDING}{id}").rename(self.path / str(id))
-                    files.sync_directory(self.path)
+                    system.rename(self.path / f"{_PENDING}{id}", self.path / str(id))
+                    system.sync_directory(self.path)
 
     def discard_pending(self) -> None:
         with files.writing(self.path):

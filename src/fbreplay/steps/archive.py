@@ -1,8 +1,6 @@
 """`--archive`: whole, checked copies of the segments that are missing or damaged."""
 
-import os
 import secrets
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.state import files
 from fbreplay.steps.step import RepairStep
+from fbreplay.system import system
 from fbreplay.takeover.takeover import Takeover
 
 _DRAFT = "{fbreplay-draft}"
@@ -174,8 +173,9 @@ class _Archive:
 def install(takeover: Takeover, supply: Supply) -> None:
     """Keep each damaged file as evidence, and rename its replacement into the source directory."""
     source = takeover.source.path
-    owner = takeover.source.control_path(takeover.guid).stat()
+    control = takeover.source.control_path(takeover.guid)
     kept = takeover.replica.need_state_dir() / "damaged"
+    takeover.journal.close()  # on Windows, an open file cannot be replaced
     for spare, bad in supply.copies:
         draft = source / _DRAFT
         target = bad.path if bad else source / spare.path.name
@@ -185,21 +185,15 @@ def install(takeover: Takeover, supply: Supply) -> None:
         with files.writing(source):
             if replaces:
                 files.make_directory(kept)
-                _copy(target, kept / f"{target.name}.{secrets.token_hex(3)}")
-            draft.unlink(missing_ok=True)
-            _copy(spare.path, draft)
-            draft.chmod(owner.st_mode & 0o666 if os.geteuid() in (0, owner.st_uid) else 0o644)
-            if os.geteuid() == 0:
-                os.chown(draft, owner.st_uid, owner.st_gid)
+                files.copy(target, kept / f"{target.name}.{secrets.token_hex(3)}")
+            system.remove(draft)
+            files.copy(spare.path, draft)
+            if not system.copy_access(control, draft):
+                draft.chmod(0o644)
             copy = Segment.read(draft)
             if (copy.sequence, copy.length) != (spare.sequence, spare.length) or damage_in(copy):
-                draft.unlink()
+                system.remove(draft)
                 raise RefusedError(f"{spare.path} changed while it was being copied.", "Run the same command again.")
-            draft.replace(target)
-            files.sync_directory(source)
+            system.rename(draft, target)
+            system.sync_directory(source)
     takeover.rescan()
-
-
-def _copy(source: Path, target: Path) -> None:
-    with source.open("rb") as reading, files.durable(target) as writing:
-        shutil.copyfileobj(reading, writing)

@@ -1,8 +1,8 @@
 """The reasons not to touch a database at all."""
 
-import shlex
 from pathlib import Path
 
+from fbreplay.engine.connection import Database
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import PRIVILEGES, DatabaseFacts
 from fbreplay.errors import RefusedError, UnavailableError
@@ -12,29 +12,45 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.messages import RECREATE
 from fbreplay.replica import Replica
 from fbreplay.sql import quote
+from fbreplay.system import system
 from fbreplay.takeover.situation import Situation
 
 
 def missing_privileges(login: Login, missing: tuple[str, ...], user: str | None = None) -> UnavailableError:
     user = user or (login.username[1:-1] if login.username.startswith('"') else login.username.upper())
     noun = "privileges" if len(missing) > 1 else "privilege"
-    database = shlex.quote(login.dsn)
+    gfix = ["gfix", "-user", "SYSDBA", "-replica"]
     return UnavailableError(
         f"User {user} lacks the system {noun} {', '.join(missing)}.",
         "Connect as SYSDBA, or have SYSDBA make the grant on the replica itself: a grant made on the primary would "
         "wait behind the backlog. A read-only replica refuses the grant, so disconnect the replica's users, and keep "
         "them out while you run these commands:\n"
-        f"  gfix -user SYSDBA -replica read_write {database}\n"
-        f"  isql -user SYSDBA {database}\n"
+        f"  {system.command_line([*gfix, 'read_write', login.dsn])}\n"
+        f"  {system.command_line(['isql', '-user', 'SYSDBA', login.dsn])}\n"
         f"    CREATE ROLE FBREPLAY SET SYSTEM PRIVILEGES TO {', '.join(PRIVILEGES)};\n"
         f"    GRANT DEFAULT FBREPLAY TO USER {quote(user)};\n"
         "    EXIT;\n"
-        f"  gfix -user SYSDBA -replica read_only {database}\n"
+        f"  {system.command_line([*gfix, 'read_only', login.dsn])}\n"
         "Set ISC_PASSWORD first. If gfix says that the database is in use, try again. A read-write replica needs no "
         "gfix. If the role exists, write ALTER for CREATE. Do not create this role on the primary afterwards: that "
         "statement would stop the replica.",
         cause=Cause.NO_PRIVILEGE,
     )
+
+
+def check_same_system(database: Database) -> None:
+    """Windows and POSIX servers lock the control file in different ways, and a share carries neither to the other."""
+    if database.runs_on_windows() != system.is_windows:
+        sides = (
+            ("This fbreplay", "the replica's server")
+            if system.is_windows
+            else ("The replica's server", "this fbreplay")
+        )
+        raise RefusedError(
+            f"{sides[0]} runs on Windows, and {sides[1]} does not, so the lock on the control file would not keep the "
+            "server out.",
+            "Run fbreplay on the replica's host. From here, `fbreplay diagnose --no-probe` works.",
+        )
 
 
 def check_database(replica: Replica, facts: DatabaseFacts, source_dir: Path) -> None:

@@ -1,6 +1,5 @@
-"""The control file, under the lock that the server takes on it."""
+"""The control file, under a lock that keeps the server out."""
 
-import errno
 import os
 from pathlib import Path
 
@@ -9,10 +8,11 @@ from fbreplay.journal.control import MAX_SIZE, SEQUENCE_OFFSET, VERSION_OFFSET, 
 from fbreplay.model.causes import Cause
 from fbreplay.state.files import writing
 from fbreplay.state.locks import try_lock
+from fbreplay.system import system
 
 
 class ControlLock:
-    """The control file, locked as the server locks it.
+    """The control file, locked against the server and against any other fbreplay.
 
     The file is only ever written in place: the server may be waiting on this very inode, and must own it.
     """
@@ -24,23 +24,14 @@ class ControlLock:
 
     def acquire(self) -> bool:
         try:
-            self._descriptor = self._open()
-            if try_lock(self._descriptor, self.path) and os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
+            descriptor = self._descriptor = system.open_control(self.path, write=self._write)
+            if descriptor is not None and try_lock(descriptor, self.path) and system.is_still_at(descriptor, self.path):
                 return True
         except OSError as error:
             self.release()
             raise unreadable(self.path, error) from error
         self.release()
         return False
-
-    def _open(self) -> int:
-        """For writing wherever that is allowed, since NFS grants the lock on no other descriptor."""
-        try:
-            return os.open(self.path, os.O_RDWR)
-        except OSError as error:
-            if self._write or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-                raise
-        return os.open(self.path, os.O_RDONLY)
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -49,7 +40,7 @@ class ControlLock:
 
     def raw(self) -> bytes:
         assert self._descriptor is not None
-        return os.pread(self._descriptor, min(os.fstat(self._descriptor).st_size, MAX_SIZE), 0)
+        return system.read_at(self._descriptor, min(os.fstat(self._descriptor).st_size, MAX_SIZE), 0)
 
     def read(self) -> ControlState:
         return parse_control(self.raw(), self.path)
@@ -57,7 +48,7 @@ class ControlLock:
     def write(self, state: ControlState) -> None:
         """The body changes only behind the fence, so that the server never trusts a torn write."""
         assert self._descriptor is not None
-        if not (self.path.exists() and os.path.samestat(os.fstat(self._descriptor), self.path.stat())):
+        if not system.is_still_at(self._descriptor, self.path):
             hint = (
                 "Stop the server, put the original control file back (not an older copy), and run the same command "
                 "again."
@@ -76,9 +67,9 @@ class ControlLock:
     def _put(self, data: bytes, offset: int) -> None:
         assert self._descriptor is not None
         with writing(self.path):
-            if os.pread(self._descriptor, len(data), offset) != data:
+            if system.read_at(self._descriptor, len(data), offset) != data:
                 while data:
-                    written = os.pwrite(self._descriptor, data, offset)
+                    written = system.write_at(self._descriptor, data, offset)
                     data = data[written:]
                     offset = offset + written
                 os.fsync(self._descriptor)

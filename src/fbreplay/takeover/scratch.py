@@ -1,25 +1,30 @@
 """A scratch copy of the live replica's file, for what must not be tried on the replica itself."""
 
 import glob
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from fbreplay.engine import objects
 from fbreplay.engine.connection import Database
 from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import NoCopyError, RefusedError
+from fbreplay.polling import until
 from fbreplay.state import files
+from fbreplay.system import system
 from fbreplay.takeover.channel import Channel, statement
 from fbreplay.takeover.situation import Situation
 
 _SUFFIX = ".fbreplay-copy-"
 _STRIDE = 1 << 20
-_MOST_PASSES = 6
+_FIRST_PASSES = 5
+_PATIENCE = 10
+"""Seconds for further passes. Those over a small file are so quick that one burst of writes outlasts them all."""
 _HEADER_PAGE = 1
 _TRANSACTION_PAGE = 3
 
@@ -27,8 +32,8 @@ _TRANSACTION_PAGE = 3
 @contextmanager
 def scratch_copy(database: Database, original: Path, situation: Situation, backlog: int) -> Iterator[Login]:
     """The copy stands beside the replica, where the server can open it. `backlog` is in bytes."""
-    if not os.access(original, os.R_OK):
-        hint = "Run fbreplay on the replica's host, as the account that runs Firebird or as root."
+    if not system.can_read(original):
+        hint = f"Run fbreplay on the replica's host, as the account that runs Firebird or as {system.superuser}."
         raise NoCopyError(f"fbreplay cannot read {original}, so it cannot make a scratch copy.", hint)
     if objects.has_other_files(database):
         message = f"{original} has a shadow, a second file or an nbackup difference file, which a copy would write to."
@@ -41,7 +46,7 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
         raise RefusedError(message, "Move journal_directory, sync_replica and plugin into each database's section.")
     with files.writing(original.parent):
         for stale in original.parent.glob(glob.escape(original.name) + _SUFFIX + "*"):  # of a killed run
-            stale.unlink()
+            system.remove(stale)
     _check_space(original, backlog)
     copy = original.with_name(original.name + _SUFFIX + secrets.token_hex(4))
     login = database.login
@@ -53,7 +58,7 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
         _stop_publishing(scratch)
         yield scratch
     finally:
-        copy.unlink(missing_ok=True)
+        system.remove(copy)
 
 
 def _check_space(original: Path, backlog: int) -> None:
@@ -72,31 +77,30 @@ def _copy_at_rest(original: Path, copy: Path, page_size: int) -> None:
     Nothing is being applied, but readers start transactions and collect garbage. The pages that only count
     transactions are not waited for.
     """
-    status = original.stat()
     with files.durable(copy):
-        copy.chmod(status.st_mode & 0o666)
-        if os.geteuid() == 0:
-            os.chown(copy, status.st_uid, status.st_gid)
+        system.copy_access(original, copy)
     with original.open("rb", buffering=0) as source, copy.open("r+b") as target:
-        for _ in range(_MOST_PASSES):
-            changed = False
-            at = source.seek(0)
-            while data := source.read(_STRIDE):
-                target.seek(at)
-                if (held := target.read(len(data))) != data:
-                    pages = (slice(start, start + page_size) for start in range(0, len(data), page_size))
-                    changed |= any(
-                        data[p] != held[p] and data[p.start] not in (_HEADER_PAGE, _TRANSACTION_PAGE) for p in pages
-                    )
-                    target.seek(at)
-                    target.write(data)
-                at += len(data)
-            if not changed:
-                return
-    raise NoCopyError(
-        f"{original} keeps changing, so fbreplay cannot make a consistent copy.",
-        "Try again when the replica is less busy.",
-    )
+        is_at_rest = partial(_catch_up, source, target, page_size)
+        if not (any(is_at_rest() for _ in range(_FIRST_PASSES)) or until(is_at_rest, _PATIENCE)):
+            raise NoCopyError(
+                f"{original} keeps changing, so fbreplay cannot make a consistent copy.",
+                "Try again when the replica is less busy.",
+            )
+
+
+def _catch_up(source: BinaryIO, target: BinaryIO, page_size: int) -> bool:
+    """Make one pass. True if it found no change that matters."""
+    changed = False
+    at = source.seek(0)
+    while data := source.read(_STRIDE):
+        target.seek(at)
+        if (held := target.read(len(data))) != data:
+            pages = (slice(start, start + page_size) for start in range(0, len(data), page_size))
+            changed |= any(data[p] != held[p] and data[p.start] not in (_HEADER_PAGE, _TRANSACTION_PAGE) for p in pages)
+            target.seek(at)
+            target.write(data)
+        at += len(data)
+    return not changed
 
 
 def _stop_publishing(scratch: Login) -> None:

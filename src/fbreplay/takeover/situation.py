@@ -1,6 +1,5 @@
 """What else goes on in a replica: a journal of its own, or another primary that feeds it."""
 
-import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from fbreplay.journal.installation import path_key, same_path
 from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory, segments_in_journal
 from fbreplay.replica import Replica
+from fbreplay.system import system
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class Situation:
         """The numbers of those that are in its own journal directory; None if that cannot be seen."""
         if self.journal_dir is None:
             return set() if self.known else None
-        if not os.access(self.journal_dir, os.R_OK):
+        if not system.can_read(self.journal_dir):
             return None
         return {segment.sequence for segment in segments_in_journal(self.journal_dir, guid)}
 

@@ -19,7 +19,7 @@ from fbreplay.model.decisions import Decision
 from fbreplay.planner.keys import Keys
 from fbreplay.polling import until
 from fbreplay.replica import Replica
-from fbreplay.state.locks import require_locking
+from fbreplay.system import system
 from fbreplay.takeover import checks
 from fbreplay.takeover.channel import Channel
 from fbreplay.takeover.guard import Guard
@@ -29,6 +29,7 @@ from fbreplay.takeover.ledger import Ledger
 from fbreplay.takeover.lock import ControlLock
 from fbreplay.takeover.lookup import RowLookup
 from fbreplay.takeover.rehearsal_log import marking_rehearsal
+from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.scratch import scratch_copy
 from fbreplay.takeover.situation import find_situation
 from fbreplay.takeover.transaction import CommittingTransaction, Rehearsal, ReplicaTransaction
@@ -107,12 +108,12 @@ class Takeover:
         return not self.situation.known and objects.is_publishing(self.live)
 
     def _take(self) -> None:
-        require_locking()
         directory = self.replica.need_source_dir()
         source = SourceDirectory.scan(directory)
         guid = source.choose_guid(self.replica.source_guid)
         self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
         facts = monitor.database_facts(self.database)
+        checks.check_same_system(self.database)
         checks.check_database(self.replica, facts, directory)
         if guid is None or guid not in source.controls:
             raise RefusedError(
@@ -143,20 +144,29 @@ class Takeover:
 
     def _alone(self) -> bool:
         """The lock alone is not enough: between segments the server keeps its position and open work in memory."""
+        if system.is_windows and not self._may_leak and self._find_appliers():
+            return False  # between two segments, the lock would make a working server fail, and sleep
         if not self._lock.acquire():
             self._appliers = []
             return False
-        self._appliers = monitor.server_appliers(self.database)
-        if not self._appliers or self._get_past_leaks():
+        if not self._find_appliers() or self._get_past_leaks():
             return True
         self._lock.release()
-        self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
         return False
+
+    def _find_appliers(self) -> bool:
+        self._appliers = monitor.server_appliers(self.database)
+        if self._appliers:
+            self._lasting = set(self._appliers) if self._lasting is None else self._lasting & set(self._appliers)
+        return bool(self._appliers)
+
+    @property
+    def _may_leak(self) -> bool:
+        return bool(self.situation.publishing) or objects.has_external_routines(self.database)
 
     def _get_past_leaks(self) -> bool:
         """Leaked appliers do no harm to a look. A run that writes ends them, in case one is only slow."""
-        may_leak = self.situation.publishing or objects.has_external_routines(self.database)
-        if not (may_leak and self._leaks.are_leaked(self._appliers, self._lock.raw())):
+        if not (self._may_leak and self._leaks.are_leaked(self._appliers, self._lock.raw())):
             return False
         return not self.write or self._end_attachments(self._appliers)
 
@@ -171,6 +181,8 @@ class Takeover:
         hint = "The server may be catching up by itself. Look again with `fbreplay diagnose`, or give a longer --wait."
         if not self._appliers:
             message = f"After {self.wait:g} s, the server or another fbreplay still holds the control file's lock."
+            if system.is_windows:
+                hint += " A backup program or a virus scanner that has the file open has the same effect."
             return BusyError(message, hint)
         message = (
             f"After {self.wait:g} s, attachment {self._appliers[0]} is still there; it is the server's applier, "
@@ -260,6 +272,11 @@ class Takeover:
     def finish_run(self, checkpoint: Checkpoint, waiting_for: str | None = None) -> None:
         """Hand back to the server at this position; or, with a reason, leave the fence up."""
         self.ledger.finish(self.channel, checkpoint, waiting_for)
+
+    def closing_notes(self) -> list[str]:
+        """What this takeover may have done to the server. Call at its end."""
+        ledger = self.ledger
+        return notes_after_run(self.replica, was_fenced=ledger.found_fenced, is_fenced=ledger.control.fenced)
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""

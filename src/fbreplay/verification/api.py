@@ -103,5 +103,6 @@ def _fix(
         with closing(BacklogIndex(takeover, takeover.ledger.checkpoint)) as backlog:
             found.fix = Fixer(takeover, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
+    found.notes += takeover.closing_notes()
     if options.dry_run:
         replica.log_if_possible(Decision(Action.REHEARSE, f"Dry run of `verify --fix`: {found.outcome}."))

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from fbreplay.engine.connection import Database
 from fbreplay.errors import UnavailableError
+from fbreplay.system import system
 from fbreplay.verification import digests
 from fbreplay.verification.layout import Layout, Part
 
@@ -105,7 +106,7 @@ class Suspects:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.store.close()
         if isinstance(error, sqlite3.OperationalError):
-            hint = "Set TMPDIR to a folder with more room, or narrow the work with --table."
+            hint = f"Set {system.temporary_variable} to a folder with more room, or narrow the work with --table."
             raise UnavailableError(f"Cannot keep the rows that differ in a temporary file: {error}.", hint) from None
 
     def scan(self, layout: Layout, primary: Database, replica: Database) -> Iterator[int]:
