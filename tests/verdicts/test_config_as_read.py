@@ -4,6 +4,7 @@ import pytest
 
 from fbreplay.journal import installation
 from fbreplay.journal.config import ServerConfig, read_config
+from fbreplay.system import posix
 from lab import wait_for
 
 SOUND = "database = DB\n{\njournal_source_directory = DIR\n}\n"
@@ -119,8 +120,8 @@ def test_debians_layout(tmp_path, monkeypatch):
     (root / "firebird.conf").symlink_to(etc / "firebird.conf")
     (root / "replication.log").touch()
     monkeypatch.delenv("FIREBIRD", raising=False)
-    monkeypatch.setattr(installation, "_USUAL_FOLDERS", [f"{tmp_path}{each}" for each in installation._USUAL_FOLDERS])
-    monkeypatch.setattr(installation, "_DEBIAN_ROOTS", f"{tmp_path}{installation._DEBIAN_ROOTS}")
+    monkeypatch.setattr(posix, "_USUAL_FOLDERS", [f"{tmp_path}{each}" for each in posix._USUAL_FOLDERS])
+    monkeypatch.setattr(installation, "DEBIAN_ROOTS", f"{tmp_path}{installation.DEBIAN_ROOTS}")
 
     assert f"reads only {root}" in read(etc, SOUND.replace("DB", "/a")).replicas[0].flaw
 
