@@ -18,6 +18,7 @@ from lab.server import Server, build_template, clone_template  # noqa: E402
 from lab.setups import SETUPS, SetupFactory  # noqa: E402
 
 ENGINES = ("4.0", "5.0")
+Lab.may_fork = True
 
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
@@ -25,9 +26,9 @@ settings.load_profile("untimed")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that uses a lab needs a server, so `scripts/test --fast` leaves it out."""
+    """A test that uses a lab or Wine needs a server or much time, so `scripts/test --fast` leaves it out."""
     for item in items:
-        if {"provider_for", "open_setup"} & set(item.fixturenames):
+        if {"provider_for", "open_setup", "windows"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -60,12 +61,12 @@ def open_lab(provider_for, tmp_path_factory):
         return provider, template
 
     @contextmanager
-    def opened(engine):
+    def opened(engine, kind=Lab):
         provider, template = prepared(engine)
         root = tmp_path_factory.mktemp("lab")
         clone_template(template, root)
         with provider.port() as port:
-            lab = Lab(engine, Server(provider, root, port))
+            lab = kind(engine, Server(provider, root, port))
             try:
                 yield lab
             finally:

@@ -7,12 +7,12 @@ import ctypes
 import json
 import os
 import pkgutil
-import resource
 import signal
 import sys
 
 from fbreplay.cli.main import main
 from fbreplay.errors import UnavailableError
+from fbreplay.polling import until
 
 _CAPABILITY_VERSION = 0x20080522
 
@@ -25,7 +25,21 @@ def send(name: str) -> None:
     os.kill(os.getpid(), signal.Signals[name])
 
 
+def terminate() -> None:
+    """As Task Manager does."""
+    os.kill(os.getpid(), 9)
+
+
+def press(name: str) -> None:
+    """Ctrl-C or Ctrl-Break, delivered as a Windows console does: on a new thread. The handler ends the wait."""
+    deliver = ctypes.cast(ctypes.windll.kernelbase.CtrlRoutine, ctypes.c_void_p)
+    ctypes.windll.kernel32.CreateThread(None, 0, deliver, int(getattr(signal, name)), 0, None)
+    until(lambda: False, 30)
+
+
 def fill_disk(size: int) -> None:
+    import resource  # Windows lacks it
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
@@ -54,7 +68,8 @@ def inherit_lock(path: str, descriptor: int) -> None:
     os.open = open_once
 
 
-ACTIONS = {action.__name__: action for action in (pause, send, fill_disk, raise_error, obey_permissions, inherit_lock)}
+_ALL = (pause, send, terminate, press, fill_disk, raise_error, obey_permissions, inherit_lock)
+ACTIONS = {action.__name__: action for action in _ALL}
 
 
 def inject(points: list[str], nth: int, action: list, report: str) -> None:

@@ -1,11 +1,15 @@
 """`--dry-run --on-copy`: everything is tried, and the replica is as it was."""
 
+import itertools
 import os
 import shutil
 import signal
 
+import pytest
 from faults.harness import AFTER_COMMIT, BEFORE_APPLY, KILL, Run, at
 
+from fbreplay.errors import NoCopyError
+from fbreplay.takeover import scratch
 from shop import evidence, item, lax_shop, order, orphan, stick, tally
 
 
@@ -100,3 +104,24 @@ def test_too_little_space_is_found_before_copying(lab4):
     os.truncate(lab4.replica_path, 0)
     assert "needs about" in error["message"]
     assert lab4.root.stat().st_mtime_ns == folder_changed
+
+
+def test_a_copy_outlasts_a_burst_of_writes_and_gives_up_on_endless_ones(tmp_path, monkeypatch):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    original.touch()
+    one_pass = scratch._catch_up
+
+    def disturbed(*args):
+        if (number := next(writes, None)) is not None:
+            original.write_bytes(b"\x05" + number.to_bytes(4095))  # a data page
+        return one_pass(*args)
+
+    monkeypatch.setattr(scratch, "_catch_up", disturbed)
+    writes = iter(range(10))
+    scratch._copy_at_rest(original, copy, 4096)
+    assert copy.read_bytes() == original.read_bytes() == b"\x05" + (9).to_bytes(4095)
+
+    monkeypatch.setattr(scratch, "_PATIENCE", 0)
+    writes = itertools.count()
+    with pytest.raises(NoCopyError, match="keeps changing"):
+        scratch._copy_at_rest(original, copy, 4096)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from lab import forked
 from lab.accounts import TESTER, Account
 from lab.replication import Replication
 from lab.server import CREDENTIALS
@@ -15,6 +16,8 @@ from lab.server import CREDENTIALS
 
 class Lab(Replication):
     _operator: Account | None = None
+    may_fork = False
+    """Spare a plain command its imports. A benchmark must not."""
 
     @property
     def operator(self) -> Account:
@@ -55,10 +58,11 @@ class Lab(Replication):
     ) -> subprocess.CompletedProcess:
         """`env` adds to the environment; a value of None removes that variable."""
         __tracebackhide__ = True
-        command = [*self.python, "-m", "fbreplay", *args]
-        if where:
-            command += self.where
-        return self._run(command, expect, stdin, env)
+        words = [str(word) for word in (*args, *(self.where if where else ()))]
+        is_plain = stdin is None and env is None and self.operator == TESTER
+        if self.may_fork and is_plain and forked.suits(self.environment):
+            return _checked(forked.run(words, self.environment), expect)
+        return self._run([*self.python, "-m", "fbreplay", *words], expect, stdin, env)
 
     def json(self, *args: object, expect: int | None = 0, **options) -> Any:
         __tracebackhide__ = True
@@ -80,7 +84,12 @@ class Lab(Replication):
         done = subprocess.run(
             command, input=stdin or "", env=environment, capture_output=True, text=True, start_new_session=True
         )
-        report = f"{' '.join(command)}\nexited {done.returncode}\n--- stdout\n{done.stdout}\n--- stderr\n{done.stderr}"
-        if expect not in (None, done.returncode) or "Traceback" in done.stdout + done.stderr:
-            raise AssertionError(f"Expected exit code {expect} and no traceback from\n{report}")
-        return done
+        return _checked(done, expect)
+
+
+def _checked(done: subprocess.CompletedProcess, expect: int | None) -> subprocess.CompletedProcess:
+    __tracebackhide__ = True
+    report = f"{' '.join(done.args)}\nexited {done.returncode}\n--- stdout\n{done.stdout}\n--- stderr\n{done.stderr}"
+    if expect not in (None, done.returncode) or "Traceback" in done.stdout + done.stderr:
+        raise AssertionError(f"Expected exit code {expect} and no traceback from\n{report}")
+    return done
