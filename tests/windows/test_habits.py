@@ -7,7 +7,7 @@ import subprocess
 from windows.wine import HOME, PYTHON, environment, on_z, python
 
 _IN_A_CONSOLE = """import subprocess, sys
-sys.exit(subprocess.run(sys.argv[1], shell=True, stdin=0, stdout=1, creationflags=subprocess.CREATE_NO_WINDOW).returncode)"""
+sys.exit(subprocess.call(sys.argv[1], shell=True, stdin=0, stdout=1, creationflags=subprocess.CREATE_NO_WINDOW))"""
 
 
 def test_the_demo_and_its_paths_pipes_and_code_page(windows, tmp_path):

@@ -24,6 +24,7 @@ from fbreplay.journal.position import Checkpoint, describe, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import BEGINS, ENDS
 from fbreplay.journal.source import SourceDirectory
+from fbreplay.system import system
 
 _SCHEMA = (
     "CREATE TABLE ORDERS (ID INTEGER PRIMARY KEY, CUSTOMER VARCHAR(30), PLACED DATE)",
@@ -51,7 +52,8 @@ def stage(folder: Path, root: Path) -> None:
         directory.mkdir()
     settings = {"journal_directory": root / "journal", "journal_archive_directory": archive}
     _write_config(root / "replication.conf", Path(primary.database), settings)
-    os.environ["FIREBIRD_LOCK"] = str(root / "lock")
+    if not system.is_windows:  # there, all engines on a host share their memory, and so must have one lock folder
+        os.environ["FIREBIRD_LOCK"] = str(root / "lock")
     client.load_runtime(root)
     with Database(primary, create=True) as database:
         database.execute(*_SCHEMA)
