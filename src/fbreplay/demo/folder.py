@@ -64,7 +64,7 @@ def _stage(folder: Path, runtime: Path, report: Callable[[str], None]) -> None:
         stage(folder, runtime)
     except FbreplayError as error:
         report(f"{error.message} {error.hint}")
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         report(str(error))
     else:
         report("")
