@@ -21,7 +21,7 @@ def temporary_files() -> Iterator[None]:
             raise
         is_named = os.environ.get("SQLITE_TMPDIR") and not system.is_windows
         variable = "SQLITE_TMPDIR" if is_named else system.temporary_variable
-        folder = os.environ.get(variable) or "the system's temporary folder, usually /var/tmp"
+        folder = os.environ.get(variable) or "the system's temporary folder (on Linux, usually /var/tmp)"
         raise UnavailableError(
             f"Cannot write a temporary file in {folder}: {error}.",
             f"Make room there, or set {variable} to a folder that has room, and run the same command again.",

@@ -1,5 +1,6 @@
 """Metrics in Prometheus's text format, for the node exporter's text file collector."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.model.states import State
 from fbreplay.monitoring.feeds import telling_guids
 from fbreplay.state.files import writing
+from fbreplay.system import system
 
 _FEED = ("database", "source_dir", "source_guid")
 
@@ -61,6 +63,11 @@ def as_text(registry: CollectorRegistry) -> str:
 
 
 def write(registry: CollectorRegistry, path: Path) -> None:
-    """The collector never sees half of the file."""
+    """The collector never sees half of the file. The library's own rename would fail on Windows while it reads."""
+    draft = Path(f"{path}.{os.getpid()}")
     with writing(path):
-        write_to_textfile(str(path), registry)
+        try:
+            write_to_textfile(str(draft), registry)
+            system.rename(draft, path)
+        finally:
+            system.remove(draft)

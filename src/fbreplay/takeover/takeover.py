@@ -182,7 +182,10 @@ class Takeover:
         if not self._appliers:
             message = f"After {self.wait:g} s, the server or another fbreplay still holds the control file's lock."
             if system.is_windows:
-                hint += " A backup program or a virus scanner that has the file open has the same effect."
+                hint += (
+                    " A backup program or a virus scanner may also have the file open. If the server has logged "
+                    '"appears corrupted" for another replica of the same primary, restart it.'
+                )
             return BusyError(message, hint)
         message = (
             f"After {self.wait:g} s, attachment {self._appliers[0]} is still there; it is the server's applier, "
