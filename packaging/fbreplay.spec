@@ -31,7 +31,7 @@ found = Analysis(
     pathex=[str(source)],
     binaries=list(system_libraries()),
     datas=copy_metadata("firebird-embedded"),
-    hiddenimports=[*own_modules(), *collect_submodules("shellingham")],
+    hiddenimports=[*own_modules(), *collect_submodules("shellingham"), "tzdata"],
     excludes=["IPython", "hypothesis", "mypy", "pytest", "setuptools", "tkinter"],
 )
 # As plain data, so that the runtime keeps its layout, and no link to its client library passes for the host's.

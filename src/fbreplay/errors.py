@@ -1,9 +1,14 @@
 """The error tree. Each error says what went wrong, what to do next, and how the command exits."""
 
+import errno
+import os
 from os import PathLike
+from pathlib import Path
 
 from fbreplay.system import system
 from fbreplay.system.interface import InUseError
+
+CLOSE_THE_PROGRAM = "Wait until that program has finished, or close it. Then run the same command again."
 
 
 class FbreplayError(Exception):
@@ -44,6 +49,10 @@ class BusyError(UnavailableError):
     """The server's applier, or another fbreplay, did not let go of the replica in time."""
 
 
+class FileInUseError(UnavailableError):
+    """Another program keeps a file to itself, as Windows does while it copies one."""
+
+
 class NoCopyError(UnavailableError):
     """A rehearsal needs a scratch copy of the replica, and none can be made."""
 
@@ -56,6 +65,8 @@ class RefusedError(FbreplayError):
 
 def unreadable(path: str | PathLike[str], error: OSError, option: str | None = None) -> FbreplayError:
     """Explain why a file or directory cannot be read. `option` is the one that names it."""
+    if isinstance(error, PermissionError) and _is_readable_folder(error.filename):  # as Windows reports a folder
+        error = IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     message = f"Cannot read {path}: {error.strerror or error}."
     if isinstance(error, PermissionError):
         hint = (
@@ -64,5 +75,9 @@ def unreadable(path: str | PathLike[str], error: OSError, option: str | None = N
         )
         return UnavailableError(message, hint)
     if isinstance(error, InUseError):
-        return UnavailableError(message, "Wait until that program has finished, and run the same command again.")
+        return FileInUseError(message, CLOSE_THE_PROGRAM)
     return InputError(message, f"Check the path in {option}." if option else "Check the path.")
+
+
+def _is_readable_folder(name: str | None) -> bool:
+    return name is not None and os.path.isdir(name) and system.can_read(Path(name))  # noqa: PTH112

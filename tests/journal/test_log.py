@@ -65,6 +65,10 @@ def test_windows_path_matches_in_any_case_and_code_page(name):
     assert read_log(LOGS / name, "d:/Данные/Other.fdb").error is None
 
 
+def test_a_path_on_a_share_matches_in_any_case(read):
+    assert read(entry("ERROR: first", r"\\NAS\DB\SHOP.FDB").encode(), r"\\nas\db\shop.fdb").error.message == "first"
+
+
 def test_paths_that_differ_only_in_this_machines_code_page_are_told_apart(read, monkeypatch):
     monkeypatch.setattr(locale, "getencoding", lambda: "cp1251")
     text = entry("ERROR: first", "D:\\СКЛАД.FDB") + entry("ERROR: second", "D:\\ЗАКАЗ.FDB")

@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import random
 import struct
+import zoneinfo
 from decimal import Decimal
 
 import pytest
@@ -171,7 +172,16 @@ def test_dialect_1(lab):
             assert found == [(decoded(catalog, row.table, row.new)["ID"],)], condition
 
 
-def test_the_repeated_autumn_hour(lab):
+@pytest.fixture
+def no_zones_on_the_host():
+    """As on Windows."""
+    zoneinfo.reset_tzpath([])
+    zoneinfo.ZoneInfo.clear_cache()
+    yield
+    zoneinfo.reset_tzpath()
+
+
+def test_the_repeated_autumn_hour(lab, no_zones_on_the_host):
     lab.create("CREATE TABLE T (ID INTEGER, V TIMESTAMP WITH TIME ZONE)")
     insert = "INSERT INTO T VALUES ({0}, TIMESTAMP '2024-10-27 0{0}:30 UTC' AT TIME ZONE 'Europe/Berlin')"
     lab.commit(insert.format(0), insert.format(1))

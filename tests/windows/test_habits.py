@@ -2,12 +2,15 @@
 
 import json
 import shutil
-import subprocess
 
-from windows.wine import HOME, PYTHON, environment, on_z, python
+from windows.wine import HOME, on_z, python
 
 _IN_A_CONSOLE = """import subprocess, sys
 sys.exit(subprocess.call(sys.argv[1], shell=True, stdin=0, stdout=1, creationflags=subprocess.CREATE_NO_WINDOW))"""
+_TO_A_CLOSED_PIPE = """import os, subprocess, sys
+reader, writer = os.pipe()
+os.close(reader)
+subprocess.call([sys.executable, "-m", "fbreplay", *sys.argv[1:]], stdout=writer, stderr=1)"""
 
 
 def test_the_demo_and_its_paths_pipes_and_code_page(windows, tmp_path):
@@ -20,9 +23,7 @@ def test_the_demo_and_its_paths_pipes_and_code_page(windows, tmp_path):
     line = rf'chcp 850 >nul & C:\Python\python.exe -m fbreplay diagnose --config "{on_z(config)}" --embedded'
     assert "my démo".encode("cp850") in python("-c", _IN_A_CONSOLE, line, expect=1)
 
-    line = rf'C:\Python\python.exe -m fbreplay print -B "{on_z(folder)}\archive" | C:\Python\python.exe -c pass'
-    done = subprocess.run([*PYTHON, "-c", f"import os; os.system({line!r})"], env=environment(), capture_output=True)
-    assert done.stderr == b""
+    assert python("-c", _TO_A_CLOSED_PIPE, "print", "-B", on_z(folder / "archive")) == b""
 
     share = HOME / "prefix/dosdevices/unc" / "host" / "share"
     share.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +47,32 @@ def test_an_argument_is_not_expanded(windows, tmp_path):
     said = python("-m", "fbreplay", "decisions", "--config", name, "--json", expect=2)
 
     assert name in json.loads(said)["error"]["message"]
+
+
+def test_a_folder_in_place_of_a_file_is_no_matter_of_rights(windows, tmp_path):
+    said = windows.fbreplay("diagnose", "--log", on_z(tmp_path), expect=2).stderr
+
+    assert "Is a directory" in said and "Check the path" in said
+
+
+def test_a_job_with_no_input_is_not_asked(windows):
+    script = """import sys
+from unittest.mock import patch
+from fbreplay.cli.replaying import confirm
+with open("NUL") as nothing, patch.object(sys, "stdin", nothing):
+    claimed = nothing.isatty()
+    try:
+        confirm(False)
+    except Exception as error:
+        hint = error.hint"""
+
+    assert windows.evaluate("claimed, hint", script) == [True, "Add --yes to go ahead."]
+
+
+def test_a_console_is_a_terminal(windows):
+    check = "from fbreplay.system import system; raise SystemExit(7 * system.is_terminal(open('CONIN$')))"
+
+    python("-c", _IN_A_CONSOLE, rf'C:\Python\python.exe -c "{check}"', expect=7)
 
 
 def test_the_installation_is_found(windows, tmp_path):

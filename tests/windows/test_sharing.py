@@ -135,17 +135,11 @@ def test_files_that_another_program_keeps_to_itself(scene):
         scene.good()
         (segment,) = lab.ship()
 
-        @contextmanager
-        def kept(path, share):
-            opening = f"_winapi.CreateFile({on_z(path)!r}, _winapi.GENERIC_READ, {share}, 0, 3, 0, 0)"
-            handle = lab.windows.evaluate(opening, "import _winapi")
-            yield
-            lab.windows.evaluate(f"_winapi.CloseHandle({handle})")
-
-        with kept(segment, share=0):
+        with lab.windows.keeping(segment):
             assert server.ask("end") == "done"
-            assert f"Another program has {segment.name} open" in lab.json("diagnose", expect=1)["explanation"]
-        with kept(lab.control_path, share=1):
+            found = lab.json("diagnose", expect=1)
+            assert (found["state"], found["cause"]) == ("waiting", "file_access")
+        with lab.windows.keeping(lab.control_path, share=1):
             assert TURNED_AWAY in server.ask("end")
             found = lab.json("diagnose", "--no-probe", expect=1)
             assert (found["state"], found["cause"]) == ("waiting", "file_access")

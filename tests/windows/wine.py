@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab import Lab
@@ -74,6 +75,16 @@ class Windows(Program):
         code, value, errors = self.ask({"first": first, "expression": expression})
         assert code == 0, errors
         return value
+
+    @contextmanager
+    def keeping(self, path, share=0):
+        """Have a file open as a copy or a backup does. Meanwhile fbreplay does not wait long for it."""
+        first = "import _winapi\nfrom fbreplay.system import windows\nusual, windows._PATIENCE = windows._PATIENCE, 0.1"
+        handle = self.evaluate(f"_winapi.CreateFile({on_z(path)!r}, _winapi.GENERIC_READ, {share}, 0, 3, 0, 0)", first)
+        try:
+            yield
+        finally:
+            self.evaluate(f"_winapi.CloseHandle({handle})", "windows._PATIENCE = usual")
 
 
 class WindowsLab(Lab):

@@ -49,6 +49,8 @@ def judge_promotion(sides: Sides, diagnosis: Diagnosis, found: Checkup, wait: fl
 def _still_to_come(diagnosis: Diagnosis) -> Iterator[Risk]:
     lag = diagnosis.lag
     if lag is None:
+        text = "A folder of segments could not be read, so it is not known what the replica still lacks."
+        yield Risk(RiskKind.NOT_DELIVERED, None, text, "Run `fbreplay diagnose`, which names the obstacle.")
         return
     if undelivered := lag.segments - lag.not_applied.segments:
         text = f"The replica has not received {count(undelivered, 'segment')} that the primary has written."

@@ -21,6 +21,7 @@ from fbreplay.host import find_replica
 from fbreplay.replica import Replica
 from fbreplay.settings import read_password
 from fbreplay.state.files import check_access
+from fbreplay.system import system
 
 _PRINTS_JSON = object()
 """Marks the annotation of the option that asks for JSON, so that an error is printed as JSON too."""
@@ -202,7 +203,7 @@ class Where:
 
         found = find_replica(**self.keywords())
         login = found.login
-        if connect and login and login.password is None and not login.embedded and sys.stdin and sys.stdin.isatty():
+        if connect and login and login.password is None and not login.embedded and system.is_terminal(sys.stdin):
             typed = getpass.getpass(f"Password for {login.username}: ")
             return replace(found, login=replace(login, password=typed or None))
         return found

@@ -155,9 +155,8 @@ def export(
         source_guid=where.source_guid,
     )
     # Unbuffered, or a slow reader could hold up the exit after a signal.
-    stream = (
-        cast(BinaryIO, _Terminal()) if sys.stdout.isatty() else getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
-    )
+    unbuffered = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+    stream = cast(BinaryIO, _Terminal()) if system.is_terminal(sys.stdout) else unbuffered
     try:
         result = export_changes(expanded(paths), formats or need_login(where), output or stream, options, warn=warn)
     except OSError as error:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fbreplay.cli.screen import Screen
 from fbreplay.cli.terminal import safe
+from fbreplay.system import system
 
 ALWAYS = 0
 _USUAL_HEIGHT = 24
@@ -41,7 +42,7 @@ class Page:
 
     def show(self, *, full: bool) -> None:
         """A pipe or a file gets all of it. A report that is longer than the screen ends with its verdict again."""
-        has_height = sys.stdout.isatty() or "LINES" in os.environ
+        has_height = system.is_terminal(sys.stdout) or "LINES" in os.environ
         room = self.screen.console.height - 1 if has_height else _USUAL_HEIGHT  # the prompt needs a row
         left_out: list[_Part] = []
         optional = sorted((part for part in self._parts if part.rank), key=lambda part: part.rank)

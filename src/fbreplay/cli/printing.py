@@ -21,6 +21,7 @@ from fbreplay.printing.rows import RowReader
 from fbreplay.printing.selection import Selection, find_segments, transaction_at
 from fbreplay.printing.stats import Statistics
 from fbreplay.records.charsets import codec_for_none
+from fbreplay.system import system
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "sql": "magenta", "commit": "cyan"}
 _COLOURS |= {"rollback": "red", "undo": "red", "cleanup": "red", "changed": "bright_yellow"}
@@ -126,7 +127,7 @@ def _position(text: str) -> tuple[int, int]:
 
 def _painter() -> lines.Paint | None:
     """A terminal with no colour still gets its changed fields marked. A pipe gets plain lines."""
-    if not sys.stdout.isatty():
+    if not system.is_terminal(sys.stdout):
         return None
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return lambda line, _: line

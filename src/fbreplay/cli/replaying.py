@@ -13,6 +13,7 @@ from fbreplay.model.words import count
 from fbreplay.repair import api
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, plan_of, settings_of
+from fbreplay.system import system
 from fbreplay.takeover.resuming import RESTART
 
 _MOST_LINES = 20
@@ -41,7 +42,7 @@ def replay(replica: Replica, options: ApplyOptions, *, yes: bool, as_json: bool)
 def confirm(yes: bool, what: str = "This writes to the replica") -> None:
     if yes:
         return
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not system.is_terminal(sys.stdin):
         raise RefusedError(f"{what}, and there is no terminal to ask on.", "Add --yes to go ahead.")
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):

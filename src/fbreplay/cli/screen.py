@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from fbreplay.cli.terminal import safe, shell_line
+from fbreplay.system import system
 
 _LABEL_WIDTH = 10
 _NARROWEST = 30
@@ -77,7 +78,7 @@ class Screen:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     """On a terminal only; it disappears when the work is done."""
-    if not sys.stderr.isatty():
+    if not system.is_terminal(sys.stderr):
         yield None
         return
 
@@ -96,7 +97,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
 
 def show_status(text: str) -> None:
     """One line that is written over, on a terminal only."""
-    if sys.stderr.isatty():
+    if system.is_terminal(sys.stderr):
         print("\r" + safe(text).replace("\n", " ")[:78].ljust(78) + "\r", end="", file=sys.stderr, flush=True)
 
 

@@ -20,7 +20,7 @@ from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
-from fbreplay.errors import BusyError, FbreplayError, NoCopyError, RefusedError
+from fbreplay.errors import BusyError, FbreplayError, FileInUseError, NoCopyError, RefusedError
 from fbreplay.journal.config import Publishing
 from fbreplay.journal.log import Log
 from fbreplay.journal.segment import format_guid
@@ -78,9 +78,7 @@ class Examination:
         self._look_at_database(files)
         local = self.section = self.primary.section if self.primary else local_primary(replica, guid)
         if source:
-            found.lag = Delivery(source, files, guid, self._first_needed(files)).measure(
-                self.primary, self._options.archive, local
-            )
+            self._measure_lag(Delivery(source, files, guid, self._first_needed(files)), local)
         if files and not found.findings:
             files = self._judge_backlog(files, probe, progress)
         serving.check_configuration(replica, files, found)
@@ -131,6 +129,12 @@ class Examination:
             self._errors.append((Cause.NOT_DELIVERED, error))
         else:
             self._options = replace(self._options, archive=archive)
+
+    def _measure_lag(self, delivery: Delivery, local: Publishing | None) -> None:
+        try:
+            self._found.lag = delivery.measure(self.primary, self._options.archive, local)
+        except FileInUseError as error:
+            self._errors.append((Cause.FILE_ACCESS, error))
 
     def _choose_guid(self, source: SourceDirectory | None, files: Files | None) -> uuid.UUID | None:
         """The GUID of the journal that feeds the replica. A primary with another GUID is of no use."""

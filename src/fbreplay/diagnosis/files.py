@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbreplay.diagnosis.report import Diagnosis, Remedy
-from fbreplay.errors import FormatError, InputError
+from fbreplay.errors import FileInUseError, FormatError, InputError
 from fbreplay.journal.control import ControlState, read_control
 from fbreplay.journal.log import LoggedError
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
@@ -76,9 +76,13 @@ class Files:
 
 
 def scan_source(replica: Replica, found: Diagnosis) -> SourceDirectory | None:
-    """None if replication.conf names a directory that is not there; `found` then has its conclusion."""
+    """None if a file is in use, or replication.conf names a directory that is not there. `found` then says so."""
     try:
         return SourceDirectory.scan(replica.need_source_dir())
+    except FileInUseError as error:
+        explanation = f"{error.message} The server passes over such a file, and fbreplay cannot judge without it."
+        found.conclude(State.WAITING, Cause.FILE_ACCESS, explanation, error.hint)
+        return None
     except InputError as error:
         if replica.feed is None:
             raise

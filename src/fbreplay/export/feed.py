@@ -1,13 +1,12 @@
 """The segments to export: an unbroken run from one primary, which may still be growing."""
 
-import filecmp
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from uuid import UUID
 
-from fbreplay.errors import FbreplayError, FormatError, InputError
+from fbreplay.errors import FbreplayError, FileInUseError, FormatError, InputError
 from fbreplay.export.options import ExportOptions, Warn
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment, format_guid
@@ -56,7 +55,10 @@ class Feed:
                 time.sleep(min(pause, 5))
 
     def _look(self) -> tuple[list[Segment], FbreplayError | None]:
-        files, unusable = self._scan()
+        try:
+            files, unusable = self._scan()
+        except FileInUseError as error:
+            return [], error
         if not (files or unusable or self._options.follow or self.wanted):
             hint = "Give segments, the primary's archive directory, or a quarantine entry's directory."
             raise InputError(f"There is no segment in {', '.join(map(str, self._paths))}.", hint)
@@ -72,7 +74,7 @@ class Feed:
         while self.wanted in files:
             try:
                 segment = self._choose(files[self.wanted])
-            except InputError as error:
+            except (InputError, FileInUseError) as error:
                 return ready, error
             if segment.state == "used" and (self._options.follow or self._options.offsets):
                 if not self._options.follow:
@@ -123,7 +125,7 @@ class Feed:
             problem = f"the file is cut short: it has {segment.file_size} of its {segment.length} bytes"
             raise FormatError(segment.path, segment.file_size, problem, _RECOPY)
         for other in others:
-            if not filecmp.cmp(segment.path, other.path, shallow=False):
+            if segment.digest() != other.digest():
                 message = f"{segment.path} and {other.path} each claim to be segment {segment.sequence}, and differ."
                 raise InputError(message, "Move the wrong one away.", cause=Cause.FOREIGN_SEGMENT)
         if self._options.follow and segment.state != "used":

@@ -266,7 +266,7 @@ def is_about(logged: str | None, database: str | None) -> bool:
 
 def _same_database(logged: str, wanted: str) -> bool:
     logged, wanted = (path.replace("\\", "/") for path in (logged, wanted))
-    if ":" in logged:  # Windows logs the path in capitals
+    if ":" in logged or logged.startswith("//"):  # Windows logs the path in capitals
         logged = logged.upper()
         wanted = wanted.upper()
     if "\ufffd" in logged:  # the log is from a machine with another code page: compare what is left

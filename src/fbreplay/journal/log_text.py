@@ -4,6 +4,7 @@ import codecs
 import locale
 import os
 import re
+import stat
 import sys
 import tempfile
 import time
@@ -128,7 +129,8 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
         extends_ascii = encoding.startswith("utf-8")
         if extends_ascii and _WIDE_TEXT.search(head):
             raise FormatError(path, 0, "this looks like UTF-16 with no byte order mark", "Save the log as UTF-8.")
-        if file.seekable() and extends_ascii:
+        is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)  # on Windows, even a pipe claims to be seekable
+        if is_regular and extends_ascii:
             yield file
             return
         chunks: Iterable[bytes] = chain([head], iter(lambda: file.read(CHUNK), b""))

@@ -1,12 +1,14 @@
 """One segment file: its header and the frames of its blocks."""
 
+import hashlib
+import io
 import os
 import struct
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, cast
 
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
@@ -92,6 +94,10 @@ class Segment:
             return open(self.path, "rb", buffering=1 << 16, opener=system.open_to_read)
         except OSError as error:
             raise unreadable(self.path, error) from error
+
+    def digest(self) -> bytes:
+        with self.open() as file:
+            return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
 
     def blocks(self, start: int = HEADER.size) -> Iterator[Block]:
         """Walk the frames from a block's offset to the end, without reading payloads."""

@@ -9,11 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fbreplay.errors import FbreplayError, FormatError, InputError, UnavailableError, unreadable
+from fbreplay.errors import FbreplayError, FormatError, InputError, unreadable
 from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 from fbreplay.model.causes import Cause
-from fbreplay.system.interface import InUseError
 
 _CONTROL_NAME = re.compile(r"\{[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}\}")
 _ARCHIVE_OPTION = "--archive, or in `archive` of fbreplay.toml"
@@ -50,14 +49,15 @@ class SourceDirectory:
     unusable: list[FormatError] = field(default_factory=list)
     stubs: dict[int, Path] = field(default_factory=dict)
     """Files with a segment's name but no header, by the sequence in the name: copies that broke off at their start."""
-    in_use: dict[int, Path] = field(default_factory=dict)
-    """Files with a segment's name that another program keeps to itself, as Windows does while it copies one."""
 
     @classmethod
     def scan(
         cls, path: Path, option: str | None = "--source-dir, or in replication.conf", first: int = 0
     ) -> "SourceDirectory":
-        """`option` is what names the folder. A file whose name has a sequence before `first` is not opened."""
+        """`option` is what names the folder. A file whose name has a sequence before `first` is not opened.
+
+        Any file that cannot be read is an error. To pass over it would make a segment that is there count as lost.
+        """
         found = cls(path)
         try:
             with os.scandir(path) as entries:
@@ -80,14 +80,10 @@ class SourceDirectory:
                 self.unusable.append(error)
             if named := _SEGMENT_NAME.search(file.name):
                 self.stubs[int(named[1])] = file
-        except InputError:
-            if file.exists():  # otherwise the server has just deleted it
+        except InputError as error:
+            # The server may just have deleted it. Windows lists such a file until its last reader has closed it.
+            if file.exists() and not isinstance(error.__cause__, FileNotFoundError):
                 raise
-        except UnavailableError as error:
-            if not isinstance(error.__cause__, InUseError):
-                raise
-            if named := _SEGMENT_NAME.search(file.name):
-                self.in_use[int(named[1])] = file
         else:
             if segment.state != "free":
                 self.segments.append(segment)
@@ -148,12 +144,6 @@ class SourceDirectory:
         if stub := self.stubs.get(sequence):
             text = f"{stub.name} should be segment {sequence}, but has no whole header, so the server ignores it."
             return Backlog(usable, Gap(Cause.DAMAGED_SEGMENT, sequence, text, (stub,)))
-        if busy := self.in_use.get(sequence):
-            text = (
-                f"Another program has {busy.name} open, and does not share it. Unless it is still being copied, close "
-                "that program: the server passes over the file until then."
-            )
-            return Backlog(usable, Gap(Cause.MISSING_SEGMENT, sequence, text, (busy,)))
         later = [number for number in files if number > sequence]
         if later:
             text = f"Segment {sequence} is missing, though segment {min(later)} has arrived."

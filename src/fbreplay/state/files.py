@@ -9,8 +9,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from fbreplay.errors import FormatError, UnavailableError, unreadable
+from fbreplay.errors import CLOSE_THE_PROGRAM, FileInUseError, FormatError, UnavailableError, unreadable
 from fbreplay.system import system
+from fbreplay.system.interface import InUseError
 
 
 @contextmanager
@@ -18,6 +19,8 @@ def writing(path: Path) -> Iterator[None]:
     """Turn a failed write into an error that says what to do."""
     try:
         yield
+    except InUseError as error:
+        raise FileInUseError(f"Cannot change {error.filename}: {error.strerror}.", CLOSE_THE_PROGRAM) from error
     except OSError as error:
         raise UnavailableError(
             f"Cannot write {error.filename or path}: {error.strerror or error}.",

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import IO, Any
 
 
 class InUseError(OSError):
@@ -104,6 +105,10 @@ class System(ABC):
     @abstractmethod
     def prepare_streams(self) -> None:
         """Call once, at the start of the command. It settles the encoding of paths and of text."""
+
+    @abstractmethod
+    def is_terminal(self, stream: IO[Any] | None) -> bool:
+        """Can a person be at the other end?"""
 
     @abstractmethod
     def wait_until_read(self, pipe: int) -> None:

@@ -16,6 +16,7 @@ import termios
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from fbreplay.system.folders import DEBIAN_ROOTS, listed_in, matching
 from fbreplay.system.interface import System
@@ -135,6 +136,9 @@ class Posix(System):
         if locale.setlocale(locale.LC_CTYPE) in ("C", "POSIX"):
             with suppress(locale.Error):
                 os.environ["LC_ALL"] = locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+
+    def is_terminal(self, stream: IO[Any] | None) -> bool:
+        return stream is not None and stream.isatty()
 
     def wait_until_read(self, pipe: int) -> None:
         if sys.platform != "linux":

@@ -54,10 +54,12 @@ _reopen_file = _bind("kernel32", "ReOpenFile", HANDLE, HANDLE, DWORD, DWORD, DWO
 _close_handle = _bind("kernel32", "CloseHandle", BOOL, HANDLE)
 _create_directory = _bind("kernel32", "CreateDirectoryW", BOOL, LPCWSTR, LPVOID)
 _move_file = _bind("kernel32", "MoveFileExW", BOOL, LPCWSTR, LPCWSTR, DWORD)
+_delete_file = _bind("kernel32", "DeleteFileW", BOOL, LPCWSTR)
 _lock_file = _bind("kernel32", "LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, LPVOID)
 _free = _bind("kernel32", "LocalFree", LPVOID, LPVOID)
 _this_process = _bind("kernel32", "GetCurrentProcess", HANDLE)
 _console_code_page = _bind("kernel32", "GetConsoleOutputCP", DWORD)
+_console_mode = _bind("kernel32", "GetConsoleMode", BOOL, HANDLE, LPVOID)
 _last_status = _bind("ntdll", "RtlGetLastNtStatus", DWORD)
 _open_token = _bind("advapi32", "OpenProcessToken", BOOL, HANDLE, DWORD, LPVOID)
 _read_token = _bind("advapi32", "GetTokenInformation", BOOL, HANDLE, DWORD, LPVOID, DWORD, LPVOID)
@@ -108,6 +110,14 @@ def lock_byte(descriptor: int, offset: int, *, shared: bool) -> bool:
 
 def move(path: Path, target: Path) -> None:
     _check(_move_file(str(path), str(target), _REPLACE_AND_FLUSH), target)
+
+
+def delete(path: Path) -> None:
+    _check(_delete_file(str(path)), path)
+
+
+def is_console(descriptor: int) -> bool:
+    return bool(_console_mode(msvcrt.get_osfhandle(descriptor), ctypes.byref(DWORD())))
 
 
 def console_code_page() -> int:

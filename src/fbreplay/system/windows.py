@@ -15,6 +15,7 @@ import winreg
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any, TypeVar
 
 from fbreplay.polling import until
 from fbreplay.system import win32, windows_shell
@@ -23,10 +24,11 @@ from fbreplay.system.interface import InUseError, System
 
 assert sys.platform == "win32"
 
+_T = TypeVar("_T")
 _LOCKED_BYTE = 1 << 62
 """Nobody can read a locked range, so the lock is far past the end of any file."""
 _PATIENCE = 10
-"""Seconds to wait for a reader, an indexer or a virus scanner to close a file."""
+"""Seconds to wait for a copy, a reader, an indexer or a virus scanner to close a file."""
 _INSTANCES = r"SOFTWARE\Firebird Project\Firebird Server\Instances"
 _SERVICES = r"SYSTEM\CurrentControlSet\Services"
 
@@ -59,7 +61,7 @@ class Windows(System):
         return path.exists()
 
     def open_to_read(self, path: str | Path, flags: int) -> int:
-        return win32.open_file(path, win32.READ, win32.SHARE_ALL)
+        return _when_closed(lambda: win32.open_file(path, win32.READ, win32.SHARE_ALL), InUseError)
 
     def reopen_to_read(self, descriptor: int) -> int:
         return win32.reopen_to_read(descriptor)
@@ -80,10 +82,11 @@ class Windows(System):
             os.fsync(descriptor)
 
     def rename(self, path: Path, target: Path) -> None:
-        _when_closed(lambda: win32.move(path, target))
+        _when_closed(lambda: win32.move(path, target), InUseError, PermissionError)
 
     def remove(self, path: Path) -> None:
-        _when_closed(lambda: path.unlink(missing_ok=True))
+        with suppress(FileNotFoundError):
+            _when_closed(lambda: win32.delete(path), InUseError, PermissionError)
 
     def make_private_directory(self, path: Path, owned_like: Path) -> None:
         try:
@@ -136,6 +139,10 @@ class Windows(System):
                 if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
                     stream.reconfigure(encoding=encoding)
 
+    def is_terminal(self, stream: IO[Any] | None) -> bool:
+        """The C library takes NUL for a terminal too."""
+        return stream is not None and stream.isatty() and win32.is_console(stream.fileno())
+
     def wait_until_read(self, pipe: int) -> None:
         try:
             os.fsync(pipe)
@@ -174,17 +181,16 @@ class Windows(System):
         return [folder / "fbclient.dll" for folder in folders if folder.is_absolute()]
 
 
-def _when_closed(change: Callable[[], None]) -> None:
-    """A file that another program has open can be neither replaced nor deleted."""
+def _when_closed(action: Callable[[], _T], *obstacles: type[OSError]) -> _T:
+    """Wait for another program to close the file. `obstacles` are the errors that the action meets until then."""
+    results: list[_T] = []
 
     def is_done() -> bool:
-        with suppress(PermissionError, InUseError):
-            change()
-            return True
-        return False
+        with suppress(*obstacles):
+            results.append(action())
+        return bool(results)
 
-    if not until(is_done, _PATIENCE):
-        change()
+    return results[0] if is_done() or until(is_done, _PATIENCE) else action()
 
 
 def _private(owned_like: Path | None, inherited: str = "") -> str:

@@ -55,10 +55,11 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
         with files.writing(copy):
             _copy_at_rest(original, copy, database.value("SELECT MON$PAGE_SIZE FROM MON$DATABASE"))
         scratch = replace(login, database=host + str(copy))
-        _stop_publishing(scratch)
+        _isolate(scratch)
         yield scratch
     finally:
-        system.remove(copy)
+        with files.writing(copy):
+            system.remove(copy)
 
 
 def _check_space(original: Path, backlog: int) -> None:
@@ -103,13 +104,13 @@ def _catch_up(source: BinaryIO, target: BinaryIO, page_size: int) -> bool:
     return not changed
 
 
-def _stop_publishing(scratch: Login) -> None:
-    """A copy of a cascading replica must send nothing downstream."""
+def _isolate(scratch: Login) -> None:
+    """A copy of a cascading replica must send nothing downstream. One that lingers would stay open after its use."""
     with Database(scratch) as database:
         channel = Channel(database, lambda _: b"")
         try:
             channel.begin()
-            channel.send([statement("ALTER DATABASE DISABLE PUBLICATION")])
+            channel.send([statement("ALTER DATABASE DISABLE PUBLICATION"), statement("ALTER DATABASE DROP LINGER")])
             channel.commit()
         finally:
             channel.close()

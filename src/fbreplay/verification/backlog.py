@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fbreplay.engine.connection import Database
 from fbreplay.engine.monitor import DatabaseFacts, commit_number, replication_sequence
-from fbreplay.errors import InputError, RefusedError
+from fbreplay.errors import FileInUseError, InputError, RefusedError
 from fbreplay.journal.control import read_control
 from fbreplay.journal.position import FINISHED, Checkpoint, position, segment_of
 from fbreplay.journal.reader import Journal, damage_in
@@ -72,7 +72,7 @@ class BacklogReader:
         if self._directory is None:
             return "Whether segments are delivered and applied. Give --source-dir or --config."
         last = replication_sequence(self._primary)
-        with suppress(InputError, _NotYetError):
+        with suppress(InputError, FileInUseError, _NotYetError):
             source = SourceDirectory.scan(self._directory)
             start = self._checkpoint(source)
             arrived = max([start.next_segment - 1, *(s.sequence for s in source.backlog(self._guid, start).segments)])
@@ -88,7 +88,7 @@ class BacklogReader:
         pending = Pending(layouts)
         try:
             self._read(SourceDirectory.scan(self._directory), moment, pending)
-        except (_NotYetError, InputError, RefusedError) as error:
+        except (_NotYetError, InputError, RefusedError, FileInUseError) as error:
             self.obstacle = str(error) or self.obstacle
             pending.close()
             return None
