@@ -54,7 +54,8 @@ def _preload() -> None:
     """Import only. The client library starts threads, which a fork would lose, so each child loads it."""
     package = importlib.import_module("fbreplay")
     for module in pkgutil.walk_packages(package.__path__, "fbreplay."):
-        if not module.name.endswith("__main__"):
+        # fbreplay.system imports the modules of this platform by itself.
+        if not (module.name.endswith("__main__") or module.name.startswith("fbreplay.system.")):
             importlib.import_module(module.name)
     # The option parser imports much more when it first reads a value. This value is bad, so no command runs.
     sys.argv = ["fbreplay", "apply", "--wait", "never"]
