@@ -3,13 +3,12 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from fbreplay.engine.login import Login, holds_password, names_host, without_host
-from fbreplay.errors import InputError, UnavailableError
+from fbreplay.errors import FileInUseError, InputError, UnavailableError
 from fbreplay.journal.config import ConfiguredReplica, ServerConfig
 from fbreplay.journal.installation import aliased_path, path_key, same_path, server_port, usual_configs, usual_log
 from fbreplay.replica import Replica, default_state_dir, real_path
@@ -83,7 +82,7 @@ class Host:
         self._wanted = wanted
         self._config = _absolute(wanted.config)
         self._settings = _absolute(wanted.settings)
-        self.configs = [ServerConfig(self._config)] if self._config else _usual_configs()
+        self.configs = [ServerConfig(self._config)] if self._config else _usual_configs(wanted)
         self.feeds = tuple(feed for each in self.configs for feed in each.replicas)
         self._port = cache(server_port)
         self._read_settings = cache(read_settings)
@@ -208,11 +207,15 @@ def _absolute(path: AnyPath | None) -> Path | None:
     return Path(path) if str(path) == "-" else Path(path).absolute()
 
 
-def _usual_configs() -> list[ServerConfig]:
+def _usual_configs(wanted: Wanted) -> list[ServerConfig]:
+    """One that this account may not read is passed over only if the caller has said what to work on."""
     found = []
     for path in usual_configs():
-        with suppress(UnavailableError):  # not readable by this account, so not at hand
+        try:
             found.append(ServerConfig(path))
+        except UnavailableError as error:
+            if isinstance(error, FileInUseError) or not (wanted.database or wanted.source_dir or wanted.log):
+                raise
     return found
 
 

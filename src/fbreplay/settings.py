@@ -11,6 +11,7 @@ from typing import Any
 from fbreplay.engine.login import holds_password
 from fbreplay.errors import InputError, unreadable
 from fbreplay.journal.text import encoding_of
+from fbreplay.system import system
 
 NAME = "fbreplay.toml"
 VERSION = 1
@@ -71,7 +72,7 @@ def read_settings(path: Path) -> SettingsFile:
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=system.open_to_read) as file:
             data = file.read(_MAX_SIZE + 1)
     except OSError as error:
         raise unreadable(path, error, "--settings") from error
@@ -122,7 +123,7 @@ def _values(path: Path, where: str, table: Mapping[str, Any], known: list[str]) 
 def read_password(path: Path, option: str) -> str:
     """The file's first line. `option` is what names the file."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=system.open_to_read) as file:
             data = file.read(4096)
     except OSError as error:
         raise unreadable(path, error, option) from error

@@ -7,11 +7,26 @@ import select
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from lab import wait_for
 
 FBREPLAY = (sys.executable, "-m", "fbreplay")
+UNPRIVILEGED = (*["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0), *FBREPLAY)
+"""fbreplay, bound by the permissions of files even where the tests run as root."""
+
+
+@contextmanager
+def closed(*paths, mode=0):
+    """Take these files' permissions away for a while."""
+    usual = {path: path.stat().st_mode for path in paths}
+    for path in paths:
+        path.chmod(mode)
+    try:
+        yield
+    finally:
+        for path, its_mode in usual.items():
+            path.chmod(its_mode)
 
 
 def fbreplay(*args, expect, env=None, program=FBREPLAY, stdin=""):

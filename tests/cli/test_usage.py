@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.running import FBREPLAY, failure, fbreplay
+from cli.running import UNPRIVILEGED, closed, failure, fbreplay
 from fbreplay.settings import read_password
 from lab.ports import HOST, reserved_port
 from shop import numbers, orphan, stick, strict_shop, tally
@@ -110,14 +110,10 @@ def test_help():
 def test_files_that_this_account_cannot_read(tmp_path):
     (tmp_path / "closed").mkdir()
     config = configure(tmp_path / "closed", ("a.fdb", "a", None))
-    (tmp_path / "closed").chmod(0)
-    unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-    try:
+    with closed(tmp_path / "closed"):
         for option, path in (("--config", config), ("--log", config), ("--source-dir", config.with_name("a"))):
-            text = failure("diagnose", option, path, expect=3, program=(*unprivileged, *FBREPLAY))
+            text = failure("diagnose", option, path, expect=3, program=UNPRIVILEGED)
             assert "Permission denied" in text and "account" in text
-    finally:
-        (tmp_path / "closed").chmod(0o700)
 
 
 def test_no_server_and_no_client(tmp_path):

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from cli.running import UNPRIVILEGED, closed, failure
 
 from harm.steps import with_primary
 from lab import run
@@ -59,6 +60,9 @@ def test_an_old_loop_is_kept_from_segments_that_the_standbys_sequence_has_passed
         lab.commit(f"INSERT INTO T VALUES ({n + 1})")
         lab.ship()
     if not result["handed_back"]:  # a later server program needs no help
+        with closed(*lab.own_journal.iterdir()):  # without them, the replica would pass for a fresh copy
+            refusal = failure("apply", "--yes", *lab.where, expect=3, program=UNPRIVILEGED, env=lab.environment)
+        assert str(lab.own_journal) in refusal
         lab.run_remedy({"command": ["fbreplay", "apply", *lab.where]})
     lab.assert_resumed()
 

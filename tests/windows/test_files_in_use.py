@@ -119,6 +119,42 @@ with patch.object(win32, "open_file", open_file):
         assert lab.windows.evaluate("[segment.path.name for segment in found]", script) == [copied.name]
 
 
+def test_a_reader_of_the_decision_log_is_waited_for(windows, tmp_path):
+    log = tmp_path / "decisions.jsonl"
+    log.touch()
+    script = f"""import _winapi
+from pathlib import Path
+from unittest.mock import patch
+from fbreplay.state import files
+from fbreplay.system import win32
+handle = _winapi.CreateFile({on_z(log)!r}, _winapi.GENERIC_READ, 1, 0, 3, 0, 0)
+tries = []
+def open_file(*arguments, open_file=win32.open_file):
+    tries.append(arguments)
+    if len(tries) == 3:
+        _winapi.CloseHandle(handle)
+    return open_file(*arguments)
+with patch.object(win32, "open_file", open_file), files.durable(Path({on_z(log)!r}), "a+b") as file:
+    file.write(b"line")"""
+
+    assert windows.evaluate("len(tries)", script) == 3
+    assert log.read_bytes() == b"line"
+
+
+def test_a_configuration_that_is_in_use_is_not_passed_over(windows, tmp_path):
+    config = tmp_path / "replication.conf"
+    config.touch()
+    first = f"import os\nfrom unittest.mock import patch\nnamed = patch.dict(os.environ, FIREBIRD={on_z(tmp_path)!r})"
+    windows.evaluate("named.start() and None", first)
+    try:
+        with windows.keeping(config):
+            said = windows.fbreplay("diagnose", "--source-dir", on_z(tmp_path), "--no-probe", expect=3).stderr
+    finally:
+        windows.evaluate("named.stop()")
+
+    assert "replication.conf" in said and "Another program" in " ".join(said.split())
+
+
 def test_the_scratch_copy_of_a_lingering_database_is_deleted(lab):
     lab.on_replica("ALTER DATABASE SET LINGER TO 600")
     lost = orphan(lab, tally(1))

@@ -63,6 +63,7 @@ def check(
             judge_promotion(sides, diagnosis, found, wait, status)
             diagnosis = Examination(replica, options, limit).run(log, probe=False)  # equal rows answer some warnings
         has_all = promotion and not found.findings and files is not None and not files.control.fenced
+        has_all &= diagnosis.lag is not None  # or a folder of segments could not be read this time
         found.findings[:0] = _of_the_diagnosis(diagnosis, has_all)
         found.findings += [*keys.risks(sides), *backlog_ddl.risks(sides)]
         if theirs:

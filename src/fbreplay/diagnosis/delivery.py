@@ -2,12 +2,14 @@
 
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fbreplay.diagnosis.files import Files, modified
 from fbreplay.diagnosis.primary import PrimaryState
 from fbreplay.diagnosis.report import Diagnosis, ReplicationLag, Stage
+from fbreplay.errors import UnavailableError
 from fbreplay.journal.config import Publishing
 from fbreplay.journal.segment import Segment
 from fbreplay.journal.source import SourceDirectory, scan_archive, segments_in_journal
@@ -49,8 +51,7 @@ class Delivery:
         if primary and self._first is not None:
             last = primary.facts.sequence
             unseen = max(0, last + 1 - self._first - sum(number <= last for number in (*self._arrived, *waiting)))
-            if local and local.journal_dir:
-                in_journal = [s for s in segments_in_journal(local.journal_dir, self._guid) if s.state != "free"]
+            if (in_journal := self._in_journal(local)) is not None:
                 not_archived = _stage([each for each in in_journal if each.sequence >= self._first])
                 not_delivered = _join(not_delivered, self._bound(max(0, unseen - not_archived.segments), {}))
             elif archived is None:
@@ -58,6 +59,13 @@ class Delivery:
             else:
                 not_archived = self._bound(unseen, archived)
         return _lag(not_archived, not_delivered, _stage(list(self._arrived.values())))
+
+    def _in_journal(self, local: Publishing | None) -> list[Segment] | None:
+        """None if the primary's journal is not at hand."""
+        with suppress(UnavailableError):
+            if local and local.journal_dir:
+                return [each for each in segments_in_journal(local.journal_dir, self._guid) if each.state != "free"]
+        return None
 
     def _archived(self, archive: Path) -> dict[int, Segment] | None:
         """Those that the replica needs. None if the folder has nothing that shows it to be this primary's archive."""

@@ -20,13 +20,14 @@ from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
-from fbreplay.errors import BusyError, FbreplayError, FileInUseError, NoCopyError, RefusedError
+from fbreplay.errors import BusyError, FbreplayError, FileInUseError, NoCopyError, RefusedError, UnavailableError
 from fbreplay.journal.config import Publishing
-from fbreplay.journal.log import Log
+from fbreplay.journal.log import Log, LogReport
 from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory, check_archive
 from fbreplay.model import unchecked
 from fbreplay.model.causes import Cause
+from fbreplay.model.messages import Ending
 from fbreplay.model.states import State
 from fbreplay.replica import Replica
 from fbreplay.state.locks import is_running
@@ -76,7 +77,7 @@ class Examination:
         found.source_guid = format_guid(guid) if guid else None
         report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files), files)
         self._look_at_database(files)
-        local = self.section = self.primary.section if self.primary else local_primary(replica, guid)
+        local = self.section = self.primary.section if self.primary else self._find_local_primary(guid, report)
         if source:
             self._measure_lag(Delivery(source, files, guid, self._first_needed(files)), local)
         if files and not found.findings:
@@ -129,6 +130,17 @@ class Examination:
             self._errors.append((Cause.NOT_DELIVERED, error))
         else:
             self._options = replace(self._options, archive=archive)
+
+    def _find_local_primary(self, guid: uuid.UUID | None, report: LogReport) -> Publishing | None:
+        """A journal that cannot be read matters only where the log has something against a primary."""
+        try:
+            return local_primary(self._replica, guid)
+        except UnavailableError as error:
+            if any(event.on_primary and event.known.ending is not Ending.HARMLESS for event in report.events):
+                doubt = "So it is not known whether a primary's errors in the log concern this replica."
+                unread = FbreplayError(f"{error.message} {doubt}", f"{error.hint} Or give --primary.")
+                self._errors.append((Cause.FILE_ACCESS, unread))
+            return None
 
     def _measure_lag(self, delivery: Delivery, local: Publishing | None) -> None:
         try:

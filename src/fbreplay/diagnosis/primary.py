@@ -11,6 +11,7 @@ from fbreplay.engine.failures import EngineError
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import DatabaseFacts, database_facts, replication_sequence
 from fbreplay.engine.primary import open_primary
+from fbreplay.errors import UnavailableError
 from fbreplay.journal.config import Publishing
 from fbreplay.journal.installation import is_installed, same_path
 from fbreplay.journal.source import segments_in_journal
@@ -48,7 +49,7 @@ class PrimaryState:
                 and not login.embedded
             ):
                 no_journal = config.why_no_journal(facts.path)
-            elif section and not _journals(section, facts.guid):  # a database of this host with the same path
+            elif section and not _is_seen_to_journal(section, facts.guid):  # a database of this host with the same path
                 section = None
             tables = objects.stored_tables(database)
             unpublished = [name for name in tables if not tables[name] or is_filtered(database, section, name)]
@@ -68,19 +69,36 @@ def is_filtered(database: Database, section: Publishing | None, table: str) -> b
 
 
 def _journals(section: Publishing, guid: uuid.UUID) -> bool:
-    return bool(section.journal_dir and segments_in_journal(section.journal_dir, guid, most=1))
+    return bool(section.journal_dir and segments_in_journal(section.journal_dir, guid))
+
+
+def _is_seen_to_journal(section: Publishing, guid: uuid.UUID) -> bool:
+    with suppress(UnavailableError):
+        return _journals(section, guid)
+    return False
 
 
 def local_primary(replica: Replica, guid: uuid.UUID | None) -> Publishing | None:
-    """The primary's section, if it is on this host. Its journal has the GUID, or it archives into the source."""
+    """The primary's section, if it is on this host. Its journal has the GUID, or it archives into the source.
+
+    It is an error if none is found and a journal could not be read.
+    """
+    unread = None
     for primary in replica.primaries:
         if replica.path and same_path(primary.database, replica.path):
             continue
-        if guid and _journals(primary, guid):
-            return primary
+        try:
+            if guid and _journals(primary, guid):
+                return primary
+        except UnavailableError as error:
+            unread = error
     source = replica.need_source_dir()
     feeders = [each for each in replica.primaries if each.archive_dir and same_path(each.archive_dir, source)]
-    return feeders[0] if len(feeders) == 1 else None
+    if len(feeders) == 1:
+        return feeders[0]
+    if unread:
+        raise unread
+    return None
 
 
 def check_publishing(primary: PrimaryState, applied: int | None, found: Diagnosis) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.text import encoding_of
+from fbreplay.system import system
 
 MAX_SIZE = 16 << 20
 """For a file and all that it includes."""
@@ -160,7 +161,7 @@ class _Reader:
     def _text(self, path: Path) -> tuple[str, bool]:
         """The file's text, and whether UTF-8's byte order mark came before it."""
         try:
-            with path.open("rb") as file:
+            with open(path, "rb", opener=system.open_to_read) as file:
                 data = file.read(self._size_left + 1)
         except OSError as error:
             raise unreadable(path, error, "--config") from error

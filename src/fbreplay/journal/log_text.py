@@ -18,6 +18,7 @@ from typing import IO
 
 from fbreplay.errors import FormatError, unreadable
 from fbreplay.journal.text import encoding_of
+from fbreplay.system import system
 
 CHUNK = 1 << 20
 GLANCE = 1 << 14
@@ -119,7 +120,7 @@ def _open(path: Path) -> Iterator[IO[bytes]]:
     """A pipe is copied to a temporary file, and so is a log that was saved as UTF-16 or UTF-32, in UTF-8."""
     with ExitStack() as files:
         source = sys.stdin.fileno() if str(path) == "-" else path
-        file = files.enter_context(open(source, "rb", closefd=source is path))
+        file = files.enter_context(open(source, "rb", closefd=source is path, opener=system.open_to_read))
         head = file.read(4096)
         if head.startswith((b"FBCHANGELOG", b"FBREPLCTL", *_COMPRESSED)):
             hint = "Give --log a replication.log as plain text."

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fbreplay.errors import FbreplayError, FormatError, InputError, unreadable
+from fbreplay.errors import FormatError, InputError, unreadable
 from fbreplay.journal.position import Checkpoint, segment_of
 from fbreplay.journal.segment import NotASegmentError, Segment, format_guid
 from fbreplay.model.causes import Cause
@@ -60,9 +60,7 @@ class SourceDirectory:
         """
         found = cls(path)
         try:
-            with os.scandir(path) as entries:
-                wanted = (entry for entry in entries if not _is_named_before(entry.name, first))
-                names = sorted(entry.name for entry in wanted if os.path.isfile(entry))  # noqa: PTH113
+            names = _file_names(path, first)
         except OSError as error:
             raise unreadable(path, error, option) from error
         for file in map(path.joinpath, names):
@@ -171,17 +169,30 @@ def check_archive(path: Path) -> None:
         raise unreadable(path, error, _ARCHIVE_OPTION) from error
 
 
-def segments_in_journal(folder: Path, guid: uuid.UUID | None, most: int | None = None) -> list[Segment]:
-    """Those of one database in a journal directory, the free ones too. A file that cannot be read is passed over."""
-    found: list[Segment] = []
-    with suppress(OSError):
-        for path in folder.iterdir():
-            with suppress(FbreplayError):  # it is being made, or is no segment
-                if path.is_file() and (segment := Segment.read(path)).guid == guid:
-                    found.append(segment)
-            if len(found) == most:
-                break
-    return found
+def segments_in_journal(folder: Path, guid: uuid.UUID | None) -> list[Segment]:
+    """Those of one database in a journal directory, the free ones too. It is an error if a file cannot be read."""
+    found = []
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for name in _file_names(folder):
+                with suppress(InputError):  # it is being made, is gone, or is no segment
+                    found.append(Segment.read(folder / name))
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    return [segment for segment in found if segment.guid == guid]
+
+
+def _file_names(folder: Path, first: int = 0) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(entry.name for entry in entries if not _is_named_before(entry.name, first) and _is_file(entry))
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """What this account may not look at can be a segment. A link that leads nowhere cannot."""
+    try:
+        return entry.is_file()
+    except OSError as error:
+        return isinstance(error, PermissionError)
 
 
 def _is_named_before(name: str, first: int) -> bool:

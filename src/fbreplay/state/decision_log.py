@@ -58,7 +58,7 @@ class DecisionLog:
     def _records(self, offset: int) -> Iterator[dict[str, Any]]:
         self.torn_lines = 0
         try:
-            with self.path.open("rb") as file:
+            with open(self.path, "rb", opener=system.open_to_read) as file:
                 file.seek(offset)
                 for line in file:
                     try:

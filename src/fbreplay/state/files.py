@@ -80,7 +80,8 @@ def save_json(path: Path, version: int, content: dict[str, Any]) -> None:
 def load_json(path: Path, version: int) -> dict[str, Any] | None:
     """None if there is no such file."""
     try:
-        content = json.loads(path.read_bytes())
+        with open(path, "rb", opener=system.open_to_read) as file:
+            content = json.load(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

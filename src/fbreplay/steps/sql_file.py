@@ -12,6 +12,7 @@ from fbreplay.records import charsets
 from fbreplay.sql import lexer
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.lexer import Kind
+from fbreplay.system import system
 
 MAX_SIZE = 16 << 20
 _SET_TERM = re.compile(r"SET\s+TERM(?:INATOR)?\s+(\S+)\s*", re.I)
@@ -49,7 +50,7 @@ class Script:
 
 def read_script(path: Path) -> Script:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=system.open_to_read) as file:
             data = file.read(MAX_SIZE + 1)
     except OSError as error:
         raise unreadable(path, error) from error

@@ -17,6 +17,7 @@ assert sys.platform == "win32"
 READ = 0x8000_0000
 WRITE = 0x4000_0000
 SHARE_READ = 1
+SHARE_WRITE = 2
 SHARE_ALL = 7
 """Reading, writing and deleting."""
 ALSO_DIRECTORY = 0x0200_0000

@@ -99,7 +99,15 @@ class Windows(System):
         if flags & os.O_CREAT and not os.path.lexists(path):
             with suppress(FileExistsError):
                 win32.create_file(path, _private(Path(path).parent if for_owner else None))
-        return os.open(path, flags | os.O_BINARY)
+
+        def attempt() -> int:
+            try:
+                return os.open(path, flags | os.O_BINARY)
+            except PermissionError:  # the C library says so of a file that is in use too; Win32 tells the two apart
+                os.close(win32.open_file(path, win32.READ | win32.WRITE, win32.SHARE_READ | win32.SHARE_WRITE))
+            return os.open(path, flags | os.O_BINARY)
+
+        return _when_closed(attempt, InUseError)
 
     def copy_access(self, model: Path, path: Path) -> bool:
         win32.copy_access_list(model, path)
