@@ -3,9 +3,12 @@
 import json
 import os
 
+import pytest
 from cli.running import UNPRIVILEGED, closed, failure, fbreplay
 
-from verdicts.scenes import Site
+from fbreplay.errors import FbreplayError
+from fbreplay.journal.source import segments_in_journal
+from verdicts.scenes import GUID, Site
 
 
 def diagnose(*options, expect, **more):
@@ -41,6 +44,16 @@ def test_the_journal_of_a_primary_that_has_logged_a_stop(tmp_path):
             found = diagnose("--config", site.config, expect=1)
         assert (found["state"], found["cause"]) == ("unknown", "file_access")
         assert str(path) in found["explanation"]
+
+
+def test_a_journal_on_a_failing_disk(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert segments_in_journal(tmp_path, GUID) == []
+
+    (tmp_path / "shop.journal-000000005").symlink_to("/proc/self/mem")  # reading its first bytes gives an I/O error
+
+    with pytest.raises(FbreplayError, match="Input/output error"):
+        segments_in_journal(tmp_path, GUID)
 
 
 def test_the_replication_conf_of_an_installation(tmp_path):

@@ -1,5 +1,6 @@
 """The source directory, seen as the server sees it: segments are known by their headers, never by their names."""
 
+import errno
 import os
 import re
 import uuid
@@ -72,18 +73,14 @@ class SourceDirectory:
 
     def _add(self, file: Path) -> None:
         try:
-            segment = Segment.read(file)
+            segment = _read_unless_gone(file)
         except FormatError as error:
             if not isinstance(error, NotASegmentError):
                 self.unusable.append(error)
             if named := _SEGMENT_NAME.search(file.name):
                 self.stubs[int(named[1])] = file
-        except InputError as error:
-            # The server may just have deleted it. Windows lists such a file until its last reader has closed it.
-            if file.exists() and not isinstance(error.__cause__, FileNotFoundError):
-                raise
         else:
-            if segment.state != "free":
+            if segment and segment.state != "free":
                 self.segments.append(segment)
 
     def control_path(self, guid: uuid.UUID) -> Path:
@@ -175,11 +172,21 @@ def segments_in_journal(folder: Path, guid: uuid.UUID | None) -> list[Segment]:
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             for name in _file_names(folder):
-                with suppress(InputError):  # it is being made, is gone, or is no segment
-                    found.append(Segment.read(folder / name))
+                with suppress(FormatError):  # it is being made, or is no segment
+                    found.append(_read_unless_gone(folder / name))
     except OSError as error:
         raise unreadable(folder, error) from error
-    return [segment for segment in found if segment.guid == guid]
+    return [segment for segment in found if segment and segment.guid == guid]
+
+
+def _read_unless_gone(file: Path) -> Segment | None:
+    """The server may just have deleted it. Windows lists such a file until its last reader has closed it."""
+    try:
+        return Segment.read(file)
+    except InputError as error:
+        if error.__cause__ and (isinstance(error.__cause__, FileNotFoundError) or not file.exists()):
+            return None
+        raise
 
 
 def _file_names(folder: Path, first: int = 0) -> list[str]:
@@ -188,11 +195,11 @@ def _file_names(folder: Path, first: int = 0) -> list[str]:
 
 
 def _is_file(entry: os.DirEntry[str]) -> bool:
-    """What this account may not look at can be a segment. A link that leads nowhere cannot."""
+    """What cannot be looked at can be a segment. A link that leads nowhere cannot."""
     try:
         return entry.is_file()
     except OSError as error:
-        return isinstance(error, PermissionError)
+        return error.errno not in (errno.ELOOP, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def _is_named_before(name: str, first: int) -> bool:
