@@ -7,6 +7,8 @@ from cli.running import UNPRIVILEGED, closed, failure
 
 from harm.steps import with_primary
 from lab import run
+from lab.setups import SETUPS, Setup
+from lab.standby import Standby
 from shop import evidence, flushed, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
 
 
@@ -65,6 +67,37 @@ def test_an_old_loop_is_kept_from_segments_that_the_standbys_sequence_has_passed
         assert str(lab.own_journal) in refusal
         lab.run_remedy({"command": ["fbreplay", "apply", *lab.where]})
     lab.assert_resumed()
+
+
+@pytest.fixture
+def later_standby(open_setup, monkeypatch):
+    """Its server may be handed a replica whose sequence is ahead of the position."""
+    monkeypatch.setitem(SETUPS, "standby-4.0.7", Setup("5.0", "4.0.7", layout=Standby))
+    with open_setup("standby-4.0.7") as lab:
+        yield lab
+
+
+def test_a_standby_whose_own_journal_is_lost_does_not_pass_for_a_fresh_copy(later_standby):
+    lab = strict_shop(later_standby)
+    lab.assert_resumed()
+    while lab.replication_sequence() <= lab.control().segment:
+        lab.write_own_segment()
+        lab.fbreplay("apply", "--yes")
+    with lab.paused():
+        lab.fbreplay("apply", "--yes")
+        passed = range(lab.replication_sequence() - lab.control().segment)
+        for n in passed:
+            lab.commit(tally(n))
+            lab.ship()
+        kept = lab.own_journal.rename(lab.root / "kept")
+        lab.own_journal.mkdir()  # as a mount point is
+
+        assert str(lab.own_journal) in lab.json("apply", "--yes", expect=4)["error"]["hint"]
+
+        kept.replace(lab.own_journal)
+        lab.fbreplay("apply", "--yes")
+    lab.assert_resumed()
+    assert numbers(lab) == list(passed)
 
 
 @on("cascade-5.0")

@@ -19,6 +19,14 @@ class Standby(Lab):
         self.own_archive = self.root / "own-archive"
         self._make_folders(self.own_journal, self.own_archive)
 
+    def write_own_segment(self) -> None:
+        """Raise the replica's sequence with a write of its own, which leaves no row."""
+        self._set_replica_mode("read_write", self.replica_path)
+        with self._reader("replica") as replica:
+            sql.commit_each(replica, "INSERT INTO HEARTBEAT VALUES (0)", "DELETE FROM HEARTBEAT WHERE ID = 0")
+        self._archive_journal("replica", self.own_journal)
+        self._set_replica_mode("read_only", self.replica_path)
+
     def _own_settings(self) -> dict[str, object]:
         return journal_settings(self.own_journal, self.own_archive)
 

@@ -35,14 +35,19 @@ def start_after_copy(takeover: Takeover, archive: Path | None) -> Correction | N
     if own and facts.sequence in own:
         return None  # the replica's own journal has moved it there
     finding = f"The control file stands at {describe(start.at)}, but the replication sequence is {facts.sequence}."
+    doubt = (
+        f"{finding} Either the replica is a fresh copy of the primary and already has those segments, or the replica's "
+        "own journal has raised the sequence."
+    )
     if own is None:
-        raise RefusedError(
-            f"{finding} Either the replica is a fresh copy of the primary and already has those segments, or the "
-            "replica's own journal has raised the sequence.",
+        hint = (
             "Give --config the server's replication.conf, and run as an account that can read the replica's own "
-            "journal_directory, if it has one.",
-            cause=Cause.CONTROL_FILE,
+            "journal_directory, if it has one."
         )
+        raise RefusedError(doubt, hint, cause=Cause.CONTROL_FILE)
+    if folder := takeover.situation.journal_dir:  # a file that is lost or damaged there proves no fresh copy
+        hint = f"{folder} has no segment {facts.sequence}. If that folder has lost files, put them back. {RECREATE}"
+        raise RefusedError(doubt, hint, cause=Cause.CONTROL_FILE)
     reason = f"{finding} This is a fresh copy of the primary, which has every segment up to that sequence number."
     return Correction(Checkpoint(end, _open_in_copy(takeover, start, archive)), reason)
 
