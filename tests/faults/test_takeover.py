@@ -6,8 +6,11 @@ import os
 import pytest
 
 from faults.harness import AFTER_BLOCKS, BEFORE_APPLY, BEFORE_COMMIT, PAUSE, at
+from fbreplay.engine import monitor
+from fbreplay.engine.connection import Database
+from fbreplay.engine.login import Login
 from lab import run as execute
-from lab import wait_for
+from lab import sql, wait_for
 from lab.files import sequence_of
 from lab.sql import query
 
@@ -142,3 +145,20 @@ def test_two_runs_that_made_the_same_plan(scene5):
         run.resume()
     assert sorted(run.finish()["outcome"] for run in runs) == ["applied", "nothing_to_do"]
     scene5.assert_repaired()
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_transaction_that_is_listed_after_its_end_keeps_no_attachment_busy(lab, ending):
+    """The server leaves such rows by chance. Here a snapshot keeps them."""
+    lab.create()
+    writer = lab.primary()
+    execute(writer, "INSERT INTO HEARTBEAT VALUES (0)")
+    ids = [writer.info.id]
+    login = Login(database=lab.primary_dsn, username=sql.USER, password=sql.PASSWORD)
+    with Database(login) as database, database.transaction() as snapshot:
+        assert monitor.idle_attachments(snapshot, ids) == []
+
+        getattr(writer, ending)()
+
+        assert snapshot.query(f"SELECT 1 FROM MON$TRANSACTIONS WHERE MON$ATTACHMENT_ID = {ids[0]}")
+        assert monitor.idle_attachments(snapshot, ids) == ids

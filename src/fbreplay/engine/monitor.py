@@ -86,9 +86,14 @@ def server_appliers(database: Database) -> list[int]:
 
 
 def idle_attachments(database: Database, ids: Iterable[int]) -> list[int]:
-    """Those of these that run nothing, and have no transaction."""
-    sql = """SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS a WHERE MON$STATE = 0
-             AND NOT EXISTS(SELECT 1 FROM MON$TRANSACTIONS t WHERE t.MON$ATTACHMENT_ID = a.MON$ATTACHMENT_ID)"""
+    """Those of these that run nothing, and have no transaction.
+
+    An attachment that was looked at during its last call lists that call's transaction for good. So a transaction
+    counts only if it is still open (0) or in limbo (-1). A read-only one may be marked as committed from its start.
+    """
+    sql = """SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS a WHERE MON$STATE = 0 AND NOT EXISTS(
+                 SELECT 1 FROM MON$TRANSACTIONS t WHERE t.MON$ATTACHMENT_ID = a.MON$ATTACHMENT_ID
+                 AND (t.MON$READ_ONLY = 1 OR COALESCE(RDB$GET_TRANSACTION_CN(t.MON$TRANSACTION_ID), 0) IN (0, -1)))"""
     return sorted({id for (id,) in database.query(sql)}.intersection(ids))
 
 
