@@ -21,13 +21,17 @@ if TYPE_CHECKING:
     from fbreplay.model.decisions import Action, Decision
     from fbreplay.model.results import ApplyResult, Failure, Operation
     from fbreplay.model.states import Outcome, State
+    from fbreplay.model.step_kinds import StepKind
     from fbreplay.monitoring.api import status
     from fbreplay.quarantine.entries import read_quarantine
     from fbreplay.quarantine.retry import retry_quarantined
     from fbreplay.repair.api import apply, skip
+    from fbreplay.repair.report import PlannedStep, RepairOptions, RepairResult
+    from fbreplay.repair.whole import repair_replica
     from fbreplay.replica import Replica, read_decisions
     from fbreplay.state.quarantine import QuarantineEntry
     from fbreplay.steps.options import ApplyOptions
+    from fbreplay.undo.api import undo_run
     from fbreplay.verification.api import verify
     from fbreplay.verification.report import Difference, Verification, VerifyOptions
 
@@ -51,13 +55,17 @@ __all__ = [
     "Login",
     "Operation",
     "Outcome",
+    "PlannedStep",
     "QuarantineEntry",
     "RefusedError",
     "Remedy",
+    "RepairOptions",
+    "RepairResult",
     "Replica",
     "Risk",
     "RiskKind",
     "State",
+    "StepKind",
     "UnavailableError",
     "Verification",
     "VerifyOptions",
@@ -68,14 +76,19 @@ __all__ = [
     "find_replica",
     "read_decisions",
     "read_quarantine",
+    "repair_replica",
     "retry_quarantined",
     "skip",
     "status",
+    "undo_run",
     "verify",
 ]
 
 _HOMES = {
     "repair.api": ("apply", "skip"),
+    "repair.report": ("PlannedStep", "RepairOptions", "RepairResult"),
+    "repair.whole": ("repair_replica",),
+    "model.step_kinds": ("StepKind",),
     "steps.options": ("ApplyOptions",),
     "model.results": ("ApplyResult", "Failure", "Operation"),
     "model.causes": ("Cause",),
@@ -95,6 +108,7 @@ _HOMES = {
     "monitoring.api": ("status",),
     "host": ("find_replica",),
     "replica": ("Replica", "read_decisions"),
+    "undo.api": ("undo_run",),
     "verification.api": ("verify",),
     "verification.report": ("Difference", "Verification", "VerifyOptions"),
 }

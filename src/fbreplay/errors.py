@@ -63,6 +63,10 @@ class RefusedError(FbreplayError):
     exit_code = 4
 
 
+class StopRequested(BaseException):
+    """The process is to end in good order. A run that it cuts short hands the replica back, as after an error."""
+
+
 def unreadable(path: str | PathLike[str], error: OSError, option: str | None = None) -> FbreplayError:
     """Explain why a file or directory cannot be read. `option` is the one that names it."""
     if isinstance(error, PermissionError) and _is_readable_folder(error.filename):  # as Windows reports a folder

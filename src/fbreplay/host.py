@@ -107,6 +107,13 @@ class Host:
         name = without_host(database)
         return path_key((config and aliased_path(config, name)) or name)
 
+    def chosen_feeds(self) -> list[ConfiguredReplica | None]:
+        """For a command that takes any number of feeds. None stands for one that only the options describe."""
+        feeds: list[ConfiguredReplica | None] = [*self.matching_feeds()]
+        if not feeds and not self._wanted.source_dir:
+            raise self.no_such_replica()
+        return feeds or [None]
+
     def only_feed(self) -> ConfiguredReplica | None:
         matches = self.matching_feeds()
         return _the_only(matches) if matches else None
@@ -131,6 +138,11 @@ class Host:
         path = self._settings or next((f / NAME for f in folders if os.path.lexists(f / NAME)), None)
         return self._read_settings(path) if path else None
 
+    def settings_files(self) -> list[SettingsFile]:
+        paths: list[Path | None] = [each.path for each in self.configs]
+        found = (self._settings_for(path) for path in paths or [None])
+        return list({file.path: file for file in found if file}.values())
+
     def _is_about(self, entry: ReplicaSettings, database: str, source: Path | None, config: Path | None) -> bool:
         """Is this table of fbreplay.toml about that database, as it is fed from that directory?"""
         if self._key(entry.database or "", config) != self._key(database, config):
@@ -139,8 +151,7 @@ class Host:
 
     def unknown_entries(self) -> Iterator[tuple[Path, ReplicaSettings]]:
         """The tables of fbreplay.toml for which replication.conf has no feed, each with its file."""
-        files = {file.path: file for each in self.configs if (file := self._settings_for(each.path))}
-        for file in files.values():
+        for file in self.settings_files():
             for entry in file.replicas:
                 if not any(self._is_about(entry, feed.database, feed.source_dir, feed.config) for feed in self.feeds):
                     yield file.path, entry

@@ -19,6 +19,15 @@ from fbreplay.state.quarantine import Quarantine
 from fbreplay.system import system
 
 
+@dataclass(frozen=True, slots=True)
+class Original:
+    """What a scratch copy needs to know of the replica that it stands in for."""
+
+    source_dir: Path
+    """Segments go on arriving there."""
+    other_feeds: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replica:
     """Where a replica's parts are. Make one with `find_replica`. A part that is not known is None."""
@@ -41,6 +50,8 @@ class Replica:
     """What fbreplay.toml has for it."""
     settings_file: Path | None = None
     """That file, if it is not the one beside replication.conf."""
+    original: Original | None = field(default=None, repr=False)
+    """Set for a scratch copy."""
 
     @property
     def path(self) -> str | None:
@@ -130,10 +141,10 @@ class Replica:
                 return len(Quarantine(self.state_dir).held())
         return None
 
-    def log_if_possible(self, decision: Decision) -> None:
+    def log_if_possible(self, decision: Decision, run: str | None = None) -> None:
         """For decisions that change nothing: failing to log one must not hide what it is about."""
         with suppress(FbreplayError):
-            DecisionLog(self.make_state_dir()).append([decision])
+            DecisionLog(self.make_state_dir(), run).append([decision])
 
     def arguments(self) -> list[str]:
         """The options that name this replica to another command. The password is never among them."""

@@ -31,7 +31,7 @@ def test_both_rows_are_shown_and_the_local_one_is_removed(lab):
     unsure = lab.json("diagnose", expect=1)["remedies"][0]
     found = mend(lab, "duplicate_key", "--primary", lab.primary_dsn)
 
-    assert (unsure["lossless"], "--run-sql" in unsure["command"]) == (False, True)
+    assert (unsure["lossless"], "--delete-in-the-way" in unsure["command"]) == (False, True)
     assert (found["operation"]["row"]["ID"], found["operation"]["row"]["NUM"]) == (1, 9)
     assert any("ID = 77, NUM = 9" in note for note in found["notes"])
 
@@ -90,16 +90,15 @@ def test_keys_that_only_the_replica_has_are_dropped(lab5):
     lab.assert_resumed()
 
 
-def test_no_delete_is_offered_that_would_cascade(lab5):
+def test_own_rows_that_would_cascade_are_named_and_deleted_too(lab5):
     cascade = "ALTER TABLE TALLY ADD FOREIGN KEY (N) REFERENCES ORDERS ON DELETE CASCADE"
     lab = strict_shop(lab5, order(1, 1), cascade, replica_only=[order(77, 9), tally(77)])
     lab.commit("UPDATE ORDERS SET NUM = 9")
     stick(lab)
 
-    found = lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)
+    found = mend(lab, "duplicate_key", "--primary", lab.primary_dsn)
 
-    assert not any("--run-sql" in remedy["command"] for remedy in found["remedies"])
-    assert "fires trigger" in found["notes"][-1]
+    assert "and 1 such row in other tables" in found["remedies"][0]["summary"]
 
 
 def test_skip_op_leaves_out_just_that_operation(lab):
@@ -213,4 +212,4 @@ def test_one_command_combines_the_remedies(lab):
 
     found = mend(lab, "missing_parent", "--primary", lab.primary_dsn)
 
-    assert {"--fetch-parents", "--match-all-columns", "--run-sql"} <= set(found["remedies"][0]["command"])
+    assert {"--fetch-parents", "--match-all-columns", "--delete-own-rows"} <= set(found["remedies"][0]["command"])

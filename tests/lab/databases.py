@@ -32,7 +32,7 @@ class Databases:
         self.replica_dsn = self._dsn(self.replica_path)
         self._connections: list[Connection] = []
         self._kept: Connection | None = None
-        self._paused = False
+        self.is_paused = False
         self._copies = 0
         self._make_folders(self.journal, self.archive, self.source)
 
@@ -140,7 +140,7 @@ class Databases:
         assert "error" not in (done.stdout + done.stderr).lower(), done.stdout + done.stderr
 
     def start(self) -> None:
-        if not self._paused:
+        if not self.is_paused:
             self.server.start()
             return
         # The server looks for replicas only as it starts, so the whole file can be back at once for fbreplay.
@@ -177,7 +177,7 @@ class Databases:
 
     def restart(self, paused: bool) -> None:
         self.stop()
-        self._paused = paused
+        self.is_paused = paused
         self.start()
 
     def _make_folders(self, *folders: Path) -> None:

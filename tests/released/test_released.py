@@ -50,7 +50,7 @@ def test_the_decision_log_and_the_quarantine_are_read_whole(release, tmp_path):
     stored = json_lines(state / "decisions.jsonl")
     assert len(decisions) == len(stored) > 0
     for decision, line in zip(decisions, stored, strict=True):
-        assert decision | {"version": 1, "batch": line["batch"]} == line
+        assert decision | {"version": 1, "batch": line["batch"]} == line | {"run": None}
     stored_entry = json.loads((state / "quarantine/1/entry.json").read_text())
     assert {name: getattr(entry, name) for name in stored_entry.keys() - {"version"}} | {"version": 1} == stored_entry
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fbreplay.records.tables import Table
 from fbreplay.sql import lexer, quote
-from fbreplay.sql.ddl import Ddl, NewObject
+from fbreplay.sql.ddl import Ddl, NamedObject
 
 
 @given(st.text(alphabet="q'\"[]-/* \n;a$1Ж"))
@@ -27,7 +27,7 @@ def test_a_string_or_a_comment_neither_hides_nor_imitates_a_clause(noise):
     harmless = Ddl(f"ALTER TABLE T ADD A CHAR(20) DEFAULT {noise}")
     dropping = Ddl(f'ALTER TABLE T ADD A CHAR(20) DEFAULT {noise}, DROP "B" /* the end */')
 
-    assert (harmless.reshapes(table), harmless.new_object) == (False, NewObject("COLUMN", ("T", "A")))
+    assert (harmless.reshapes(table), harmless.new_object) == (False, NamedObject("COLUMN", ("T", "A")))
     assert (dropping.reshapes(table), dropping.new_object) == (True, None)
     assert "X" not in dropping.names
 

@@ -13,13 +13,16 @@ from fbreplay.cli.outcome import report
 from fbreplay.errors import InputError
 
 COMMANDS = {
+    "repair": ("repair.repair", "Get through the whole backlog with steps that lose nothing."),
     "diagnose": ("diagnose.diagnose", "Say what is wrong, and which commands repair it."),
     "status": ("status.status", "Show the state and the lag of every replica on this host."),
+    "watch": ("watch.watch", "Repair this host's replicas as they get stuck, unattended."),
     "check": ("check.check", "Find what will stop the replica later, or whether it may be promoted."),
     "apply": ("apply.apply", "Replay the backlog, then hand the replica back to the server."),
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
     "verify": ("verify.verify", "Compare the replica with the primary, and fix its rows."),
+    "undo": ("undo.undo", "Take back the rows that a run chose to write."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
     "export": ("export.export", "Write committed changes as JSON Lines or SQL."),
@@ -36,7 +39,8 @@ _COMPLETE = "_FBREPLAY_COMPLETE"
 def _app(words: list[str]) -> typer.Typer:
     """Build the program for these arguments. A command that they do not name needs only its line in --help."""
     app = typer.Typer(
-        help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay diagnose`.",
+        help="Diagnose and repair a stuck Firebird 4 or 5 replica. Start with `fbreplay repair`, which asks before "
+        "it writes.",
         epilog="Exit codes: 0 success, 1 a problem was found, 2 bad usage or input, 3 no connection, lock, privilege "
         "or disk space, 4 refused for safety.",
         callback=_options,

@@ -24,6 +24,32 @@ def apply(
     reorder_fk: remedies.ReorderFk = False,
     fetch_parents: remedies.FetchParents = False,
     match_all_columns: remedies.MatchAllColumns = False,
+    delete_own_rows: Annotated[
+        bool,
+        option(
+            "--delete-own-rows",
+            group=Group.LOSSLESS,
+            help="Delete each row in the way of a unique key, if --primary proves that only the replica has it.",
+        ),
+    ] = False,
+    delete_all_own_rows: Annotated[
+        list[str] | None,
+        option(
+            "--delete-all-own-rows",
+            group=Group.LOSSLESS,
+            metavar="TABLE",
+            help="First delete every row of this table that only the replica has, by --primary. Repeatable.",
+        ),
+    ] = None,
+    delete_in_the_way: Annotated[
+        list[str] | None,
+        option(
+            "--delete-in-the-way",
+            group=Group.LOSSY,
+            metavar="TABLE",
+            help="Delete each row of this table that is in the way of a unique key, with no proof. Repeatable.",
+        ),
+    ] = None,
     run_sql: remedies.RunSql = None,
     archive: Archive = None,
     skip_op: remedies.SkipOp = None,
@@ -115,6 +141,9 @@ def apply(
         reorder_fk=reorder_fk,
         fetch_parents=fetch_parents,
         match_all_columns=match_all_columns,
+        delete_own_rows=delete_own_rows,
+        delete_all_own_rows=delete_all_own_rows or (),
+        delete_in_the_way=delete_in_the_way or (),
         run_sql=run_sql,
         until=until,
         on_error=on_error,

@@ -41,6 +41,7 @@ def _show_version(wanted: bool) -> None:
 Version = Annotated[bool, option("--version", "-z", callback=_show_version, is_eager=True, help="Show the version.")]
 Json = Annotated[bool, option("--json", help="Print one JSON document; messages go to standard error."), _PRINTS_JSON]
 JsonLines = Annotated[bool, option("--json", help="Print JSON Lines, one for each operation."), _PRINTS_JSON]
+JsonEvents = Annotated[bool, option("--json", help="Print JSON Lines, one for each event."), _PRINTS_JSON]
 JsonErrors = Annotated[
     bool, option("--json", help="Print errors as JSON too, and with --output a summary."), _PRINTS_JSON
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fbreplay.cli.screen import Screen
 from fbreplay.diagnosis.report import ReplicationLag
 from fbreplay.model.decisions import Decision
-from fbreplay.model.results import Consequence, Operation, TransactionSummary
+from fbreplay.model.results import Consequence, Operation, Preview, TransactionSummary
 from fbreplay.model.states import State
 from fbreplay.model.words import count
 from fbreplay.quarantine.entries import BlobSample
@@ -37,10 +37,19 @@ def operation(found: Operation, blobs: Mapping[str, BlobSample] | None = None) -
         return f"SET SEQUENCE {found.sequence} = {found.value}"
     if found.table is None:
         return found.kind.upper()
-    values = list(_values(found, blobs or {}).values())
-    if len(values) > _MOST_COLUMNS:
-        values[_MOST_COLUMNS:] = [f"and {len(values) - _MOST_COLUMNS} more (see --json)"]
-    return _row(found, values)
+    return _row(found, _first_values(found, blobs or {}))
+
+
+def values(found: Operation) -> str:
+    """A row's columns, on one line."""
+    return ", ".join(_first_values(found, {})).replace("\n", "\\n")
+
+
+def _first_values(found: Operation, blobs: Mapping[str, BlobSample]) -> list[str]:
+    shown = list(_values(found, blobs).values())
+    if len(shown) > _MOST_COLUMNS:
+        shown[_MOST_COLUMNS:] = [f"and {len(shown) - _MOST_COLUMNS} more (see --json)"]
+    return shown
 
 
 def operation_in_short(found: Operation, key_columns: Sequence[str], room: int) -> str:
@@ -107,6 +116,21 @@ def forecast(consequences: list[Consequence]) -> list[str]:
     ]
 
 
+def replay(plan: Preview) -> str:
+    span = f"from {place(*plan.start)} to {place(*plan.stop)}"
+    return f"Replay {count(plan.transactions, 'transaction')} ({size(plan.size)}) into {plan.database}, {span}."
+
+
+def cost(lossless: bool, doubts: Sequence[str]) -> str:
+    if doubts:
+        return "It is not proved that this loses nothing."
+    return "Loses nothing." if lossless else "The replica may then differ from the primary."
+
+
+def caveats(doubts: Sequence[str], consequences: list[Consequence]) -> list[str]:
+    return [*(f"Doubt: {doubt}" for doubt in doubts), *(f"Then: {line}" for line in forecast(consequences))]
+
+
 def show_decisions(screen: Screen, decisions: Iterable[Decision], *, stamps: bool) -> None:
     first = 0 if stamps else 2
     rows = (
@@ -114,3 +138,9 @@ def show_decisions(screen: Screen, decisions: Iterable[Decision], *, stamps: boo
         for d in decisions
     )
     screen.table(("Time", "User", "Action", "Txn", "Position", "Reason")[first:], rows)
+
+
+def run_lines(run: str | None, *, has_kept_rows: bool) -> list[str]:
+    if run and has_kept_rows:
+        return [f"{run}. `fbreplay undo {run}` takes back the rows that this run chose to write or delete."]
+    return [run] if run else []

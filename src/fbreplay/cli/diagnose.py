@@ -96,13 +96,9 @@ def _add_remedies(page: Page, found: Diagnosis) -> None:
     """A command is never shown without its doubts and its forecast."""
     screen = page.screen
     for number, remedy in enumerate(found.remedies, 1):
-        cost = "Loses nothing." if remedy.lossless else "The replica may then differ from the primary."
-        if remedy.doubts:
-            cost = "It is not proved that this loses nothing."
         texts = [
-            f"{number}. {remedy.summary}. {cost} {remedy.rehearsal}",
-            *(f"Doubt: {doubt}" for doubt in remedy.doubts),
-            *(f"Then: {line}" for line in describe.forecast(remedy.forecast)),
+            f"{number}. {remedy.summary}. {describe.cost(remedy.lossless, remedy.doubts)} {remedy.rehearsal}",
+            *describe.caveats(remedy.doubts, remedy.forecast),
         ]
         lines = [*screen.section_lines("Do" if number == 1 else "", texts), screen.command_line(remedy.command)]
         page.add(lines, ALWAYS if number == 1 else 5, "other remedies")

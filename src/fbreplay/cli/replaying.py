@@ -7,7 +7,7 @@ from fbreplay.cli.screen import Screen, progress_bar
 from fbreplay.cli.terminal import print_json
 from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action
-from fbreplay.model.results import ApplyResult, Preview
+from fbreplay.model.results import ApplyResult, Failure, Preview
 from fbreplay.model.states import Outcome
 from fbreplay.model.words import count
 from fbreplay.repair import api
@@ -28,7 +28,7 @@ def replay(replica: Replica, options: ApplyOptions, *, yes: bool, as_json: bool)
         preview = api.preview_plan(replica, plan, settings)
         if preview.has_work:
             show_plan(Screen(stderr=True), preview)
-            with api.logging_refusals(replica, plan):
+            with api.logging_refusals(replica, plan, settings):
                 confirm(yes)
     with progress_bar("Rehearsing" if settings.dry_run else "Applying") as progress:
         result = api.run_plan(replica, plan, settings, progress)
@@ -50,27 +50,27 @@ def confirm(yes: bool, what: str = "This writes to the replica") -> None:
 
 
 def show_plan(screen: Screen, plan: Preview) -> None:
-    span = f"from {describe.place(*plan.start)} to {describe.place(*plan.stop)}"
-    work = f"{count(plan.transactions, 'transaction')} ({describe.size(plan.size)})"
-    screen.section("Plan", [f"Replay {work} into {plan.database}, {span}.", *_few(plan.steps)])
+    screen.section("Plan", [describe.replay(plan), *few(plan.steps)])
     left_out = [*map(describe.transaction, plan.skips), *map(describe.operation, plan.skipped_operations)]
-    screen.section("Leave out", _few(left_out))
+    screen.section("Leave out", few(left_out))
     clear = ["Nothing later in the backlog depends on the changes that are left out."] if left_out else []
     screen.section("Forecast", describe.forecast(plan.forecast) or clear)
     screen.section("Note", plan.notes)
     screen.line()
 
 
-def show_result(screen: Screen, result: ApplyResult) -> None:
+def summary_of(result: ApplyResult) -> list[str]:
     done = count(result.transactions, "transaction") + (" would go in" if result.dry_run else " applied")
     facts = [done]
     if result.skipped:
         facts.append(f"{len(result.skipped):,} skipped")
     if result.failures:
         facts.append(count(len(result.failures), "failure"))
-    colour = _COLOURS.get(result.outcome, "green")
-    screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
-    for failure in result.failures:
+    return facts
+
+
+def show_failures(screen: Screen, failures: list[Failure]) -> None:
+    for failure in failures:
         operation = failure.operation
         where = f" in transaction {failure.transaction}" if failure.transaction is not None else ""
         if failure.entry:
@@ -83,8 +83,30 @@ def show_result(screen: Screen, result: ApplyResult) -> None:
             [failure.cause + where, describe.operation(operation) if operation else None, failure.explanation],
         )
         screen.section("", [failure.message], "dim")
+
+
+def show_result(screen: Screen, result: ApplyResult) -> None:
+    show_headline(screen, result, summary_of(result))
+    show_failures(screen, result.failures)
     screen.section("SQL", [decision.reason for decision in result.decisions if decision.action == Action.RUN_SQL])
-    decisions = [decision for decision in result.decisions if decision.action not in (Action.FAIL, Action.RUN_SQL)]
+    show_decisions_in_short(screen, result)
+    screen.line()
+    screen.section("Forecast", describe.forecast(result.forecast if result.dry_run else []))
+    screen.section("Note", result.notes)
+    screen.section("Next", next_steps(result))
+
+
+def show_headline(screen: Screen, result: ApplyResult, facts: list[str]) -> None:
+    colour = _COLOURS.get(result.outcome, "green")
+    screen.line(f"{result.outcome.replace('_', ' ').upper()}  {', '.join(facts)}", f"bold {colour}")
+    has_kept_rows = not result.dry_run and any(decision.has_kept_rows for decision in result.decisions)
+    screen.section("Run", describe.run_lines(result.run, has_kept_rows=has_kept_rows))
+
+
+def show_decisions_in_short(screen: Screen, result: ApplyResult) -> None:
+    decisions = [
+        decision for decision in result.decisions if decision.action not in (Action.FAIL, Action.RUN_SQL, Action.STEP)
+    ]
     if decisions:
         screen.line()
         hidden = len(decisions) - _MOST_LINES
@@ -95,13 +117,9 @@ def show_result(screen: Screen, result: ApplyResult) -> None:
             screen.line(
                 f"... and {hidden:,} more; {'--json' if result.dry_run else '`fbreplay decisions`'} has them all."
             )
-    screen.line()
-    screen.section("Forecast", describe.forecast(result.forecast if result.dry_run else []))
-    screen.section("Note", result.notes)
-    screen.section("Next", _next(result))
 
 
-def _next(result: ApplyResult) -> list[str]:
+def next_steps(result: ApplyResult, *, has_choices: bool = False) -> list[str]:
     lines = []
     if result.quarantined:
         first = result.quarantined[0]
@@ -110,7 +128,7 @@ def _next(result: ApplyResult) -> list[str]:
         lines.append(f"What was left out is in quarantine {entries}.")
     if any(failure.entry for failure in result.failures):
         lines.append("An entry that fails stays in the quarantine, whole. `fbreplay quarantine show ID` has its rows.")
-    elif result.failures and result.handed_back:
+    elif result.failures and result.handed_back and not has_choices:
         lines.append("`fbreplay diagnose` gives the commands that repair the first failure.")
     if result.dry_run:
         lines.append(
@@ -128,5 +146,5 @@ def _next(result: ApplyResult) -> list[str]:
     return lines
 
 
-def _few(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES:,} more"]
+def few(lines: list[str], most: int = _MOST_LINES) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]

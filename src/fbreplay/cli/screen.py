@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress
@@ -75,24 +75,50 @@ class Screen:
                 start = " " * sum(widths)
 
 
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal only; it disappears when the work is done."""
-    if not system.is_terminal(sys.stderr):
-        yield None
-        return
+class ProgressBar:
+    """Call it with the bytes that are done and those to do. It is drawn on a terminal only."""
 
-    console = Screen(stderr=True).console
-    columns = (
-        progress.SpinnerColumn("line" if console.options.ascii_only else "dots"),
-        title,
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    def __init__(self, title: str) -> None:
+        console = Screen(stderr=True).console
+        columns = (
+            progress.SpinnerColumn("line" if console.options.ascii_only else "dots"),
+            title,
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        self._bar = progress.Progress(*columns, console=console, transient=True)
+        self._task = self._bar.add_task(title, total=None)
+        self._is_drawn = system.is_terminal(sys.stderr)
+
+    def __call__(self, done: int, total: int) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+
+    def start(self) -> None:
+        if self._is_drawn:
+            self._bar.start()
+
+    def stop(self) -> None:
+        if self._is_drawn:
+            self._bar.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the bar away, as for a question."""
+        self.stop()
+        yield
+        self.start()
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[ProgressBar]:
+    """It disappears when the work is done."""
+    bar = ProgressBar(title)
+    bar.start()
+    try:
+        yield bar
+    finally:
+        bar.stop()
 
 
 def show_status(text: str) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from fbreplay.cli import describe
 from fbreplay.cli.common import DryRun, Json, PrimaryOptions, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm
 from fbreplay.cli.screen import Screen, clearing_status, show_status
@@ -114,6 +115,8 @@ def _show_fix(screen: Screen, fix: Fix) -> None:
     done = ", ".join(f"{number:,} {kind}" for kind, number in fix.done.items())
     screen.section("Would fix" if fix.dry_run else "Fixed", [done])
     _show_findings(screen, "Left", fix.left)
+    has_kept_rows = not fix.dry_run and any(kind in fix.done for kind in _ROWS)
+    screen.section("Run", describe.run_lines(fix.run, has_kept_rows=has_kept_rows))
     entries = first_few(fix.quarantined, 20)
     kept = entries and f"The replica's former rows are in quarantine entry {entries}."
     screen.section("Note", [kept, *(decision.reason for decision in fix.decisions)])

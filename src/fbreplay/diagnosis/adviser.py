@@ -15,6 +15,7 @@ from fbreplay.errors import UnavailableError
 from fbreplay.journal.position import describe
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.replay.scope import foresee
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.map_sequences import MapSequences
@@ -80,16 +81,16 @@ class Adviser:
         return proved
 
     def plain_replay(self, summary: str) -> Remedy | None:
-        return self._remedy([Proposal(summary, lossless=True)])
+        return self._remedy([Proposal(StepKind.REPLAY, summary, lossless=True)])
 
     def for_divergence(self, sql: CorrectiveSql) -> Remedy | None:
-        return self._remedy([Proposal(sql.summary, lossless=False, sql=sql)])
+        return self._remedy([Proposal(StepKind.DROP_OWN_KEY, sql.summary, lossless=False, sql=sql)])
 
     def _remedy(self, parts: list[Proposal], failure: Failure | None = None, *, rehearse: bool = True) -> Remedy | None:
         """One command for all of these proposals; the first is the main one. None if its file cannot be written."""
         main = parts[0]
         try:
-            plan = self._plan(parts)
+            plan = plan_with(self._trial, parts)
         except UnavailableError as error:
             self._found.unchecked.append(f"A remedy needs a SQL file. {error.message}")
             return None
@@ -98,32 +99,36 @@ class Adviser:
         if plan.needs_primary and wait > DEFAULT_WAIT:  # it needs as long as its rehearsal had
             command += ["--wait", f"{wait:g}"]
         if not main.lossless:
-            return Remedy(_summary(parts), False, command)
+            return Remedy(_summary(parts), False, command, kind=main.kind)
         corrected = {part.sql.table for part in parts if part.sql and part.sql.table}
         claim = self._claims.judge(plan, failure, corrected) if rehearse else self._claims.untried(corrected)
         doubts = [*main.all_doubts, *claim.doubts]
-        return Remedy(_summary(parts), not doubts, command, [], claim.rehearsed, claim.rehearsal, doubts)
+        return Remedy(_summary(parts), not doubts, command, [], claim.rehearsed, claim.rehearsal, doubts, main.kind)
 
-    def _plan(self, parts: list[Proposal]) -> RepairPlan:
-        plan = self._trial.plan.with_steps(step for part in parts for step in part.steps)
-        if corrections := [part.sql for part in parts if part.sql]:
-            plan = plan.with_steps(self._sql_steps(corrections))
-        if parts[0].only_past_skips:
-            plan = replace(plan.without(SupplySegments), work=OnBacklog(only_past_skips=True))
-        return plan
 
-    def _sql_steps(self, corrections: list[CorrectiveSql]) -> Iterator[RepairStep]:
-        """Write the SQL into one file, in the state directory."""
-        purpose = [f"For {self._takeover.facts.path} at {describe(self._trial.start.at)}."]
-        lines: list[str] = []
-        for sql in corrections:
-            purpose += [sql.summary, *sql.rows]
-            # Two corrections may share a statement. One may repeat its own, as in grant, revoke, grant.
-            lines += [statement for statement in sql.statements if statement not in lines]
-        path = write_script(self._takeover.replica.make_state_dir(), purpose, lines)
-        yield RunSql(str(path.absolute()))
-        if mapping := {theirs: ours for sql in corrections for theirs, ours in sql.sequences.items()}:
-            yield MapSequences(tuple(mapping.items()))
+def plan_with(trial: Trial, parts: list[Proposal]) -> RepairPlan:
+    """The trial's plan with these proposals, of which the first is the main one."""
+    plan = trial.plan.with_steps(step for part in parts for step in part.steps)
+    if corrections := [part.sql for part in parts if part.sql]:
+        plan = plan.with_steps(_sql_steps(trial, corrections))
+    if parts[0].only_past_skips:
+        plan = replace(plan.without(SupplySegments), work=OnBacklog(only_past_skips=True))
+    return plan
+
+
+def _sql_steps(trial: Trial, corrections: list[CorrectiveSql]) -> Iterator[RepairStep]:
+    """Write the SQL into one file, in the state directory."""
+    takeover = trial.takeover
+    purpose = [f"For {takeover.facts.path} at {describe(trial.start.at)}."]
+    lines: list[str] = []
+    for sql in corrections:
+        purpose.append(sql.summary)
+        # Two corrections may share a statement. One may repeat its own, as in grant, revoke, grant.
+        lines += [statement for statement in sql.statements if statement not in lines]
+    path = write_script(takeover.replica.make_state_dir(), purpose, lines)
+    yield RunSql(str(path.absolute()))
+    if mapping := {theirs: ours for sql in corrections for theirs, ours in sql.sequences.items()}:
+        yield MapSequences(tuple(mapping.items()))
 
 
 def _summary(parts: list[Proposal]) -> str:

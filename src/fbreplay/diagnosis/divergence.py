@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from fbreplay import sql
-from fbreplay.diagnosis.own_rows import MOST_ROWS
 from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.engine.catalog import Catalog
 from fbreplay.model.causes import Cause
 from fbreplay.records.formats import Field
 from fbreplay.records.tables import Table
+from fbreplay.takeover.ownership import MOST_ROWS
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from fbreplay.model.decisions import Action
 from fbreplay.model.messages import concurrent_transaction
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.planner.transactions import Fate
 from fbreplay.replay.replay import NO_CONFIG, ON_COPY
 from fbreplay.replica import Replica
@@ -36,6 +37,12 @@ _OLD_ENGINE = (
     "This engine can end in bugcheck 183 when a replicated insert violates a unique key. fbreplay checks each insert "
     "first, but the server does not: upgrade to 4.0.5 or 5.0.1, or later."
 )
+_GFIX = {
+    StepKind.BRING_ONLINE: ("Bring it online", "-online"),
+    StepKind.MAKE_REPLICA: ("Make it a replica again", "-replica", "read_only"),
+    StepKind.MAKE_WRITABLE: ("Let it be written", "-mode", "read_write"),
+}
+"""The summary of each remedy, and then gfix's options."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +78,10 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
     """`facts` is None for a database that is shut down."""
     login = replica.need_login()
 
-    def unavailable(cause: Cause, explanation: str, summary: str, *options: str) -> bool:
+    def unavailable(cause: Cause, explanation: str, kind: StepKind) -> bool:
+        summary, *options = _GFIX[kind]
         found.conclude(State.STUCK, cause, explanation)
-        found.remedies = [Remedy(summary, True, login.gfix(*options))]
+        found.remedies = [Remedy(summary, True, login.gfix(*options), kind=kind)]
         found.notes.append(
             "gfix reads the password from ISC_PASSWORD. If it finds the database in use, disconnect its users and "
             "try again."
@@ -81,10 +89,10 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
         return False
 
     if facts is None:
-        return unavailable(Cause.DATABASE_UNAVAILABLE, "The database is shut down.", "Bring it online", "-online")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, "The database is shut down.", StepKind.BRING_ONLINE)
     if facts.shutdown > 1:
         explanation = "The database is shut down to a single user, so the server stops whenever anyone is attached."
-        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, "Bring it online", "-online")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, StepKind.BRING_ONLINE)
     if facts.shutdown:
         found.notes.append(
             "The database is shut down to all but administrators. Replication goes on, but users cannot connect "
@@ -95,10 +103,10 @@ def _is_available(replica: Replica, facts: DatabaseFacts | None, files: Files | 
             message = f"{facts.path} is not a replica, and is not the database that this control file belongs to."
             raise RefusedError(message, "Check --database: it may name the primary.")
         explanation = "The database is not in replica mode. Check that it is not the primary, nor a promoted replica."
-        return unavailable(Cause.NOT_A_REPLICA, explanation, "Make it a replica again", "-replica", "read_only")
+        return unavailable(Cause.NOT_A_REPLICA, explanation, StepKind.MAKE_REPLICA)
     if facts.read_only:
         explanation = "The database file is in read-only mode, in which not even replication can write."
-        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, "Let it be written", "-mode", "read_write")
+        return unavailable(Cause.DATABASE_UNAVAILABLE, explanation, StepKind.MAKE_WRITABLE)
     return True
 
 

@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
 from fbreplay.diagnosis import files as on_disk
@@ -62,6 +63,16 @@ class Examination:
         self._database: ReplicaState | None = None
         self._errors: list[tuple[Cause, FbreplayError]] = []
         """Of the parts that could not be read. They come last, so that they keep nothing else from being judged."""
+
+    @property
+    def archive(self) -> Path | None:
+        """After `run`: the archive, if it can be read."""
+        return self._options.archive
+
+    @property
+    def lacking(self) -> list[FbreplayError]:
+        """After `run`: why the primary or the archive is of no use, if one is named."""
+        return [error for cause, error in self._errors if cause in (Cause.PRIMARY_UNAVAILABLE, Cause.NOT_DELIVERED)]
 
     def run(self, log: Log | None, *, probe: bool, progress: Progress | None = None) -> Diagnosis:
         replica = self._replica

@@ -18,6 +18,7 @@ from fbreplay.model.causes import Cause, facts_of
 from fbreplay.model.messages import RECREATE
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.replica import Replica
 from fbreplay.system import system
 
@@ -273,14 +274,19 @@ def _strangers(files: Files) -> list[Path]:
     return [] if files.filtered else [segment.path for segment in files.source.segments if segment.guid != files.guid]
 
 
-def advise_on_files(files: Files, found: Diagnosis) -> None:
+def stray_files(files: Files) -> list[Path]:
+    """Another primary's segments that the server would take, or else the spare copies of a segment."""
     gap = files.backlog.gap
+    return _strangers(files) or (_spare_twins(gap.files) if gap else [])
+
+
+def advise_on_files(files: Files, found: Diagnosis) -> None:
     if found.cause == Cause.FOREIGN_SEGMENT:
         found.prevention = facts_of(Cause.FOREIGN_SEGMENT).prevention
-        spare = _strangers(files) or (_spare_twins(gap.files) if gap else [])
-        if spare:
+        if spare := stray_files(files):
             command, folder = system.command_to_move_out(spare, files.source.path)
-            found.remedies = [Remedy(f"Move the stray files out of the source directory, to {folder}", True, command)]
+            summary = f"Move the stray files out of the source directory, to {folder}"
+            found.remedies = [Remedy(summary, True, command, kind=StepKind.MOVE_STRAY_FILES)]
         else:
             found.notes.append("The files differ. Compare them with the primary's archive, and move the wrong one out.")
     elif found.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT):

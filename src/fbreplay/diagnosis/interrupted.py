@@ -6,11 +6,12 @@ from fbreplay.diagnosis.report import Diagnosis, Remedy
 from fbreplay.errors import FbreplayError
 from fbreplay.model.causes import Cause
 from fbreplay.model.states import State
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.replica import Replica
 from fbreplay.state.run_record import RunRecordFile
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import stored_plan
-from fbreplay.steps.plan import OnBacklog
+from fbreplay.steps.plan import OnBacklog, OnKeptRows, OnRepair
 from fbreplay.takeover.resuming import fence_notes
 
 _UNPROVED = (
@@ -46,5 +47,11 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     if archive and takes_an_archive and not plan.find(SupplySegments):
         plan = plan.with_steps([SupplySegments(str(archive.absolute()))])
     doubts = [_UNPROVED] if plan.lossless and plan.needs_proof else []
+    is_lossless = plan.lossless and not isinstance(plan.work, OnKeptRows)
+    if isinstance(plan.work, OnRepair):
+        doubts = []
+        is_lossless = plan.work.is_proved
     command = ["fbreplay", *plan.arguments(), *replica.arguments()]
-    found.remedies = [Remedy("Finish the run", plan.lossless and not doubts, command, doubts=doubts)]
+    found.remedies = [
+        Remedy("Finish the run", is_lossless and not doubts, command, doubts=doubts, kind=StepKind.FINISH_RUN)
+    ]

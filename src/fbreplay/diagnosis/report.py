@@ -9,6 +9,7 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.plain import to_plain_dict
 from fbreplay.model.results import Consequence, Failure, Operation, Parent
 from fbreplay.model.states import State
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import duration
 
 NOT_REHEARSED = "Not rehearsed."
@@ -30,6 +31,8 @@ class Remedy:
     """The same in words, with where it stopped if it did."""
     doubts: list[str] = field(default_factory=list)
     """For one that leaves no change out: why it is not proved to lose nothing."""
+    kind: StepKind | None = None
+    """Its main step, by the name that `repair --allow` takes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

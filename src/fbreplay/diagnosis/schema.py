@@ -5,7 +5,6 @@ from functools import cached_property
 
 from fbreplay import sql
 from fbreplay.diagnosis import statements
-from fbreplay.diagnosis.own_rows import OwnRow, rows_only_on_replica
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import refusal
@@ -33,8 +32,6 @@ class CorrectiveSql:
     statements: list[str]
     notes: list[str] = field(default_factory=list)
     sequences: dict[str, str] = field(default_factory=dict)
-    rows: list[str] = field(default_factory=list)
-    """Those that it deletes, for the record."""
     table: str | None = None
     """The one whose columns it brings into step."""
     doubts: list[str] = field(default_factory=list)
@@ -188,9 +185,6 @@ class Comparison:
     def has_row(self, table: str, condition: str) -> bool:
         name = sql.quote(table, self.primary.dialect)
         return bool(self.primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))
-
-    def own_rows(self, table: Table) -> list[OwnRow]:
-        return rows_only_on_replica(self.primary, self.replica, table)
 
     def object_doubts(self, kind: str, names: list[str]) -> list[str]:
         """Why the replica's object is not proved to be what the primary's DDL made."""

@@ -67,6 +67,11 @@ class Trial:
             self._rehearsed[plan] = result
         return self._rehearsed[plan]
 
+    def adopt(self, plan: RepairPlan) -> None:
+        """Go on from this plan: proposers add their steps to it, and are asked about its failures."""
+        self.plan = plan
+        self.rehearsal = self.rehearse(plan)
+
     def transaction(self, number: int) -> Transaction | None:
         first = self.start.open.get(number)
         try:

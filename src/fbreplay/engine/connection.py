@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from firebird import driver
 from firebird.driver import core, fbapi
+from firebird.driver.types import DPBItem
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random
 
 from fbreplay.engine import client, failures
@@ -20,6 +21,9 @@ from fbreplay.model.causes import Cause
 from fbreplay.system import system
 
 _FIRST_USER_TABLE = 128
+_ONLINE = 51
+"""isc_dpb_online, which the driver does not name."""
+_NORMAL_MODE = 0x10
 _WHILE_THE_FILE_IS_LOCKED = Retrying(
     retry=retry_if_exception(lambda error: isinstance(error, EngineError) and failures.FILE_LOCKED in error.codes),
     stop=stop_after_attempt(15),
@@ -152,22 +156,43 @@ def open_to_read(login: Login) -> Database:
 
 def make_replica(login: Login) -> None:
     """As `gfix -replica read_only` does."""
-    _attach(login, create=False, replica_mode=driver.ReplicaMode.READ_ONLY).close()
+    _set(login, DPBItem.SET_DB_REPLICA, driver.ReplicaMode.READ_ONLY)
 
 
-def _attach(login: Login, *, create: bool, triggers: bool = False, replica_mode: Any = None) -> Any:
-    options = core.DPB(
-        user=login.username,
-        password=login.password,
-        role=login.role,
-        charset="UTF8",
-        no_db_triggers=not (create or triggers),
-        utf8filename=True,
-        timeout=20,
-        set_db_replica=replica_mode,
-        db_charset="UTF8",
-        config="Providers=Engine13" if login.embedded else "Providers=Remote",
-    ).get_buffer(for_create=create)
+def make_writable(login: Login) -> None:
+    """As `gfix -mode read_write` does."""
+    _set(login, DPBItem.SET_DB_READONLY, 0)
+
+
+def bring_online(login: Login) -> None:
+    """As `gfix -online` does."""
+    _set(login, _ONLINE, _NORMAL_MODE)
+
+
+def _set(login: Login, item: int, value: int) -> None:
+    """The driver has a parameter for only one of these items, so each is added to its buffer as a one-byte value."""
+    client.load(login.client_library, embedded=login.embedded)
+    try:
+        _attach(login, create=False, more=bytes([item, 1, value])).close()
+    finally:
+        take_back_signals()
+
+
+def _attach(login: Login, *, create: bool, triggers: bool = False, more: bytes = b"") -> Any:
+    options = (
+        core.DPB(
+            user=login.username,
+            password=login.password,
+            role=login.role,
+            charset="UTF8",
+            no_db_triggers=not (create or triggers),
+            utf8filename=True,
+            timeout=20,
+            db_charset="UTF8",
+            config="Providers=Engine13" if login.embedded else "Providers=Remote",
+        ).get_buffer(for_create=create)
+        + more
+    )
     with translated(), fbapi.get_api().master.get_dispatcher() as provider:
         attachment = (provider.create_database if create else provider.attach_database)(login.dsn, options, "utf-8")
     return core.Connection(attachment, login.dsn, options, 3, "UTF8")

@@ -44,7 +44,7 @@ def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, 
 
     The bytes go straight from the fetched message into the image, so no conversion can change a value.
     """
-    columns = ", ".join(_raw_column(field, dialect) for field in format.fields)
+    columns = ", ".join(_raw_value(field, sql.quote(field.name, dialect)) for field in format.fields)
     images = {}
     with translated(), closing(snapshot.manager.cursor()) as cursor:
         cursor.execute(f"SELECT RDB$DB_KEY, {columns} FROM {sql.quote(table, dialect)} WHERE {condition}")
@@ -65,11 +65,24 @@ def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dia
     for field in format.blobs:
         if field.is_null(image):
             continue
-        # A cast alone yields the same blob, which the server transliterates as it is read. This makes a new one.
-        content = f"CAST('' AS BLOB SUB_TYPE 0) || CAST({sql.quote(field.name, dialect)} AS BLOB SUB_TYPE 0)"
+        content = blob_content(sql.quote(field.name, dialect))
         query = f"SELECT {content} FROM {sql.quote(table, dialect)} WHERE {at_place(place)}"
         blobs[field.id + 1] = bytes(snapshot.query(query)[0][0])
     return CopiedRow(image, blobs)
+
+
+def blob_content(column: str) -> str:
+    """An expression for a blob's bytes. A cast alone gives the same blob, which is transliterated as it is read."""
+    return f"CAST('' AS BLOB SUB_TYPE 0) || CAST({column} AS BLOB SUB_TYPE 0)"
+
+
+def image_of_values(snapshot: Snapshot, format: Format, values: list[str]) -> bytes:
+    """An image with the values of these expressions, one for each field. All but text must have the field's type."""
+    columns = ", ".join(map(_raw_value, format.fields, values))
+    with translated(), closing(snapshot.manager.cursor()) as cursor:
+        cursor.execute(f"SELECT {columns} FROM RDB$DATABASE")
+        cursor._result.fetch_next(cursor._stmt._out_buffer)
+        return _image(format, cursor._stmt._out_buffer.raw, cursor._stmt._out_desc)
 
 
 def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
@@ -91,8 +104,7 @@ def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
     return bytes(image)
 
 
-def _raw_column(field: Field, dialect: int) -> str:
-    name = sql.quote(field.name, dialect)
+def _raw_value(field: Field, name: str) -> str:
     if field.type in TEXT_TYPES:
         # A multi-byte CHAR is read without its spare blanks, and a cast to CHAR would put zeros in their place.
         length = field.length - 2 * (field.type == Type.VARCHAR)

@@ -41,6 +41,11 @@ def exists(database: Database, kind: str, *names: str) -> bool:
     return kind in _CATALOGS and bool(database.value(f"SELECT 1 FROM {_CATALOGS[kind]}", names))
 
 
+def is_known_kind(kind: str) -> bool:
+    """Can `exists` look for such an object?"""
+    return kind in _CATALOGS
+
+
 def _names(database: Database, sql: str, *parameters: object) -> set[str]:
     return {name.rstrip() for (name,) in database.query(sql, parameters) if name}
 

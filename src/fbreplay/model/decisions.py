@@ -54,6 +54,9 @@ class Action(StrEnum):
     RECOVER = auto()
     HAND_BACK = auto()
     HOLD = auto()
+    DELETE = auto()
+    STEP = auto()
+    UNDO = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +72,23 @@ class Decision:
     details: Mapping[str, Any] = field(default_factory=dict)
     time: str = field(default_factory=now)
     user: str = field(default_factory=_account)
+    run: str | None = None
+    """The ID of the run that made it."""
+
+    @property
+    def has_kept_rows(self) -> bool:
+        """Did fbreplay itself choose to insert, overwrite or delete a row by it?"""
+        if self.action == Action.CONFLICT:
+            return self.details.get("resolution") == "overwrite" and self.details.get("conflict") != "delete_missing"
+        if self.action == Action.FIX:
+            return self.details.get("kind") != "sequence"
+        return self.action in (Action.FETCH, Action.OVERWRITE, Action.DELETE)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "time": self.time,
             "user": self.user,
+            "run": self.run,
             "action": plain(self.action),
             "transaction": self.transaction,
             "segment": self.segment,
@@ -93,4 +108,5 @@ class Decision:
             details=dict(record["details"]),
             time=str(record["time"]),
             user=str(record["user"]),
+            run=record.get("run"),
         )

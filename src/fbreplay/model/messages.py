@@ -439,7 +439,10 @@ def names_in_message(message: str) -> set[str]:
 class DdlRefusal(Enum):
     """Why the replica refuses a DDL statement. Each value is the pattern of the engine's message."""
 
-    ALREADY_THERE = r'already exists|violation of PRIMARY or UNIQUE KEY constraint "RDB\$INDEX'
+    ALREADY_THERE = (
+        r'already exists|violation of PRIMARY or UNIQUE KEY constraint "RDB\$INDEX'
+        r"|define a second PRIMARY KEY|Same set of columns cannot be used"
+    )
     LACKS_PRIVILEGE = r"(?mi)^no (permission for|.*privilege)"
     BROKEN_BY_ROWS = r"NOT NULL|duplicate value|violation of (PRIMARY|FOREIGN)"
 

@@ -1,6 +1,6 @@
 """What a replay reports. The screen and the JSON are both drawn from these."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fbreplay.model.causes import Cause
@@ -132,14 +132,26 @@ class ApplyResult:
     notes: list[str] = field(default_factory=list)
     untried: str | None = None
     """Why a dry run has stopped short of the end. This is among the `notes` too."""
+    run: str | None = None
+    """The run's ID."""
 
     @property
     def ok(self) -> bool:
         return self.outcome in (Outcome.APPLIED, Outcome.WOULD_APPLY, Outcome.NOTHING_TO_DO)
 
+    @property
+    def doubts(self) -> set[str]:
+        """Why some of its decisions are not proved to lose nothing."""
+        return {decision.details["doubt"] for decision in self.decisions if "doubt" in decision.details}
+
     def stop_short(self, reason: str) -> None:
         self.untried = f"{reason} What follows was not tried."
         self.notes.append(self.untried)
+
+    def sign(self, run: str | None) -> None:
+        """Give the result and its decisions the ID of their run. Call at the run's end."""
+        self.run = run
+        self.decisions = [replace(decision, run=decision.run or run) for decision in self.decisions]
 
     def count(self, decisions: list[Decision]) -> None:
         for decision in decisions:
@@ -159,6 +171,7 @@ class ApplyResult:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "run": self.run,
             "outcome": plain(self.outcome),
             "dry_run": self.dry_run,
             "transactions": self.transactions,

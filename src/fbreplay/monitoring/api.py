@@ -76,21 +76,26 @@ class HostStatus:
         self._exits = ExitStack()
         self._logs: dict[Path | None, Log | None] = {}
         self._primaries: dict[tuple[Login, Path | None], Future[PrimaryState]] = {}
+        self._looked_at: list[tuple[Replica, Diagnosis]] = []
         self._opening = threading.Lock()
         self.is_hanging = False
         """A thread is still waiting for a server or a disk."""
 
-    def run(self) -> list[Diagnosis]:
-        wanted = self._wanted
-        feeds: list[ConfiguredReplica | None] = [*self._host.matching_feeds()]
-        if not feeds and not wanted.source_dir:
-            raise self._host.no_such_replica()
-        if len(feeds) > 1 and (self._primary or self._archive or wanted.state_dir):
+    def check_options(self) -> None:
+        if len(self._host.chosen_feeds()) > 1 and (self._primary or self._archive or self._wanted.state_dir):
             hint = "Choose one feed with --database or --source-dir, or put each feed's settings into fbreplay.toml."
             raise InputError("--primary, --archive and --state-dir are for one feed, and the host has several.", hint)
+
+    def run(self) -> list[Diagnosis]:
+        wanted = self._wanted
+        self.check_options()
         strays = [] if wanted.database or wanted.source_dir or wanted.source_guid else self._strays()
         with self._exits, _without_garbage_collection():
-            return self._judge_all(feeds or [None]) + strays
+            return self._judge_all(self._host.chosen_feeds()) + strays
+
+    def judged(self, feeds: list[Diagnosis]) -> list[tuple[Replica, Diagnosis]]:
+        """Those of the results of `run` that come from a look at a replica, each with that replica."""
+        return [(replica, found) for found in feeds for replica, own in list(self._looked_at) if own is found]
 
     def _strays(self) -> list[Diagnosis]:
         """A slip in a path, or a section that is gone from replication.conf, must not leave a replica unwatched."""
@@ -140,12 +145,14 @@ class HostStatus:
         stalled_after = replica.settings.stalled_after if self._stalled_after is None else self._stalled_after
         try:
             examination = Examination(replica, options, stalled_after, forgiving=True, read_primary=self._read_primary)
-            return [examination.run(self._log(replica), probe=False)]
+            found = examination.run(self._log(replica), probe=False)
+            self._looked_at.append((replica, found))
+            return [found]
         except InputError as error:
             guids = SourceDirectory.scan(replica.need_source_dir()).controls
             if error.cause != Cause.FOREIGN_SEGMENT or replica.source_guid or not guids:
                 raise
-        return [found for each in guids for found in self._judge(feed, each)]
+        return [result for each in guids for result in self._judge(feed, each)]
 
     def _read_primary(self, login: Login, replica: Replica) -> PrimaryState:
         """A primary that feeds several replicas is opened once."""

@@ -1,7 +1,7 @@
 """Metrics in Prometheus's text format, for the node exporter's text file collector."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
@@ -56,6 +56,13 @@ def metrics(feeds: Sequence[Diagnosis] | None) -> CollectorRegistry:
             held.labels(*labels).set(feed.held)
         conflicts.labels(*labels).set(sum(feed.conflicts.values()))
     return registry
+
+
+def add_events(registry: CollectorRegistry, counts: Mapping[str, int]) -> None:
+    """Those of `watch`, by kind."""
+    events = Gauge("fbreplay_watch_events", "Events since watch started.", ["event"], registry=registry)
+    for kind, number in counts.items():
+        events.labels(kind).set(number)
 
 
 def as_text(registry: CollectorRegistry) -> str:

@@ -16,6 +16,8 @@ from fbreplay.steps.policies import parse_policies
 def _check_options(options: ApplyOptions, ids: list[int] | None) -> None:
     if options.skip or options.until or options.on_copy or options.on_error != "stop":
         raise InputError("A retry takes no --skip, --until, --on-copy or --on-error.", "Leave the option out.")
+    if options.delete_own_rows or options.delete_in_the_way or options.delete_all_own_rows:
+        raise InputError("A retry deletes no row that is in its way.", "Leave the option out, and use `verify --fix`.")
     if any(policy.name not in ("discard", "stop") for policy in parse_policies(options.on_conflict).values()):
         hint = "Give --on-conflict discard or stop. `verify --fix` brings a row to the primary's state."
         raise InputError("A retry never overwrites a row that has changed since the entry was made.", hint)
@@ -44,7 +46,7 @@ def choose(
         if entry.kind == REPLACED:
             raise RefusedError(
                 f"Entry {entry.id} has the replica's own rows, which `verify --fix` replaced with the primary's.",
-                "To put any of them back, take them from `fbreplay export --format sql`, and use `apply --run-sql`.",
+                "`fbreplay undo RUN` puts them back. `fbreplay decisions --action fix` shows the run's ID.",
             )
         if source and entry.source != str(source):
             raise RefusedError(f"Entry {entry.id} is from another primary, {entry.source}.", "Check --state-dir.")

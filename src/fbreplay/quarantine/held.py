@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from fbreplay.journal.operations import Change, Row
 from fbreplay.planner.dependence import Dependence, LeftOut
+from fbreplay.planner.row_names import row_name, row_state
 from fbreplay.planner.transactions import changes
-from fbreplay.quarantine.rows import row_name, row_state
 from fbreplay.state.quarantine import OPERATIONS, QuarantineEntry
 from fbreplay.takeover.lookup import blob_hashes
 from fbreplay.takeover.takeover import Takeover

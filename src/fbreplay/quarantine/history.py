@@ -10,8 +10,8 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import scan_archive
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Planner
+from fbreplay.planner.row_names import row_name, row_state
 from fbreplay.planner.transactions import Fate, Transaction, changes
-from fbreplay.quarantine.rows import row_name, row_state
 from fbreplay.state.quarantine import QuarantineEntry
 from fbreplay.takeover.backlog import BacklogIndex, View
 from fbreplay.takeover.lag import Lag

@@ -12,7 +12,6 @@ from fbreplay.journal.position import split
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Failure
-from fbreplay.model.states import Outcome
 from fbreplay.quarantine.attempt import EntryResult
 from fbreplay.quarantine.attempts import Attempts
 from fbreplay.quarantine.choice import choose, retry_plan
@@ -56,17 +55,7 @@ def run_retry(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Appl
         ):
             result.notes += notes + executor.notes()
             _Retry(executor, attempts).run(entries)
-    result.count(amendment.decisions)
-    if amendment.held_by:
-        result.handed_back = False
-        result.notes.append(f"The server stays out until `{amendment.held_by}` is run again.")
-    if any(decision.action == Action.HOLD for decision in amendment.decisions):
-        result.handed_back = False
-    result.notes += takeover.closing_notes()
-    if result.failures or result.untried:
-        result.outcome = Outcome.FAILED if result.failures else Outcome.INCOMPLETE
-    elif result.decisions:
-        result.outcome = takeover.transaction.success
+    amendment.complete(result, settings)
     return result
 
 

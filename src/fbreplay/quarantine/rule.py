@@ -20,8 +20,8 @@ from fbreplay.journal.operations import Row, Statement
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.planner.netting import as_guarded_insert
+from fbreplay.planner.row_names import row_name
 from fbreplay.quarantine.evidence import Evidence, Since, Sources
-from fbreplay.quarantine.rows import row_name
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import show_row
 from fbreplay.sql.ddl import Ddl

@@ -1,1 +1,1 @@
-"""The `apply` and `skip` commands."""
+"""The `repair`, `apply` and `skip` commands."""

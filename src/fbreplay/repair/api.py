@@ -10,8 +10,7 @@ from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Preview
-from fbreplay.model.states import Outcome
-from fbreplay.repair.on_copy import check_stays_in_copy, scratch_replica
+from fbreplay.repair.on_copy import as_dry_run, check_stays_in_copy, scratch_replica
 from fbreplay.replay.dry_run import DryRun
 from fbreplay.replay.preview import preview
 from fbreplay.replay.real_run import RealRun
@@ -19,7 +18,6 @@ from fbreplay.replay.release import taking_over
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, Progress, plan_of, settings_of
 from fbreplay.steps.plan import RepairPlan, RunSettings
-from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
 
@@ -41,7 +39,7 @@ def skip(
 @temporary_files()
 def preview_plan(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Preview:
     """What `run_plan` would take on. It refuses what that would refuse, and changes nothing in the replica."""
-    with logging_refusals(replica, plan), Takeover(replica, write=False, wait=settings.wait) as takeover:
+    with logging_refusals(replica, plan, settings), Takeover(replica, write=False, wait=settings.wait) as takeover:
         return preview(takeover, plan)
 
 
@@ -51,17 +49,18 @@ def run_plan(
     """Run a plan over the backlog, or rehearse it."""
     runner = _PlanRunner(replica, plan, settings, progress)
     if not settings.dry_run:
-        with logging_refusals(replica, plan):
+        with logging_refusals(replica, plan, settings):
             return runner.apply()
     result = runner.rehearse_on_copy() if settings.on_copy else runner.rehearse()
     command = " ".join([*plan.arguments(), *settings.arguments()])
     reason = f"Dry run of `{command}`: {result.outcome}, {len(result.failures)} failure(s)."
-    replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))))
+    replica.log_if_possible(Decision(Action.REHEARSE, reason, None, *(result.position or (None, None))), settings.run)
+    result.sign(settings.run)
     return result
 
 
 @contextmanager
-def logging_refusals(replica: Replica, plan: RepairPlan) -> Iterator[None]:
+def logging_refusals(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Iterator[None]:
     """Put a refusal of this plan into the decision log."""
     try:
         yield
@@ -69,7 +68,7 @@ def logging_refusals(replica: Replica, plan: RepairPlan) -> Iterator[None]:
         skipped = list(plan.exclusions.transactions)
         transaction = skipped[0] if len(skipped) == 1 else None
         details = {"command": plan.arguments(), "cause": error.cause}
-        replica.log_if_possible(Decision(Action.REFUSE, error.message, transaction, details=details))
+        replica.log_if_possible(Decision(Action.REFUSE, error.message, transaction, details=details), settings.run)
         raise
 
 
@@ -82,6 +81,7 @@ class _PlanRunner:
         self._settings = settings
         self._progress = progress
         self._has_connected = False
+        self._run_id = settings.run
         self._result = ApplyResult()
 
     def apply(self) -> ApplyResult:
@@ -94,6 +94,7 @@ class _PlanRunner:
                     "server can be reached, run the same command again."
                 )
             raise
+        self._result.sign(self._run_id)
         return self._result
 
     def rehearse(self) -> ApplyResult:
@@ -107,17 +108,7 @@ class _PlanRunner:
             with scratch_replica(takeover) as copy:
                 settings = replace(self._settings, dry_run=False, on_copy=False)
                 result = run_plan(copy, self._plan, settings, self._progress)
-        of_the_copy = notes_after_run(copy, was_fenced=True, is_fenced=False)  # no server has met its control file
-        notes = [note for note in result.notes if note not in of_the_copy]
-        notes.append("This ran on a scratch copy of the replica, which has been removed.")
-        return replace(
-            result,
-            outcome=Outcome.WOULD_APPLY if result.outcome is Outcome.APPLIED else result.outcome,
-            dry_run=True,
-            decisions=[decision for decision in result.decisions if decision.action != Action.HAND_BACK],
-            quarantined=[],
-            notes=notes + takeover.closing_notes(),
-        )
+        return as_dry_run(result, copy, takeover)
 
     def _repeat(self, attempt: Callable[[], None], note: Callable[[RetryCallState], None] | None = None) -> None:
         retrying = Retrying(
@@ -143,10 +134,11 @@ class _PlanRunner:
             self._has_connected = True
             replay(takeover, self._plan, self._settings, self._result, self._progress).run()
             self._result.notes += takeover.closing_notes()
+            self._run_id = takeover.ledger.run or self._run_id
 
     def _note_retry(self, state: RetryCallState) -> None:
         decision = Decision(
             Action.RETRY, f"The connection was lost; fbreplay tries again (attempt {state.attempt_number + 1})."
         )
-        self._replica.log_if_possible(decision)
+        self._replica.log_if_possible(decision, self._run_id)
         self._result.count([decision])

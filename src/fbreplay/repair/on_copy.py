@@ -3,24 +3,30 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from fbreplay.errors import RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.position import describe, split
 from fbreplay.model.decisions import Action
 from fbreplay.model.results import ApplyResult
+from fbreplay.model.states import Outcome
 from fbreplay.planner.transactions import committed_ddl
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.executor import executing
 from fbreplay.replay.scope import find_scope
-from fbreplay.replica import Replica
+from fbreplay.replica import Original, Replica
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
 from fbreplay.steps.plan import RepairPlan
 from fbreplay.system import system
+from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.takeover import Takeover
+
+R = TypeVar("R", bound=ApplyResult)
 
 
 def check_stays_in_copy(takeover: Takeover, plan: RepairPlan) -> None:
@@ -55,9 +61,25 @@ def scratch_replica(takeover: Takeover) -> Iterator[Replica]:
             state_dir=Path(folder, "state"),
             source_guid=takeover.guid,
             config=takeover.replica.config,
+            original=Original(takeover.source.path, tuple(takeover.situation.other_feeds)),
         )
         _lay_out_journal(takeover, scratch)
         yield scratch
+
+
+def as_dry_run(result: R, copy: Replica, takeover: Takeover) -> R:
+    """The result of a real run on the copy of the replica that was taken over."""
+    of_the_copy = notes_after_run(copy, was_fenced=True, is_fenced=False)  # no server has met its control file
+    notes = [note for note in result.notes if note not in of_the_copy]
+    notes.append("This ran on a scratch copy of the replica, which has been removed.")
+    return replace(
+        result,
+        outcome=Outcome.WOULD_APPLY if result.outcome is Outcome.APPLIED else result.outcome,
+        dry_run=True,
+        decisions=[replace(each, run=None) for each in result.decisions if each.action != Action.HAND_BACK],
+        quarantined=[],
+        notes=notes + takeover.closing_notes(),
+    )
 
 
 def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:

@@ -1,4 +1,4 @@
-"""Runs that change rows and leave the position where it is: retries, and `verify --fix`."""
+"""Runs that change rows and leave the position where it is: retries, `verify --fix` and `undo`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from fbreplay.errors import RefusedError
 from fbreplay.journal.position import describe, split
 from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.results import ApplyResult
+from fbreplay.model.states import Outcome
 from fbreplay.replay.release import taking_over
 from fbreplay.replica import Replica
 from fbreplay.steps.options import stored_plan
@@ -34,12 +36,28 @@ class Amendment:
         """The command of the replay that keeps the server out, if one does."""
         return system.command_line(["fbreplay", *self._replay.arguments()]) if self._replay else None
 
-    def _open(self, plan: RepairPlan, *, even_if_held: bool) -> None:
+    def complete(self, result: ApplyResult, settings: RunSettings) -> None:
+        """Add how the run has ended to its result. Call after the hand-back."""
+        takeover = self.takeover
+        result.count(self.decisions)
+        if self.held_by:
+            result.handed_back = False
+            result.notes.append(f"The server stays out until `{self.held_by}` is run again.")
+        if any(decision.action == Action.HOLD for decision in self.decisions):
+            result.handed_back = False
+        result.notes += takeover.closing_notes()
+        if result.failures or result.untried:
+            result.outcome = Outcome.FAILED if result.failures else Outcome.INCOMPLETE
+        elif result.decisions:
+            result.outcome = takeover.transaction.success
+        result.sign(takeover.ledger.run or settings.run)
+
+    def _open(self, plan: RepairPlan, run: str, *, even_if_held: bool) -> None:
         if self._replay and not (even_if_held and self._replay_waits_for):
             hint = "Finish that run first; `fbreplay diagnose` gives the whole command."
             raise RefusedError(f"`{self.held_by}` has not handed the replica back.", hint)
         owner = self._replay or plan  # a replay's fence stays the replay's
-        self.decisions += self.takeover.start_run(owner.to_json(), sends=True)
+        self.decisions += self.takeover.start_run(owner.to_json(), run, sends=True)
 
     def _hand_back(self) -> None:
         takeover = self.takeover
@@ -70,6 +88,6 @@ def amending(
     """`even_if_held` goes ahead where a replay has ended with the fence up on purpose, and leaves the fence up."""
     with taking_over(replica, plan, settings) as takeover:
         amendment = Amendment(takeover)
-        amendment._open(plan, even_if_held=even_if_held)
+        amendment._open(plan, settings.run, even_if_held=even_if_held)
         yield amendment
         amendment._hand_back()

@@ -36,8 +36,10 @@ class ErrorQueue:
         """`so_far` has the decisions of this run's earlier attempts, whose errors count too."""
         self._takeover = takeover
         self._planner = planner
-        self._max_errors = plan.max_errors
-        self._takes_failures = plan.find(QuarantineFailures) is not None
+        self._step = plan.find(QuarantineFailures)
+        self._max_errors = (
+            max(plan.max_errors, len(self._step.numbers)) if self._step and self._step.numbers else plan.max_errors
+        )
         self._dependence = Dependence(takeover.keys)
         self._errors = sum(each.action == Action.QUARANTINE and not each.details["depends_on"] for each in so_far)
         self.aside: dict[int, SetAside] = {}
@@ -74,7 +76,7 @@ class ErrorQueue:
         """For a fault that `take` has declined."""
         if self._allows(fault, failure) and owner and not owner.statements:
             return f"No more transactions are quarantined: --max-errors is {self._max_errors}."
-        if self._takes_failures:
+        if self._step and not self._step.numbers:
             return (
                 "A transaction is quarantined automatically only if it fails because of its data and contains no DDL."
             )
@@ -84,7 +86,8 @@ class ErrorQueue:
         if isinstance(fault, ConflictFault):
             return fault.set_aside
         bad_value = isinstance(fault.operation, Row) and bool(fault.error and fault.error.is_bad_value)
-        return self._takes_failures and (facts_of(failure.cause).is_in_the_data or bad_value)
+        is_taken = self._step is not None and self._step.takes(fault.operation.transaction)
+        return is_taken and (facts_of(failure.cause).is_in_the_data or bad_value)
 
     def sift(self, window: Window) -> list[Fault]:
         """Set aside the window's dependents, before any of it is sent. Those with DDL cannot be, and so are faults."""

@@ -67,10 +67,12 @@ class Executor:
         handlers: list[Handler] = [rule, *self.handlers] if rule else self.handlers
         for handler in handlers:
             handler.before_batch()
-        lets_children_wait = self.plan.lets_children_wait
+        reordering = [step for step in self.plan.steps if step.lets_children_wait]
 
         def may_wait(row: Row) -> bool:
-            return lets_children_wait or is_netted(row)  # netting moves rows, parents too
+            return any(step.covers(row.table) for step in reordering) or is_netted(
+                row
+            )  # netting moves rows, parents too
 
         return Sender(self.takeover, handlers, known_errors, may_wait, fail)
 

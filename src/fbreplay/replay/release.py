@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from fbreplay.engine.failures import ConnectionLostError
-from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.errors import FbreplayError, InputError, RefusedError, StopRequested
 from fbreplay.model.results import ApplyResult
 from fbreplay.planner.plan import Planner
 from fbreplay.replay.explain import Explainer
@@ -45,7 +45,7 @@ def taking_over(replica: Replica, plan: RepairPlan, settings: RunSettings) -> It
 def _may_release(takeover: Takeover, error: BaseException) -> bool:
     """Not after a signal, nor a fence that an earlier run left on purpose, nor when this run never got going."""
     ledger = takeover.ledger
-    if not isinstance(error, Exception) or isinstance(error, ConnectionLostError) or ledger.found_held:
+    if not isinstance(error, Exception | StopRequested) or isinstance(error, ConnectionLostError) or ledger.found_held:
         return False
     return ledger.moved or not (ledger.found_fenced and isinstance(error, RefusedError | InputError))
 
@@ -58,7 +58,8 @@ def _server_would_undo(takeover: Takeover, plan: RepairPlan) -> bool:
 def _release(failed: Takeover) -> bool:
     """Take over afresh, and so recover as after a crash. Then hand back where the last commit left the replica."""
     with suppress(Exception), Takeover(failed.replica, write=True, wait=failed.wait) as takeover:
-        takeover.start_run(failed.ledger.plan, sends=True)
+        assert failed.ledger.run
+        takeover.start_run(failed.ledger.plan, failed.ledger.run, sends=True)
         scope = find_scope(takeover, RepairPlan())
         planner = Planner(takeover.journal, takeover.keys)
         with closing(BacklogIndex(takeover, scope.start)) as backlog:

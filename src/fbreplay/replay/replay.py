@@ -68,7 +68,7 @@ class Replay(ABC):
         takeover = self._takeover
         result = self._result
         sends = takeover.has_backlog or any(step.brings_work for step in self._plan.steps)
-        result.count(takeover.start_run(self._plan.to_json(), sends=sends))
+        result.count(takeover.start_run(self._plan.to_json(), self._settings.run, sends=sends))
         self._scope = scope = find_scope(takeover, self._plan)
         with executing(takeover, self._plan, result, scope.start, lag or self._settings.primary) as self._executor:
             result.notes += self._executor.notes() + scope.notes

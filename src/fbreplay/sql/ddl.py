@@ -26,8 +26,8 @@ _BEYOND_A_PLAIN_COLUMN = frozenset(["PRIMARY", "UNIQUE", "REFERENCES", "ALTER", 
 
 
 @dataclass(frozen=True, slots=True)
-class NewObject:
-    """An object that a statement makes. A column or a constraint has its table's name ahead of its own."""
+class NamedObject:
+    """An object that a statement makes or drops. A column or a constraint has its table's name ahead of its own."""
 
     kind: str
     names: tuple[str, ...]
@@ -109,17 +109,35 @@ class Ddl:
         return None
 
     @property
-    def new_object(self) -> NewObject | None:
+    def new_object(self) -> NamedObject | None:
         """The object that it makes, if it makes just one and replaces none."""
         match self._words:
             case ["CREATE", second, *_] if second != "OR" and self.kind and self.subject:
-                return NewObject(self.kind, (self.subject,))
+                return NamedObject(self.kind, (self.subject,))
             case ["ALTER", "TABLE", _, "ADD", *rest] if any(a == "," and b in _CLAUSES for a, b in pairwise(rest)):
                 return None
             case ["ALTER", "TABLE", table, "ADD", "CONSTRAINT", name, *_]:
-                return NewObject("CONSTRAINT", (name_of(table), name_of(name)))
+                return NamedObject("CONSTRAINT", (name_of(table), name_of(name)))
             case ["ALTER", "TABLE", table, "ADD", name, *_]:
-                return NewObject("COLUMN", (name_of(table), name_of(name)))
+                return NamedObject("COLUMN", (name_of(table), name_of(name)))
+        return None
+
+    @property
+    def dropped_object(self) -> NamedObject | None:
+        """The object that it drops, if that is all that it does, and the object is no column."""
+        match self._words:
+            case ["DROP", kind, name]:
+                return NamedObject(kind, (name_of(name),))
+            case ["ALTER", "TABLE", table, "DROP", "CONSTRAINT", name]:
+                return NamedObject("CONSTRAINT", (name_of(table), name_of(name)))
+        return None
+
+    @property
+    def only_adds_to(self) -> str | None:
+        """The table to which it adds columns or constraints, if it does nothing else."""
+        match self._words:
+            case ["ALTER", "TABLE", table, "ADD", *rest] if not {"ALTER", "DROP"}.intersection(rest):
+                return name_of(table)
         return None
 
     @property

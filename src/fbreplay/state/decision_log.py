@@ -17,8 +17,10 @@ VERSION = 1
 class DecisionLog:
     """The decision log of one state directory."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, run: str | None = None) -> None:
         self.path = state_dir / "decisions.jsonl"
+        self.run = run
+        """The ID of the run whose decisions are appended."""
         self.torn_lines = 0
         """Lines that a crash cut short, met by the last read. Recovery has written their decisions again."""
 
@@ -29,7 +31,10 @@ class DecisionLog:
             return 0
 
     def append(self, decisions: Iterable[Decision], batch: str | None = None) -> None:
-        self.append_records([decision.to_json() for decision in decisions], batch)
+        self.append_records(self.records_of(decisions), batch)
+
+    def records_of(self, decisions: Iterable[Decision]) -> list[dict[str, Any]]:
+        return [decision.to_json() | {"run": decision.run or self.run} for decision in decisions]
 
     def append_records(self, records: list[dict[str, Any]], batch: str | None) -> None:
         if not records:
@@ -49,9 +54,13 @@ class DecisionLog:
         return sum(record.get("batch") == batch for record in self._records(since if since <= self.size() else 0))
 
     def __iter__(self) -> Iterator[Decision]:
+        return (decision for decision, _ in self.with_commits())
+
+    def with_commits(self) -> Iterator[tuple[Decision, bool]]:
+        """Each decision, with whether it was part of a commit on the replica."""
         for record in self._records(0):
             try:
-                yield Decision.from_json(record)
+                yield Decision.from_json(record), record.get("batch") is not None
             except (KeyError, TypeError, ValueError):
                 raise files.damaged(self.path) from None
 

@@ -37,6 +37,21 @@ def make_directory(path: Path, owned_like: Path | None = None) -> None:
         system.sync_directory(path.parent)
 
 
+def names_in(folder: Path) -> list[str]:
+    """A folder that is not there has none."""
+    try:
+        return [path.name for path in folder.iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise unreadable(folder, error) from error
+
+
+def numbered(folder: Path) -> list[int]:
+    """The names in a folder that are numbers, from the lowest."""
+    return sorted(int(name) for name in names_in(folder) if name.isascii() and name.isdigit())
+
+
 def check_access(state_dir: Path) -> None:
     """Name the cure for files that another account has left in the state directory."""
     for path in chain([state_dir], state_dir.rglob("*")):

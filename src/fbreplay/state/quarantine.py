@@ -6,19 +6,18 @@ that leaves its content out, and takes the name `ID` once that commit is certain
 
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fbreplay.errors import FormatError, InputError, unreadable
+from fbreplay.errors import InputError
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.segment import HEADER, Segment, pack_header
 from fbreplay.model.decisions import now
 from fbreplay.model.plain import to_plain_dict
-from fbreplay.planner.transactions import Fate, Transaction, rebuild
-from fbreplay.state import files
+from fbreplay.planner.transactions import Transaction
+from fbreplay.state import files, segment_files
 from fbreplay.system import system
 
 VERSION = 1
@@ -30,7 +29,6 @@ HELD = "held"
 APPLIED = "applied"
 DROPPED = "dropped"
 _PENDING = "pending-"
-_SEGMENT_SIZE = 1 << 30
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,16 +90,8 @@ class Quarantine:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "quarantine"
 
-    def _names(self) -> list[str]:
-        try:
-            return [path.name for path in self.path.iterdir()]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        except OSError as error:
-            raise unreadable(self.path, error) from error
-
     def ids(self) -> list[int]:
-        return sorted(int(name) for name in self._names() if name.isascii() and name.isdigit())
+        return files.numbered(self.path)
 
     def next_id(self) -> int:
         return max(self.ids(), default=0) + 1
@@ -116,21 +106,12 @@ class Quarantine:
         return read_entry(self.path / str(id))
 
     def journal(self, id: int) -> Journal:
-        return Journal(Segment.read(path) for path in (self.path / str(id)).glob("*.journal"))
+        return segment_files.journal_in(self.path / str(id))
 
-    @contextmanager
-    def open(self, entry: QuarantineEntry) -> Iterator[tuple[Journal, Transaction]]:
-        """Positions in it are those of the entry's own segments."""
-        folder = self.path / str(entry.id)
+    def open(self, entry: QuarantineEntry) -> AbstractContextManager[tuple[Journal, Transaction]]:
         if entry.status == DROPPED:
             raise InputError(f"Entry {entry.id} was dropped, and its rows are gone.", "See `fbreplay quarantine list`.")
-        with self.journal(entry.id) as journal:
-            first = next(journal.blocks(), None)
-            transaction = first and rebuild(journal, first.transaction)
-            in_a_row = list(journal.segments) == list(range(1, len(journal.segments) + 1))
-            if not (transaction and in_a_row and transaction.fate is Fate.COMMITTED):
-                raise FormatError(folder, 0, "a file of this entry is missing", "Restore the folder from a backup.")
-            yield journal, transaction
+        return segment_files.open_transaction(self.path / str(entry.id))
 
     def settle(self, id: int, status: str, applied_in: int | None = None) -> None:
         """Harmless to repeat. The description always stays, so that no ID is used twice."""
@@ -148,19 +129,7 @@ class Quarantine:
         folder = self.path / f"{_PENDING}{entry.id}"
         with files.writing(folder):
             files.make_directory(folder)
-            source = iter(blocks)
-            sequence = 0
-            block = next(source, None)
-            while block:
-                sequence = sequence + 1
-                length = HEADER.size
-                with files.durable(folder / f"{sequence:04}.journal") as file:
-                    file.seek(length)
-                    while block and length < _SEGMENT_SIZE:
-                        length += file.write(block)
-                        block = next(source, None)
-                    file.seek(0)
-                    file.write(pack_header(uuid.UUID(entry.source), sequence, length))
+            segment_files.write_segments(folder, uuid.UUID(entry.source), blocks)
             files.save_json(folder / "entry.json", VERSION, entry.to_json())
 
     def confirm(self, ids: Iterable[int]) -> None:
@@ -173,6 +142,6 @@ class Quarantine:
 
     def discard_pending(self) -> None:
         with files.writing(self.path):
-            for name in self._names():
+            for name in files.names_in(self.path):
                 if name.startswith(_PENDING):
                     shutil.rmtree(self.path / name)

@@ -20,6 +20,8 @@ class Intent:
     decisions: list[dict[str, Any]]
     entries: list[int]
     log_size: int
+    kept: str | None = None
+    """The name that its kept rows get."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ class RunRecord:
     """The marker's token when this was written."""
     control_at: int = 0
     """The control file's position when this was written."""
+    run: str | None = None
+    """The run's ID."""
 
 
 class RunRecordFile:
@@ -69,6 +73,7 @@ class RunRecordFile:
                 intent and Intent(**{**intent, "after": _checkpoint(intent["after"])}),
                 content["marker"],
                 int(content["control_at"]),
+                content.get("run"),
             )
         except (KeyError, TypeError, ValueError, AttributeError):
             raise files.damaged(self.path) from None
@@ -85,6 +90,7 @@ class RunRecordFile:
             "waiting_for": record.waiting_for,
             "marker": record.marker,
             "control_at": record.control_at,
+            "run": record.run,
             "intent": intent
             and {**{name: getattr(intent, name) for name in intent.__slots__}, "after": _json(intent.after)},
         }

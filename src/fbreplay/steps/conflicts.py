@@ -18,6 +18,7 @@ from fbreplay.records.values import JsonValue, show_row
 from fbreplay.steps.match_all_columns import MatchAllColumns
 from fbreplay.steps.policies import Policy, parse_policies
 from fbreplay.steps.step import Handler, RepairStep, RowAction, RowHandler, RunContext, repeated
+from fbreplay.takeover.copying import NoExactCopyError
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lookup import RowLookup, Target
 from fbreplay.takeover.takeover import Takeover
@@ -145,13 +146,15 @@ class _Resolver(RowHandler):
         self._policies = self._step.policies(self._takeover.catalog)
         self._withheld: set[int] = set()
         """The positions of the updates whose first half has not gone in."""
+        self._half_done: dict[int, Decision] = {}
+        """By position, the decisions about updates whose first half has overwritten a conflict."""
 
     def watches(self, row: Row) -> bool:
         return None in self._policies or row.table in self._policies
 
     def before_row(self, row: Row) -> RowAction | Fault:
         if isinstance(row, GuardedInsert):  # it overwrites nothing
-            return RowAction(None if row.at in self._withheld else row)
+            return self._second_half(row)
         try:
             conflict = self._find(row)
         except DecodeError as error:
@@ -163,7 +166,7 @@ class _Resolver(RowHandler):
         ending = why + _ENDINGS[resolution]
         decision = conflict.decision(self._lookup, self._takeover.catalog, str(policy), resolution, ending)
         if resolution == "overwrite":
-            return RowAction(_overwriting(conflict), decision)
+            return self._overwrite(conflict, decision)
         if isinstance(row, FirstHalf):
             self._withheld.add(row.at)
         if resolution == "discard":
@@ -172,6 +175,28 @@ class _Resolver(RowHandler):
         return ConflictFault(
             row, None, conflict.kind, f"{conflict.story()} {why}".strip(), decision=decision, set_aside=aside
         )
+
+    def _overwrite(self, conflict: Conflict, decision: Decision) -> RowAction | Fault:
+        """Keep the replica's row. The decision about an update in two halves waits for the second."""
+        row = conflict.row
+        transaction = self._takeover.transaction
+        try:
+            found = transaction.copier.copy(conflict.target.table, conflict.condition) if conflict.condition else None
+        except NoExactCopyError as error:
+            return Fault(row, None, Cause.UNKNOWN, str(error))
+        if found or row.new:
+            decision = transaction.keeper.tie(decision, found.as_insert if found else None, row if row.new else None)
+        if isinstance(row, FirstHalf):
+            self._half_done[row.at] = decision
+            return RowAction(_overwriting(conflict))
+        return RowAction(_overwriting(conflict), decision)
+
+    def _second_half(self, row: Row) -> RowAction:
+        if row.at in self._withheld:
+            return RowAction(None)
+        if decision := self._half_done.get(row.at):
+            return RowAction(row, self._takeover.transaction.keeper.tie(decision, None, row))
+        return RowAction(row)
 
     def _find(self, row: Row) -> Conflict | None:
         target = self._lookup.target(row, row.old or row.new)

@@ -18,7 +18,7 @@ from fbreplay.planner.netting import GuardedInsert
 from fbreplay.records.formats import with_nulls
 from fbreplay.records.tables import ForeignKey, Table
 from fbreplay.records.values import show_row, to_json
-from fbreplay.steps.step import Handler, RepairStep, RunContext, TryAgain
+from fbreplay.steps.step import Handler, RunContext, TableStep, TryAgain
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.channel import held_blob
 from fbreplay.takeover.faults import Fault, foreign_key
@@ -42,7 +42,7 @@ class _ObstacleError(Exception):
 
 
 @dataclass(frozen=True)
-class FetchParents(RepairStep):
+class FetchParents(TableStep):
     """Insert each parent that a row needs and that the backlog does not bring."""
 
     kind = "fetch_parents"
@@ -51,6 +51,9 @@ class FetchParents(RepairStep):
     needs_proof = True
     needs_primary = True
 
+    proved_only: bool = False
+    """Fetch no parent about which a doubt would remain."""
+
     def arguments(self) -> list[str]:
         return ["--fetch-parents"]
 
@@ -58,13 +61,14 @@ class FetchParents(RepairStep):
         return ["Copy parent rows from the primary if the backlog does not have them."]
 
     def start(self, context: RunContext) -> Handler:
-        return _Fetcher(context, context.lag) if context.lag else self
+        return _Fetcher(context, context.lag, self) if context.lag else self
 
 
 class _Fetcher(Handler):
     """At a missing parent, inserts that parent after its own parents, or else nothing."""
 
-    def __init__(self, context: RunContext, lag: Lag) -> None:
+    def __init__(self, context: RunContext, lag: Lag, step: FetchParents) -> None:
+        self._step = step
         self._takeover = context.takeover
         self._backlog = context.backlog
         self._rows_are_older = context.rows_are_older
@@ -72,7 +76,7 @@ class _Fetcher(Handler):
         self._lag = lag
 
     def at_fault(self, row: Row, fault: Fault) -> Fault | TryAgain:
-        if not (fault.error and fault.error.is_foreign_key):
+        if not (fault.error and fault.error.is_foreign_key and self._step.covers(row.table)):
             return fault
         child = replace(row, at=0) if self._rows_are_older else row
         fetched = _Fetched([])
@@ -118,7 +122,7 @@ class _Fetcher(Handler):
             if fault and fault.error is None:
                 raise _ObstacleError(f"{fault.explanation}".rstrip("."))
             if (error := fault.error if fault else None) is None:
-                fetched.decisions.append(decision)
+                fetched.decisions.append(self._takeover.transaction.keeper.tie(decision, None, row))
                 del pending[last]
         return True
 
@@ -165,6 +169,8 @@ class _Fetcher(Handler):
             _check_unique_values(self._takeover.keys, known, row, table)
             if not proved:
                 details["doubt"] = self._accept_unproved(row, version, child)
+        if "doubt" in details and self._step.proved_only:
+            raise _ObstacleError(f"that is not proved to lose nothing. {details['doubt']}".rstrip("."))
         reason = f"Copied the {name} from {origin}; {child.table} needs it."
         return row, Decision(Action.FETCH, reason, child.transaction, *split(child.at), details)
 

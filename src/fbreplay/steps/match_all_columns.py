@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from fbreplay.journal.operations import Row
-from fbreplay.steps.step import Handler, RepairStep, RowAction, RowHandler, RunContext
+from fbreplay.steps.step import Handler, RowAction, RowHandler, RunContext, TableStep
 from fbreplay.takeover.takeover import Takeover
 
 
 @dataclass(frozen=True)
-class MatchAllColumns(RepairStep):
+class MatchAllColumns(TableStep):
     """Find the old row of an update or delete by SQL, where its table has no key or its key has a NULL."""
 
     kind = "match_all_columns"
@@ -22,17 +22,18 @@ class MatchAllColumns(RepairStep):
         return ["If a row has no key, find it by the values of all its columns."]
 
     def start(self, context: RunContext) -> Handler:
-        return _Matcher(context.takeover)
+        return _Matcher(context.takeover, self)
 
 
 class _Matcher(RowHandler):
     """Picks out the rows for which the engine says that it has no key."""
 
-    def __init__(self, takeover: Takeover) -> None:
+    def __init__(self, takeover: Takeover, step: MatchAllColumns) -> None:
+        self._step = step
         self._takeover = takeover
 
     def watches(self, row: Row) -> bool:
-        target = self._takeover.lookup.target(row, row.old) if row.old else None
+        target = self._takeover.lookup.target(row, row.old) if row.old and self._step.covers(row.table) else None
         if target is None:
             return False
         key = target.table.lookup_key

@@ -15,6 +15,7 @@ from fbreplay.steps.exclude_tables import ExcludeTables
 from fbreplay.steps.fetch_parents import FetchParents
 from fbreplay.steps.map_sequences import MapSequences
 from fbreplay.steps.match_all_columns import MatchAllColumns
+from fbreplay.steps.own_rows import DeleteAllOwnRows, DeleteInTheWay, DeleteOwnRows
 from fbreplay.steps.plan import (
     DEFAULT_BATCH_SIZE,
     DEFAULT_MAX_ERRORS,
@@ -30,7 +31,7 @@ from fbreplay.steps.reorder_fk import ReorderForeignKeys
 from fbreplay.steps.run_sql import RunSql
 from fbreplay.steps.skip import SkipTransactions
 from fbreplay.steps.skip_operations import SkipOperations
-from fbreplay.steps.step import RepairStep
+from fbreplay.steps.step import RepairStep, step_classes
 
 Progress = Callable[[int, int], None]
 """Told the bytes of journal done, and the bytes to do."""
@@ -56,6 +57,12 @@ class ApplyOptions:
     reorder_fk: bool = False
     fetch_parents: bool = False
     match_all_columns: bool = False
+    delete_own_rows: bool = False
+    """Delete each row in the way of a unique key, if `primary` proves that only the replica has it."""
+    delete_in_the_way: Sequence[str] = ()
+    """The same with no proof, in these tables."""
+    delete_all_own_rows: Sequence[str] = ()
+    """Before the backlog, delete every row of these tables that only the replica has."""
     run_sql: Path | None = None
     until: int | None = None
     """Stop at the first quiet place after this segment."""
@@ -86,6 +93,9 @@ class ApplyOptions:
             raise InputError("--on-copy is a kind of dry run.", "Add --dry-run.")
         if self.fetch_parents and self.primary is None:
             raise InputError("--fetch-parents copies rows from the primary.", "Name it with --primary HOST:PATH.")
+        if (self.delete_own_rows or self.delete_all_own_rows) and self.primary is None:
+            message = "Only the primary shows which rows are the replica's own."
+            raise InputError(message, "Name it with --primary HOST:PATH.")
 
     def _steps(self) -> Iterator[RepairStep]:
         if self.skip:
@@ -104,6 +114,12 @@ class ApplyOptions:
             yield MatchAllColumns()
         if self.fetch_parents:
             yield FetchParents()
+        if self.delete_own_rows:
+            yield DeleteOwnRows()
+        if self.delete_in_the_way:
+            yield DeleteInTheWay(tuple(self.delete_in_the_way))
+        if self.delete_all_own_rows:
+            yield DeleteAllOwnRows(tuple(self.delete_all_own_rows))
         if self.run_sql:
             yield RunSql(str(self.run_sql.absolute()))
         if self.archive:
@@ -150,7 +166,7 @@ def settings_of(options: ApplyOptions) -> RunSettings:
 def stored_plan(document: Mapping[str, Any]) -> RepairPlan:
     """The plan of a run record."""
     try:
-        return RepairPlan.from_json(document, RepairStep.__subclasses__())
+        return RepairPlan.from_json(document, list(step_classes()))
     except (KeyError, TypeError, ValueError):
         raise RefusedError(
             "The plan in the state directory's run.json cannot be read. The file is damaged, or from a later release.",

@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self, TypeVar, get_args
 
 from fbreplay.engine.login import Login
+from fbreplay.model.runs import new_run_id
 from fbreplay.model.words import count
 from fbreplay.planner.plan import Exclusions
+from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.skip import SkipTransactions
 from fbreplay.steps.step import RepairStep, repeated
 
@@ -28,6 +30,15 @@ class OnBacklog:
 
 
 @dataclass(frozen=True)
+class OnRepair(OnBacklog):
+    """The plan is a stage of `repair`, which has chosen its steps."""
+
+    kind: ClassVar[str] = "repair"
+    is_proved: bool = False
+    """Each of those steps is proved to lose nothing."""
+
+
+@dataclass(frozen=True)
 class OnEntries:
     """The plan runs over entries of the quarantine."""
 
@@ -46,7 +57,19 @@ class OnDifferences:
     tables: tuple[str, ...] = ()
 
 
-Work = OnBacklog | OnEntries | OnDifferences
+@dataclass(frozen=True)
+class OnKeptRows:
+    """The plan takes back the rows that an earlier run chose to write."""
+
+    kind: ClassVar[str] = "kept_rows"
+    run: str
+    displace: bool = False
+    """Also delete the rows that stand in the way."""
+    partial: bool = False
+    """Take back what can be taken back, and leave the rest."""
+
+
+Work = OnBacklog | OnRepair | OnEntries | OnDifferences | OnKeptRows
 
 
 @dataclass(frozen=True)
@@ -70,6 +93,8 @@ class RunSettings:
     wait: float = DEFAULT_WAIT
     batch_size: int = DEFAULT_BATCH_SIZE
     primary: Login | None = None
+    run: str = field(default_factory=new_run_id)
+    """The run's ID, unless it finishes an interrupted run, which has one."""
 
     def arguments(self) -> list[str]:
         """The options that make a run a dry run."""
@@ -152,10 +177,11 @@ class RepairPlan:
         words, steps = self._command()
         for step in steps:
             words += step.arguments()
-        if self.needs_primary and self.primary:
+        is_repair = isinstance(self.work, OnRepair)
+        if (self.needs_primary or is_repair) and self.primary:
             words += ["--primary", self.primary.dsn, "--primary-username", self.primary.username]
         words += self._work_options()
-        if self.sets_aside:
+        if self.sets_aside and not is_repair:
             words += ["--max-errors", str(self.max_errors)]
         if self.rewound is not None:
             words.append("--rewound" if self.rewound else "--not-rewound")
@@ -164,6 +190,8 @@ class RepairPlan:
     def _command(self) -> tuple[list[str], tuple[RepairStep, ...]]:
         """The command's first words, and the steps that they do not stand for."""
         match self.work:
+            case OnRepair():
+                return ["repair"], tuple(step for step in self.steps if isinstance(step, SupplySegments))
             case OnBacklog(only_past_skips=True):
                 return ["skip", *map(str, self.exclusions.transactions)], self.without(SkipTransactions).steps
             case OnEntries(ids=ids):
@@ -171,6 +199,8 @@ class RepairPlan:
                 return ["quarantine", "retry", *chosen], self.steps
             case OnDifferences():
                 return ["verify", "--fix"], self.steps
+            case OnKeptRows(run=run):
+                return ["undo", run], self.steps
         return ["apply"], self.steps
 
     def _work_options(self) -> list[str]:
@@ -181,6 +211,8 @@ class RepairPlan:
                 return ["--archive", folder]
             case OnDifferences(tables=tables):
                 return repeated("--table", tables)
+            case OnKeptRows(displace=displace, partial=partial):
+                return [option for option, given in (("--displace", displace), ("--partial", partial)) if given]
         return []
 
     def to_json(self) -> dict[str, Any]:

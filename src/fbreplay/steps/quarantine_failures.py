@@ -13,11 +13,17 @@ class QuarantineFailures(RepairStep):
     lossless = False
     order = 90
 
+    numbers: tuple[int, ...] = ()
+    """If there are any, only these transactions are set aside for a failure of their own."""
+
     def arguments(self) -> list[str]:
         return ["--on-error", "quarantine"]
 
     def sentences(self) -> list[str]:
         return ["Quarantine each transaction that fails because of its data, and those that depend on it."]
+
+    def takes(self, transaction: int) -> bool:
+        return not self.numbers or transaction in self.numbers
 
     @property
     def sets_aside(self) -> bool:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from fbreplay.steps.step import RepairStep
+from fbreplay.steps.step import TableStep
 
 
 @dataclass(frozen=True)
-class ReorderForeignKeys(RepairStep):
+class ReorderForeignKeys(TableStep):
     """Hold each child back until its parent is in."""
 
     kind = "reorder_fk"

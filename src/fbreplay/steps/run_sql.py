@@ -44,6 +44,9 @@ class RunSql(RepairStep):
     def start(self, context: RunContext) -> Handler:
         return _ScriptRun(context.takeover, read_script(Path(self.path)))
 
+    def rest_after(self, decisions: list[Decision]) -> None:
+        return None
+
 
 class _ScriptRun(Handler):
     """Runs those steps of a file that have not run before. A step of a file is what lies between two commits."""

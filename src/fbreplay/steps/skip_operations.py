@@ -1,7 +1,8 @@
 """`--skip-op`: single row changes, statements or sequence values are left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from fbreplay.journal.operations import SequenceValue
 from fbreplay.journal.position import FINISHED, position, split
@@ -31,6 +32,11 @@ class SkipOperations(RepairStep):
     @property
     def exclusions(self) -> Exclusions:
         return Exclusions(operations=self._positions)
+
+    def rest_after(self, decisions: list[Decision]) -> Self | None:
+        done = {tuple(place) for decision in decisions for place in decision.details.get("operations", ())}
+        places = tuple(place for place in self.places if place not in done)
+        return replace(self, places=places) if places else None
 
     def server_would_undo(self, takeover: Takeover) -> bool:
         return any(at >= takeover.ledger.checkpoint.at for at in self._positions)

@@ -9,10 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Self
 
+from fbreplay.errors import InputError
 from fbreplay.journal.operations import Row, SequenceValue
 from fbreplay.model.decisions import Decision
 from fbreplay.model.results import Failure
 from fbreplay.planner.plan import Exclusions
+from fbreplay.records.tables import Table
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag
@@ -98,6 +100,14 @@ class RunContext:
     rows_are_older: bool = False
     """The rows come from the quarantine, and so ahead of the whole backlog, whatever their positions."""
 
+    def table_named(self, name: str, option: str) -> Table:
+        """The replica's table with this name, as typed or in capitals."""
+        catalog = self.takeover.catalog
+        table = catalog.table(name) or catalog.table(name.upper())
+        if table is None:
+            raise InputError(f"{option} names table {name}, which the replica does not have.", "Check the name.")
+        return table
+
 
 @dataclass(frozen=True)
 class RepairStep(Handler, ABC):
@@ -142,6 +152,14 @@ class RepairStep(Handler, ABC):
         """If the server went on from the replica's position now, might it apply what this step is to keep out?"""
         return False
 
+    def covers(self, table: str) -> bool:
+        """Does it act on the rows of this table?"""
+        return True
+
+    def rest_after(self, decisions: list[Decision]) -> Self | None:
+        """What is left of it for a later run, after a run with these decisions. None if it has done its work."""
+        return self
+
     def combined_with(self, other: Self) -> Self:
         """Tuples are joined. For any other field, the other step's value wins."""
         values = {}
@@ -151,6 +169,25 @@ class RepairStep(Handler, ABC):
                 value = tuple(dict.fromkeys(getattr(self, field.name) + value))
             values[field.name] = value
         return replace(self, **values)
+
+
+@dataclass(frozen=True)
+class TableStep(RepairStep, ABC):
+    """A step that acts at any row that needs it. The policy of `watch` can limit it to some tables."""
+
+    tables: tuple[str, ...] = ()
+    """With none, it covers every table."""
+
+    def covers(self, table: str) -> bool:
+        return not self.tables or table in self.tables
+
+
+def step_classes(base: type[RepairStep] = RepairStep) -> Iterator[type[RepairStep]]:
+    """Every kind of step that has been imported."""
+    for each in base.__subclasses__():
+        if hasattr(each, "kind"):
+            yield each
+        yield from step_classes(each)
 
 
 def repeated(option: str, values: Iterable[object]) -> list[str]:

@@ -51,8 +51,20 @@ class CommittedDdl:
 class BacklogIndex:
     """Answers questions about the journal from `start` to `stop`."""
 
-    def __init__(self, takeover: Takeover, start: Checkpoint, journal: Journal | None = None, stop: int = END) -> None:
-        """With `journal`, it reads that in place of the backlog, and closes it in the end."""
+    def __init__(
+        self,
+        takeover: Takeover,
+        start: Checkpoint,
+        journal: Journal | None = None,
+        stop: int = END,
+        keys: Keys | None = None,
+    ) -> None:
+        """With `journal`, it reads that in place of the backlog, and closes it in the end.
+
+        With `keys`, it reads rows by their tables, and not by the replica's.
+        """
+        self._keys = keys
+        self._by_the_primary: BacklogIndex | None = None
         self._takeover = takeover
         self._start = start
         self._stop = stop
@@ -68,15 +80,15 @@ class BacklogIndex:
         self._drop_indexes()
         if self._own_journal:
             self._own_journal.close()
-        if self._longer:
-            self._longer.close()
+        for other in filter(None, (self._longer, self._by_the_primary)):
+            other.close()
 
     def forget(self, start: Checkpoint | None = None) -> None:
         """Call after DDL, which can change keys and formats. With `start`, the journal is read from there on."""
         self._drop_indexes()
         self._start = start or self._start
-        if self._longer:
-            self._longer.forget(start)
+        for other in filter(None, (self._longer, self._by_the_primary)):
+            other.forget(start)
 
     def _drop_indexes(self) -> None:
         while self._indexes:
@@ -95,7 +107,7 @@ class BacklogIndex:
         lacking = {table for table in tables if (view, table) not in self._indexed}
         if not lacking:
             return index
-        planner = Planner(self._journal, self._takeover.keys)
+        planner = Planner(self._journal, self._keys or self._takeover.keys)
         for transaction in self._transactions():
             if lacking & (transaction.written | transaction.erased):
                 entries = _entries(view, planner, transaction, lacking)
@@ -116,6 +128,13 @@ class BacklogIndex:
         if lag.late_segments and self._longer is None:
             self._longer = BacklogIndex(self._takeover, self._start, lag.longer_journal())
         return self._longer or self
+
+    def as_the_primary_reads_it(self, lag: Lag) -> "BacklogIndex":
+        """An index with the late segments, if they arrive. It also reads the rows that follow DDL in the backlog."""
+        if self._by_the_primary is None:
+            keys = Keys(lag.primary.catalog)
+            self._by_the_primary = BacklogIndex(self._takeover, self._start, lag.longer_journal(), keys=keys)
+        return self._by_the_primary
 
     def up_to_the_primary(self, lag: Lag, table: str) -> "BacklogIndex | None":
         """The same, but None also if it may lack a change to this table."""
@@ -166,7 +185,7 @@ def _net_changes(planner: Planner, transaction: Transaction) -> Iterator[Change]
         yield from planner.net_changes(planner.plan(transaction))
 
 
-def _whole_committed_changes(planner: Planner, transaction: Transaction) -> Iterator[Change]:
+def whole_committed_changes(planner: Planner, transaction: Transaction) -> Iterator[Change]:
     """Here an update that is sent as a delete and an insert is one change again. Only the insert has the blobs."""
     if transaction.fate is not Fate.COMMITTED:
         return
@@ -207,4 +226,4 @@ _FREED = "freed"
 _UNREADABLE = "unreadable"
 _KEY_CHANGES = View(_net_changes, _key_changes)
 _PARENTS = View(_net_changes, _parents)
-_OLD_KEYS = View(_whole_committed_changes, _old_keys)
+_OLD_KEYS = View(whole_committed_changes, _old_keys)

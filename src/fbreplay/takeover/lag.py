@@ -24,6 +24,7 @@ class Lag:
         self._takeover = takeover
         self.primary = primary
         self._late: list[Segment] = []
+        self.has_waited_in_vain = False
 
     @property
     def _last_segment(self) -> int:
@@ -37,7 +38,8 @@ class Lag:
 
         A primary that is in use always has a segment that it has not sent yet.
         """
-        return self._late if until(self._take_arrivals, self._takeover.wait) else None
+        self.has_waited_in_vain = not until(self._take_arrivals, self._takeover.wait)
+        return None if self.has_waited_in_vain else self._late
 
     def longer_journal(self) -> Journal:
         """The backlog, and the late segments after it. The caller closes it."""
@@ -45,7 +47,9 @@ class Lag:
 
     def _take_arrivals(self) -> bool:
         wanted = range(self._last_segment + 1, self.primary.sequence + 1)
-        files = SourceDirectory.scan(self._takeover.source.path).by_sequence(self._takeover.guid) if wanted else {}
+        original = self._takeover.replica.original
+        folder = original.source_dir if original else self._takeover.source.path
+        files = SourceDirectory.scan(folder).by_sequence(self._takeover.guid) if wanted else {}
         for sequence in wanted:
             found = files.get(sequence, [])
             if len(found) != 1 or not found[0].whole:

@@ -2,14 +2,15 @@
 
 A commit and the control file cannot change together, so each commit goes:
 
-1. stage the quarantine entries, and write the intent, with a new random token;
+1. stage the quarantine entries and the kept rows, and write the intent, with a new random token;
 2. fence the control file, so that the server stays out whatever happens;
 3. commit, with the token in a marker in the same transaction;
-4. confirm the entries, log the decisions, and write the new position.
+4. confirm what was staged, log the decisions, and write the new position.
 
 After a crash, the marker tells whether step 3 happened. The fence stays up between the commits of one run.
 """
 
+import json
 import os
 import secrets
 import uuid
@@ -28,6 +29,7 @@ from fbreplay.model.decisions import Action, Decision, now
 from fbreplay.replica import Replica
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
+from fbreplay.state.kept_rows import KeptCommit, KeptRows
 from fbreplay.state.locks import lock_state
 from fbreplay.state.quarantine import APPLIED, Quarantine, QuarantineEntry
 from fbreplay.state.run_record import Intent, RunRecord, RunRecordFile
@@ -37,6 +39,7 @@ from fbreplay.takeover.marker import Marker
 from fbreplay.takeover.situation import Situation
 
 Staged = tuple[QuarantineEntry, Iterable[bytes]]
+Kept = tuple[KeptCommit, Iterable[bytes]]
 
 
 class Ledger:
@@ -59,6 +62,7 @@ class Ledger:
         self._state_lock: int | None = None
         self.log = DecisionLog(self._state_dir)
         self.quarantine = Quarantine(self._state_dir)
+        self.kept = KeptRows(self._state_dir)
         self._file = RunRecordFile(self._state_dir)
         self.record, self.control = self._read()
         intent = self.record.intent if self.record and self.record.active else None
@@ -114,6 +118,11 @@ class Ledger:
         return bool(self.record and self.record.active and not self.record.waiting_for)
 
     @property
+    def run(self) -> str | None:
+        """The ID of the run that writes."""
+        return self.log.run
+
+    @property
     def unconfirmed(self) -> list[Decision]:
         """The decisions of a commit that happened, but whose run died before it could say so."""
         return [Decision.from_json(record) for record in self._committed.decisions] if self._committed else []
@@ -122,8 +131,12 @@ class Ledger:
         if self._state_lock is not None:
             os.close(self._state_lock)
 
-    def open_for_writing(self, plan: dict[str, Any]) -> None:
+    def open_for_writing(self, plan: dict[str, Any], run: str) -> None:
+        """A run that finishes an interrupted one, with the same plan, goes on under that run's ID."""
         self.plan = plan
+        record = self.record
+        finishes = record and self.interrupted and json.dumps(record.plan) == json.dumps(plan)
+        self.log.run = record.run if record and record.run and finishes else run
         self._state_lock = lock_state(self._replica.make_state_dir())
 
     def protect_sequence(self) -> None:
@@ -147,7 +160,7 @@ class Ledger:
             logged = self.log.count(self._committed.token, self._committed.log_size)
             decisions = self.unconfirmed[logged:]
             self._confirm(self._committed, logged)
-        self.quarantine.discard_pending()
+        self._discard_pending()
         if self.record and self.interrupted:
             fate = "had happened, and is confirmed" if self._committed else "is discarded, if it had begun one"
             reason = (
@@ -159,21 +172,27 @@ class Ledger:
         self._committed = None
         return decisions
 
-    def commit(self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged]) -> None:
+    def commit(
+        self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged], kept: Kept | None
+    ) -> None:
         """An EngineError other than a lost connection means that nothing was committed, and all is rolled back."""
-        if error := refusal(lambda: self._commit(channel, after, decisions, staged)):
+        if error := refusal(lambda: self._commit(channel, after, decisions, staged, kept)):
             channel.abandon()
             self._forget_intent(channel.database)
             raise error
 
-    def _commit(self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged]) -> None:
+    def _commit(
+        self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged], kept: Kept | None
+    ) -> None:
         if after.at < self.checkpoint.at:
             raise RefusedError(f"The position would move back to {describe(after.at)}.", "Please report this.")
         for entry, blocks in staged:
             self.quarantine.stage(entry, blocks)
-        records = [decision.to_json() for decision in decisions]
+        assert self.run
+        kept_as = self.kept.stage(self.run, self._guid, *kept) if kept else None
+        records = self.log.records_of(decisions)
         ids = [entry.id for entry, _ in staged]
-        intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size())
+        intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size(), kept_as)
         self._fence(intent)
         channel.send(self._markers.write(channel.database, intent.token))
         channel.commit()
@@ -189,8 +208,12 @@ class Ledger:
         if intent and self._markers.read(database) == intent.token:
             hint = "Run the same command again: it confirms that commit, and goes on."
             raise RefusedError("The engine reported an error for a commit that it made.", hint)
-        self.quarantine.discard_pending()
+        self._discard_pending()
         self._save(self.checkpoint, active=True)
+
+    def _discard_pending(self) -> None:
+        self.quarantine.discard_pending()
+        self.kept.discard_pending()
 
     def move(self, checkpoint: Checkpoint, decision: Decision) -> None:
         """Change the position where the database stays as it is."""
@@ -227,6 +250,8 @@ class Ledger:
 
     def _confirm(self, intent: Intent, logged: int) -> None:
         self.quarantine.confirm(intent.entries)
+        if intent.kept:
+            self.kept.confirm(intent.kept)
         for details in (record["details"] for record in intent.decisions if record["action"] == Action.REAPPLY):
             self.quarantine.settle(details["entry"], APPLIED, details["replica_transaction"])
         self.log.append_records(intent.decisions[logged:], intent.token)
@@ -245,6 +270,7 @@ class Ledger:
             intent=intent,
             marker=self._marker,
             control_at=self.control.checkpoint.at,
+            run=self.run,
         )
         self._file.save(record)
         self.record = record

@@ -12,13 +12,18 @@ _LONGEST_HEX = 8_000
 
 def as_text(format: Format, dialect: int) -> str:
     """An expression for the whole row. A blob is given by its size, and a time in the engine's spelling."""
-    cells = [f"COALESCE({_as_text(field, sql.quote(field.name, dialect))}, '-')" for field in format.fields]
-    return " || ',' || ".join(["CAST('' AS BLOB SUB_TYPE TEXT CHARACTER SET ASCII)", *cells])
+    parts = [f"COALESCE({_as_text(field, sql.quote(field.name, dialect))}, '-')" for field in format.fields]
+    return " || ',' || ".join(["CAST('' AS BLOB SUB_TYPE TEXT CHARACTER SET ASCII)", *parts])
+
+
+def cells(text: str) -> list[str | None]:
+    """The text of each field, or None for a NULL. That of a text field is its bytes in hexadecimal."""
+    return [None if cell == "-" else cell.strip() for cell in text.split(",")[1:]]
 
 
 def from_text(format: Format, text: str) -> dict[str, JsonValue]:
-    pairs = zip(format.fields, text.split(",")[1:], strict=True)
-    return {field.name: None if cell == "-" else _from_text(field, cell) for field, cell in pairs}
+    pairs = zip(format.fields, cells(text), strict=True)
+    return {field.name: None if cell is None else _from_text(field, cell) for field, cell in pairs}
 
 
 def _as_text(field: Field, name: str) -> str:
@@ -39,7 +44,6 @@ def _from_text(field: Field, text: str) -> JsonValue:
         value = charsets.decode_text(bytes.fromhex(text), charsets.charset(field.sub_type & 0xFF).codec or None)
         fixed = field.type == Type.CHAR and isinstance(value, str)
         return to_json(str(value).rstrip(" ").ljust(field.characters) if fixed else value)
-    text = text.strip()
     if field.type in INTEGER_TYPES or field.type in (Type.DECFLOAT16, Type.DECFLOAT34):
         return to_json(int(text) if field.type in INTEGER_TYPES and not field.scale else Decimal(text))
     if field.type in (Type.FLOAT, Type.DOUBLE):

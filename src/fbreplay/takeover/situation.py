@@ -60,6 +60,8 @@ def find_situation(
         others += [str(feed.source_dir) for feed in feeds if not (source and same_path(feed.source_dir, source.path))]
         named = (feed.source_guid for feed in feeds)
         others += [f"primary {format_guid(other)}" for other in named if other and other != guid]
+    if replica.original:
+        others += replica.original.other_feeds
     return Situation(config is not None, publishing, passes_rows_on, list(dict.fromkeys(others)))
 
 

@@ -263,10 +263,10 @@ class Takeover:
         """For a look at the replica, which is undone even in a run that writes."""
         self.transaction: ReplicaTransaction = CommittingTransaction(*parts) if self.write else self.rehearsal
 
-    def start_run(self, plan: dict[str, Any], *, sends: bool) -> list[Decision]:
+    def start_run(self, plan: dict[str, Any], run: str, *, sends: bool) -> list[Decision]:
         """Get ready to run the plan that has this JSON. Returns the decisions of recovering from an earlier run."""
         if self.write:
-            self.ledger.open_for_writing(plan)
+            self.ledger.open_for_writing(plan, run)
             return self.ledger.recover()
         if sends:
             self.prepare_rehearsal()

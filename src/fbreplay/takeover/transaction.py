@@ -17,9 +17,12 @@ from fbreplay.journal.operations import Row, SequenceValue, Statement
 from fbreplay.journal.position import Checkpoint
 from fbreplay.model.decisions import Decision
 from fbreplay.model.states import Outcome
+from fbreplay.state.kept_rows import KeptCommit
 from fbreplay.state.quarantine import REPLACED, SET_ASIDE, QuarantineEntry
 from fbreplay.takeover.channel import SMALLEST_VALUE, Channel, Savepoint
+from fbreplay.takeover.copying import RowCopier
 from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.keeping import RowKeeper
 from fbreplay.takeover.ledger import Ledger, Staged
 from fbreplay.takeover.lookup import RowLookup
 from fbreplay.takeover.writer import RowWriter, attempt, undo_on_error
@@ -43,7 +46,10 @@ class ReplicaTransaction(ABC):
         self._catalog = catalog
         self._facts = facts
         self._ledger = ledger
-        self._writer = RowWriter(channel, lookup, facts)
+        self.copier = RowCopier(channel, catalog, lookup)
+        self.keeper = RowKeeper(catalog, channel.read_blob)
+        """Whoever changes a row by choice ties the change to its decision here, so that it can be undone."""
+        self._writer = RowWriter(channel, lookup, facts, self.copier, self.keeper)
         self._number: int | None = None
         self.lookup = lookup
 
@@ -58,6 +64,7 @@ class ReplicaTransaction(ABC):
         """Does nothing if the transaction is open already."""
         if not self._channel.active:
             self._number = None
+            self.keeper.clear()
             self._begin()
 
     def roll_back(self) -> None:
@@ -141,10 +148,10 @@ class CommittingTransaction(ReplicaTransaction):
 
     commits = True
     success = Outcome.APPLIED
-    _kept: list[Staged]
+    _entries: list[Staged]
 
     def _begin(self) -> None:
-        self._kept = []
+        self._entries = []
         self._ledger.protect_sequence()
         self._channel.begin()
 
@@ -158,10 +165,10 @@ class CommittingTransaction(ReplicaTransaction):
         return
 
     def keep(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> dict[str, object]:
-        id = self._kept[-1][0].id + 1 if self._kept else self._ledger.quarantine.next_id()
+        id = self._entries[-1][0].id + 1 if self._entries else self._ledger.quarantine.next_id()
         if entry.unchanged_below is None and entry.kind != REPLACED:
             entry = self._with_the_replicas_state(entry)
-        self._kept.append((replace(entry, id=id), blocks))
+        self._entries.append((replace(entry, id=id), blocks))
         return {"tables": entry.tables, "quarantine": id}
 
     def _with_the_replicas_state(self, entry: QuarantineEntry) -> QuarantineEntry:
@@ -179,7 +186,9 @@ class CommittingTransaction(ReplicaTransaction):
         )
 
     def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
-        self._ledger.commit(self._channel, after or self._ledger.checkpoint, decisions, self._kept)
+        changes = self.keeper.changes(decisions)
+        kept = (KeptCommit(self.number, changes), self.keeper.former_rows(decisions)) if changes else None
+        self._ledger.commit(self._channel, after or self._ledger.checkpoint, decisions, self._entries, kept)
 
     def log(self, decisions: list[Decision]) -> None:
         self._ledger.log.append(decisions)

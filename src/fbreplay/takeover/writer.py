@@ -20,7 +20,9 @@ from fbreplay.planner.netting import GuardedInsert, as_guarded_insert
 from fbreplay.records.formats import DecodeError, with_nulls
 from fbreplay.records.values import show_row
 from fbreplay.takeover.channel import Channel, statement
+from fbreplay.takeover.copying import NoExactCopyError, RowCopier
 from fbreplay.takeover.faults import Fault
+from fbreplay.takeover.keeping import RowKeeper
 from fbreplay.takeover.lookup import Holder, Reach, RowLookup, Target
 
 
@@ -50,7 +52,11 @@ def as_update(insert: Row, target: Target) -> Row:
 class RowWriter:
     """Sends single rows through a channel whose transaction is open."""
 
-    def __init__(self, channel: Channel, lookup: RowLookup, facts: DatabaseFacts) -> None:
+    def __init__(
+        self, channel: Channel, lookup: RowLookup, facts: DatabaseFacts, copier: RowCopier, keeper: RowKeeper
+    ) -> None:
+        self._copier = copier
+        self._keeper = keeper
         self._channel = channel
         self._lookup = lookup
         self._facts = facts
@@ -62,6 +68,8 @@ class RowWriter:
             return self._send(row, by_all_columns)
         except DecodeError as error:
             return Fault(row, None, Cause.FORMAT_MISMATCH, error.message)
+        except NoExactCopyError as error:
+            return Fault(row, None, Cause.UNKNOWN, str(error))
         except ConnectionLostError:
             raise
         except EngineError as error:  # in a look at the row, such as from an index's expression
@@ -156,6 +164,7 @@ class RowWriter:
         """As the engine does with a row that it has already. Only a primary key shows that it is the same row."""
         asked_for = isinstance(row, OverwritingInsert)  # the conflict's own decision has the replica's row
         replaced = None if asked_for else self._lookup.row(target, holder.condition)
+        former = None if asked_for else self._copier.copy(target.table, holder.condition)
         done = self.send(as_update(row, target))
         if isinstance(done, Fault):
             return replace(done, operation=row)
@@ -163,7 +172,8 @@ class RowWriter:
             return None
         reason = f"The insert replaced the {row.table} row with {show_row(holder.values)}, which the replica had."
         details = {"table": row.table, "key": holder.values, "replica": replaced}
-        return Decision(Action.OVERWRITE, reason, row.transaction, *split(row.at), details)
+        decision = Decision(Action.OVERWRITE, reason, row.transaction, *split(row.at), details)
+        return self._keeper.tie(decision, former.as_insert if former else None, row)
 
     def _insert_new(self, row: Row, target: Target) -> Fault | None:
         hidden = self._lookup.unsearchable(target)

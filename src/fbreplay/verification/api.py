@@ -103,6 +103,7 @@ def _fix(
         with closing(BacklogIndex(takeover, takeover.ledger.checkpoint)) as backlog:
             found.fix = Fixer(takeover, primary, check, status, backlog).run()
     found.fix.decisions = amendment.decisions
+    found.fix.run = takeover.ledger.run or settings.run
     found.notes += takeover.closing_notes()
     if options.dry_run:
-        replica.log_if_possible(Decision(Action.REHEARSE, f"Dry run of `verify --fix`: {found.outcome}."))
+        replica.log_if_possible(Decision(Action.REHEARSE, f"Dry run of `verify --fix`: {found.outcome}."), settings.run)

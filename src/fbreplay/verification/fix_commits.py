@@ -10,10 +10,11 @@ from fbreplay.model.words import count
 from fbreplay.records.values import show_row
 from fbreplay.state.quarantine import REPLACED, QuarantineEntry
 from fbreplay.takeover.channel import NUMBER
+from fbreplay.takeover.copying import as_insert
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.verification.check import Status
 from fbreplay.verification.report import Fix
-from fbreplay.verification.row_fixer import RowFix, as_insert
+from fbreplay.verification.row_fixer import RowFix
 
 _MOST_ROWS = 1_000
 _MOST_BYTES = 16 << 20
@@ -47,9 +48,13 @@ class FixCommits:
             copies = len(row_fix.places) or row_fix.copies
             reason = _REASONS[kind].format(rows=count(copies, "row"), table=layout.name, key=show_row(key))
             details = {"table": layout.name, "kind": kind, "key": key}
-            self._decisions.append((Decision(Action.FIX, reason, details=details), bool(row_fix.old)))
-            if row_fix.old:
-                self._replaced += [as_insert(layout.name, row_fix.old)] * copies
+            decision = Decision(Action.FIX, reason, details=details)
+            former = as_insert(layout.name, row_fix.old) if row_fix.old else None
+            for _ in range(copies):
+                decision = self._takeover.transaction.keeper.tie(decision, former, row_fix.written)
+            self._decisions.append((decision, former is not None))
+            if former:
+                self._replaced += [former] * copies
             self._size += len(row.image) + sum(map(len, row.blobs.values()))
             self._fix.done[kind] += 1
         if len(self._decisions) >= _MOST_ROWS or self._size >= _MOST_BYTES:

@@ -107,9 +107,12 @@ class Fix:
     quarantined: list[int] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     """Of recovery and of handing back. Those about rows are in the decision log."""
+    run: str | None = None
+    """The run's ID."""
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "run": self.run,
             "dry_run": self.dry_run,
             "fixed": dict(self.done),
             "left": [asdict(difference) for difference in self.left.listed],
@@ -148,6 +151,7 @@ class Verification:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "run": self.fix and self.fix.run,
             "outcome": self.outcome,
             "tables": self.tables,
             "rows": self.rows,

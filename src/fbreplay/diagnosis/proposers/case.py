@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from fbreplay.diagnosis.schema import Comparison, CorrectiveSql
 from fbreplay.diagnosis.trial import Trial, group_key, place_of, same_place
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
-from fbreplay.model.results import Failure
+from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.step_kinds import CAUSES_OF, StepKind
 from fbreplay.steps.step import RepairStep
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.takeover import Takeover
@@ -17,6 +19,7 @@ from fbreplay.takeover.takeover import Takeover
 class Proposal:
     """A remedy that has yet to be combined with others, rehearsed and written as a command."""
 
+    kind: StepKind
     summary: str
     lossless: bool
     """It is meant to be: it leaves out nothing that the replica needs."""
@@ -36,6 +39,10 @@ class Proposal:
         return self.lossless and not self.all_doubts
 
 
+def _as_it_is(step: RepairStep) -> RepairStep:
+    return step
+
+
 @dataclass(frozen=True)
 class Case:
     """One failure, and the evidence about it."""
@@ -49,6 +56,12 @@ class Case:
     """A proposer adds what the user should know, such as why it has no remedy."""
     next_steps: list[str] = field(default_factory=list)
     """How to get a better remedy than those at hand."""
+    fit: Callable[[RepairStep], RepairStep] = _as_it_is
+    """Narrows a step that acts at any row to the rows at which it is allowed to."""
+    is_one_of_many: bool = False
+    """The caller keeps the steps for earlier failures, and asks again at the next one. So propose only for this."""
+    rehearsals: list[ApplyResult] = field(default_factory=list)
+    """Those that the proposers have asked for."""
 
     @property
     def takeover(self) -> Takeover:
@@ -62,6 +75,10 @@ class Case:
     def place(self) -> tuple[int, int]:
         return place_of(self.failure)
 
+    def rehearse_with(self, steps: Iterable[RepairStep]) -> ApplyResult:
+        self.rehearsals.append(self.trial.rehearse(self.trial.plan.with_steps(steps)))
+        return self.rehearsals[-1]
+
     def among(self, failures: Iterable[Failure]) -> Failure | None:
         """This same failure, if another rehearsal has met it too."""
         return next((other for other in failures if same_place(other, self.failure)), None)
@@ -72,15 +89,20 @@ class Case:
     def alike(self) -> list[Failure]:
         """This failure, then those of its group in transactions that have ended."""
         rehearsal = self.trial.rehearsal
-        ended = (other for other in rehearsal.failures if other.transaction not in rehearsal.waiting_for)
+        ended = [other for other in rehearsal.failures if other.transaction not in rehearsal.waiting_for]
+        if self.is_one_of_many:  # a later one may fail only for want of a definition, which has its own remedy
+            ended = list(takewhile(self._leaves_later_ones_alone, ended))
         return [self.failure, *filter(self.is_like, ended)]
+
+    def _leaves_later_ones_alone(self, other: Failure) -> bool:
+        return self.is_like(other) or other.cause not in CAUSES_OF[StepKind.COPY_DEFINITION]
 
     def failed_before(self) -> list[tuple[int, int]]:
         """The places of this transaction's statements at which earlier runs have failed.
 
         A run that got past one statement, and failed at another of its transaction, left replication.log as it was.
         """
-        if self.failure.cause is not Cause.DDL_FAILED:
+        if self.failure.cause is not Cause.DDL_FAILED or self.is_one_of_many:
             return []
         return [
             (decision.segment, decision.offset)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fbreplay.diagnosis import origins
 from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.model.causes import Cause
+from fbreplay.model.step_kinds import StepKind
 
 _WITH_THE_PRIMARY = {
     Cause.MISSING_TABLE: "creates the table",
@@ -24,7 +25,7 @@ def copy_definition(case: Case) -> Iterator[Proposal]:
         return
     case.notes.extend(sql.notes)
     if sql.statements:
-        yield Proposal(sql.summary, lossless=True, sql=sql)
+        yield Proposal(StepKind.COPY_DEFINITION, sql.summary, lossless=True, sql=sql)
 
 
 def last_resort(case: Case) -> Iterator[Proposal]:
@@ -32,9 +33,10 @@ def last_resort(case: Case) -> Iterator[Proposal]:
     if not (case.table and case.failure.constraint):
         return
     if sql := case.drop_own_key():
-        yield Proposal(sql.summary, lossless=True, sql=sql, doubts=case.other_feeds("may have that key"))
+        doubts = case.other_feeds("may have that key")
+        yield Proposal(StepKind.DROP_OWN_KEY, sql.summary, lossless=True, sql=sql, doubts=doubts)
     elif all(other.transaction != case.failure.transaction for other in case.trial.rehearsal.failures):
         case.notes.append(
             "The dry run of the backlog did not reach this failure. If a replay stops here too, diagnose again."
         )
-        yield Proposal("Replay as far as possible", lossless=True)
+        yield Proposal(StepKind.REPLAY, "Replay as far as possible", lossless=True)

@@ -1,118 +1,112 @@
 """Remedies that delete rows which only the replica has, since they stand in the way of a row or of DDL."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from fbreplay import sql
 from fbreplay.diagnosis import origins
-from fbreplay.diagnosis.own_rows import OwnRow, row_in_the_way
 from fbreplay.diagnosis.proposers.case import Case, Proposal
-from fbreplay.diagnosis.schema import CorrectiveSql
-from fbreplay.engine import objects
 from fbreplay.engine.failures import ConnectionLostError, EngineError
+from fbreplay.model.decisions import Action
+from fbreplay.model.results import ApplyResult
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.tables import Table
-from fbreplay.takeover.backlog import BacklogIndex
+from fbreplay.records.values import row_to_json, show_row
+from fbreplay.steps.own_rows import DeleteAllOwnRows, DeleteInTheWay, DeleteOwnRows
+from fbreplay.steps.step import RepairStep
+from fbreplay.takeover.ownership import committed_images, rows_the_primary_lacks
 
 _MOST_OWN_ROWS = 100
 
 
 def delete_rows_in_the_way(case: Case) -> Iterator[Proposal]:
-    """For a duplicate key. One command deletes the rows in the way of all the failures like it."""
-    first = _own_row_in_the_way(case)
-    if not (first and case.table):
+    """For a duplicate key. The step itself looks for the proof, so its rehearsal shows whether there is one."""
+    if shown := _row_in_the_way(case):
+        case.notes.append(f"The row in the way, on the replica: {shown}")
+    if case.table is None or case.drop_own_key():
         return
-    others = [_own_row_in_the_way(replace(case, failure=other, notes=[])) for other in case.alike()[1:]]
-    yield from _deletion(case, case.table, list(dict.fromkeys([first, *filter(None, others)])))
+    if case.comparison is None and origins.earlier_skip(case.takeover, case.failure):
+        case.notes.append("That row came from the primary, but has missed a change, which is in the quarantine.")
+        return
+    steps: dict[StepKind, RepairStep] = {StepKind.DELETE_IN_THE_WAY: DeleteInTheWay((case.table,))}
+    if case.comparison:
+        steps = {StepKind.DELETE_OWN_ROWS: case.fit(DeleteOwnRows()), **steps}
+    for kind, step in steps.items():
+        result = case.rehearse_with([step])
+        still = case.among(result.failures)
+        if still is None and (proposal := _proposal(case, kind, step, result)):
+            yield proposal
+            return
+    if still:
+        case.notes.append(still.explanation)
+
+
+def _proposal(case: Case, kind: StepKind, step: RepairStep, result: ApplyResult) -> Proposal | None:
+    deleted = [each.details for each in result.decisions if each.action == Action.DELETE]
+    own = [each for each in deleted if each["table"] == case.table]
+    if not own:
+        return None
+    doubts = list(dict.fromkeys(each["doubt"] for each in own if "doubt" in each))
+    summary = f"Delete {count(len(own), f'{case.table} row')} {'in the way' if doubts else 'that only the replica has'}"
+    if others := len(deleted) - len(own):
+        summary += f", and {count(others, 'such row')} in other tables"
+    return Proposal(kind, f"{summary}, then replay", lossless=True, steps=[step], doubts=doubts)
+
+
+def _row_in_the_way(case: Case) -> str | None:
+    """The committed row that holds the unique value, in words."""
+    takeover = case.takeover
+    try:
+        row = origins.failing_row(takeover, case.failure)
+        target = takeover.lookup.target(row, row.new) if row else None
+        holds = takeover.lookup.holding(target, case.failure.constraint) if target else None
+        if not (target and holds):
+            return None
+        newest = target.table.formats[0]
+        images = committed_images(takeover.catalog, target.table, newest, holds)
+        values = newest.decode(images[0]) if len(images) == 1 else {}
+    except ConnectionLostError:
+        raise
+    except (EngineError, DecodeError):  # this user may not read the table
+        return None
+    blobs = {field.name for field in newest.blobs}
+    return show_row(row_to_json({name: value for name, value in values.items() if name not in blobs}))
 
 
 def delete_rows_that_break_ddl(case: Case, table: Table | None) -> Iterator[Proposal]:
-    rows = _own_rows(case, table) if table else []
-    if table and rows:
-        shown = [row.shown for row in rows[:5]]
-        if len(rows) > 5:
-            shown.append("...")
-        case.notes.append(f"Only the replica has: {'; '.join(shown)}")
-        yield from _deletion(case, table.name, rows)
-        return
+    if table and 0 < _count_candidates(case, table) <= _MOST_OWN_ROWS:
+        step = DeleteAllOwnRows((table.name,))
+        result = case.rehearse_with([step])
+        if proposal := _proposal_for_ddl(case, table, step, result):
+            yield proposal
+            return
     note = (
         "Rows on the replica violate the constraint or index that this statement adds. Correct them with `fbreplay "
         "apply --run-sql FILE`."
     )
     if case.comparison is None:
         note += " Diagnose with --primary DSN to find rows that only the replica has."
+    elif case.comparison.lag.late_segments is None:
+        note += f" It is not known which rows only the replica has: {case.comparison.lag.explanation}."
     case.notes.append(note)
 
 
-def _own_row_in_the_way(case: Case) -> OwnRow | None:
-    try:
-        found = row_in_the_way(case.takeover, case.failure)
-        if not (found and case.table):
-            return None
-        case.notes.append(f"The row in the way, on the replica: {found.shown}")
-        if case.drop_own_key():
-            return None
-        skipped = case.comparison is None and origins.earlier_skip(case.takeover, case.failure)
-        if not (skipped or _is_the_primarys(case, case.table, found)):
-            return found
-    except ConnectionLostError:
-        raise
-    except (EngineError, DecodeError):  # this user may not read the table, or the primary's table differs
+def _proposal_for_ddl(case: Case, table: Table, step: RepairStep, result: ApplyResult) -> Proposal | None:
+    deleted = [each.details for each in result.decisions if each.action == Action.DELETE and each.transaction is None]
+    own = [show_row(each["key"]) for each in deleted if each["table"] == table.name]
+    if not own:
         return None
-    case.notes.append(
-        "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE "
-        "that brings it up to date into a file, and run `fbreplay apply --run-sql FILE`."
-    )
-    return None
+    case.notes.append(f"Only the replica has: {'; '.join(own[:5])}{'; ...' if len(own) > 5 else ''}")
+    summary = f"Delete {count(len(own), f'{table.name} row')} that only the replica has, then replay"
+    return Proposal(StepKind.DELETE_OWN_ROWS, summary, lossless=True, steps=[step])
 
 
-def _own_rows(case: Case, table: Table) -> list[OwnRow]:
+def _count_candidates(case: Case, table: Table) -> int:
     try:
-        found = case.comparison.own_rows(table) if case.comparison else []
-        if len(found) > _MOST_OWN_ROWS:
-            return []
-        return [row for row in found if not _is_the_primarys(case, table.name, row)]
+        return (
+            len(rows_the_primary_lacks(case.comparison.primary, case.takeover.catalog, table)) if case.comparison else 0
+        )
     except ConnectionLostError:
         raise
     except (EngineError, DecodeError):  # this user may not read the table
-        return []
-
-
-def _is_the_primarys(case: Case, table: str, row: OwnRow) -> bool:
-    """The primary is ahead, so it also lacks a row that the backlog deletes, or gives another key."""
-    if case.comparison and case.comparison.has_row(table, row.condition):
-        return True
-    keys = case.takeover.keys
-    backlog = _up_to_the_primary(case, table) or case.backlog
-    later = (backlog.next_change(table, key, 0) for key in keys.unique(table, row.image))
-    return any(change and keys.identity(table, change.old) == keys.identity(table, row.image) for change in later)
-
-
-def _up_to_the_primary(case: Case, table: str) -> BacklogIndex | None:
-    return case.backlog.up_to_the_primary(case.comparison.lag, table) if case.comparison else None
-
-
-def _deletion(case: Case, table: str, rows: list[OwnRow]) -> Iterator[Proposal]:
-    """It is lossless only when no primary is known to have had the rows at the replica's position."""
-    if triggers := objects.delete_triggers(case.takeover.database, table):
-        case.notes.append(
-            f"Deleting from {table} fires trigger {triggers[0]}, which may change other rows, so diagnose offers no "
-            "command for the delete. If the trigger does no harm, put the DELETE into a file for `fbreplay apply "
-            "--run-sql FILE`."
-        )
-        return
-    doubts = case.other_feeds("may have sent such a row")
-    if case.comparison is None:
-        doubts.append(
-            "If the primary has that row too, deleting the row on the replica loses data. Diagnose with --primary DSN "
-            "to check."
-        )
-    elif not _up_to_the_primary(case, table):
-        doubts.append(f"The primary may have had such a row until recently: {case.comparison.lag.explanation}.")
-    which = "in the way" if doubts else "that only the replica has"
-    summary = f"Delete {count(len(rows), f'{table} row')} {which}, then replay"
-    target = sql.quote(table, case.takeover.catalog.dialect)
-    deletes = [f"DELETE FROM {target} WHERE {row.condition}" for row in rows]
-    correction = CorrectiveSql(summary, deletes, rows=[row.shown for row in rows])
-    yield Proposal(summary, lossless=True, sql=correction, doubts=doubts)
+        return 0

@@ -6,6 +6,7 @@ from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.diagnosis.trial import place_of
 from fbreplay.model.causes import Cause
 from fbreplay.model.messages import DdlRefusal, ddl_refusal
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
 from fbreplay.steps.conflicts import ResolveConflicts
 from fbreplay.steps.exclude_sequences import ExcludeSequences
@@ -21,9 +22,10 @@ def leave_out_or_overwrite(case: Case) -> Iterator[Proposal]:
     sequence = failure.operation.sequence if failure.operation else None
     if failure.cause is Cause.MISSING_TABLE and case.table:
         summary = f"Leave out every change to {case.table} {_KEPT}"
-        yield Proposal(summary, lossless=False, steps=[ExcludeTables((case.table,))])
+        yield Proposal(StepKind.EXCLUDE_TABLE, summary, lossless=False, steps=[ExcludeTables((case.table,))])
     elif failure.cause is Cause.MISSING_SEQUENCE and sequence:
-        yield Proposal(f"Leave out the values of {sequence}", lossless=False, steps=[ExcludeSequences((sequence,))])
+        summary = f"Leave out the values of {sequence}"
+        yield Proposal(StepKind.EXCLUDE_SEQUENCE, summary, lossless=False, steps=[ExcludeSequences((sequence,))])
     elif failure.cause in (Cause.DUPLICATE_KEY, Cause.DDL_FAILED):
         yield from _skip_operations(case)
     if failure.cause is Cause.DUPLICATE_KEY:
@@ -32,18 +34,21 @@ def leave_out_or_overwrite(case: Case) -> Iterator[Proposal]:
 
 
 def _skip_operations(case: Case) -> Iterator[Proposal]:
-    if ddl_refusal(case.failure.message) is DdlRefusal.ALREADY_THERE:
+    is_needless = ddl_refusal(case.failure.message) is DdlRefusal.ALREADY_THERE
+    if is_needless and not case.is_one_of_many:
         return  # the lossless remedy leaves out the same statements
     places = tuple(dict.fromkeys([*map(place_of, case.alike()), *case.failed_before()]))
     noun = "statement" if case.failure.operation and case.failure.operation.sql else "row change"
     what = f"this {noun}" if len(places) == 1 else f"the {count(len(places), noun)} that fail this way"
-    yield Proposal(f"Leave out only {what} {_KEPT}", lossless=False, steps=[SkipOperations(places)])
+    yield Proposal(StepKind.SKIP_OP, f"Leave out only {what} {_KEPT}", lossless=False, steps=[SkipOperations(places)])
 
 
 def _overwrite(case: Case) -> Iterator[Proposal]:
     if case.table and case.failure.server_passes and not case.takeover.facts.can_bugcheck:
         summary = f"Let inserts into {case.table} overwrite the rows in their way, as the server would"
-        yield Proposal(summary, lossless=False, steps=[ResolveConflicts((f"{case.table}=overwrite",))])
+        yield Proposal(
+            StepKind.OVERWRITE, summary, lossless=False, steps=[ResolveConflicts((f"{case.table}=overwrite",))]
+        )
 
 
 def _skip_transactions(case: Case) -> Proposal:
@@ -52,4 +57,4 @@ def _skip_transactions(case: Case) -> Proposal:
     if len(numbers) == 1:
         what = f"all of transaction {numbers[0]}"
     steps = [SkipTransactions(numbers)]
-    return Proposal(f"Leave out {what} {_KEPT}", lossless=False, steps=steps, only_past_skips=True)
+    return Proposal(StepKind.SKIP, f"Leave out {what} {_KEPT}", lossless=False, steps=steps, only_past_skips=True)

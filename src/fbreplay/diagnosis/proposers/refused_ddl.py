@@ -1,23 +1,33 @@
 """Remedies for a statement that the replica refuses."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from fbreplay import sql
 from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.diagnosis.proposers.deletions import delete_rows_that_break_ddl
 from fbreplay.diagnosis.schema import CorrectiveSql
+from fbreplay.engine import objects
 from fbreplay.journal.position import split
 from fbreplay.model.messages import DdlRefusal, ddl_refusal
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.records.tables import Table
 from fbreplay.records.typenames import format_differences
 from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.skip_operations import SkipOperations
 
+_NOT_COMPARED = (
+    "The existing object on the replica was not compared with the primary's. To compare them, give --primary DSN."
+)
+
 
 def get_past_ddl(case: Case) -> Iterator[Proposal]:
     operation = case.failure.operation
     failing = Ddl(operation.sql or "" if operation else "")
+    if _is_gone(case, failing):
+        yield _leave_out_drop(case, failing)
+        return
     match ddl_refusal(case.failure.message):
         case DdlRefusal.ALREADY_THERE:
             yield _leave_out_what_exists(case, failing)
@@ -34,7 +44,8 @@ def _table_of(case: Case, ddl: Ddl) -> Table | None:
 def _leave_out_what_exists(case: Case, failing: Ddl) -> Proposal:
     """Leave out all such statements at once: a script that ran on both sides has many, often in one transaction."""
     found = {case.place: failing}
-    found |= {split(each.at): Ddl.of(each) for each in statements.already_there(case.takeover, case.trial.start)}
+    later = {split(each.at): Ddl.of(each) for each in statements.already_there(case.takeover, case.trial.start)}
+    found |= {place: ddl for place, ddl in later.items() if not (case.is_one_of_many and _is_in_doubt(case, ddl))}
     tables = filter(None, (_table_of(case, ddl) for ddl in found.values() if ddl.kind == "TABLE"))
     differences = [
         line for table in {each.name: each for each in tables}.values() for line in _differences(case, table)
@@ -48,15 +59,45 @@ def _leave_out_what_exists(case: Case, failing: Ddl) -> Proposal:
     if failed_before:
         summary += f", and {failed_before} that failed in an earlier run"
     doubts = differences[:1] + [doubt for ddl in found.values() for doubt in _object_doubts(case, ddl)]
-    return Proposal(summary, not failed_before, [SkipOperations(places)], doubts=list(dict.fromkeys(doubts)))
+    return Proposal(
+        StepKind.LEAVE_OUT_DDL, summary, not failed_before, [SkipOperations(places)], doubts=list(dict.fromkeys(doubts))
+    )
+
+
+def _is_in_doubt(case: Case, ddl: Ddl) -> bool:
+    table = _table_of(case, ddl) if ddl.kind == "TABLE" else None
+    return bool(_object_doubts(case, ddl) or (table and _differences(case, table)))
+
+
+def _is_gone(case: Case, ddl: Ddl) -> bool:
+    """Does the statement drop an object that the replica lacks, and that no statement ahead of it can have made?"""
+    gone = ddl.dropped_object
+    if not (gone and objects.is_known_kind(gone.kind)) or objects.exists(
+        case.takeover.database, gone.kind, *gone.names
+    ):
+        return False
+    backlog = statements.committed(case.takeover.journal, case.trial.start)
+    ahead = takewhile(lambda statement: split(statement.at) != case.place, backlog)
+    return not any(gone.names[-1] in Ddl.of(statement).names for statement in ahead)
+
+
+def _leave_out_drop(case: Case, ddl: Ddl) -> Proposal:
+    """The replica may have a constraint under another name, so that takes a comparison of the table."""
+    assert ddl.dropped_object
+    doubts = []
+    if ddl.dropped_object.kind == "CONSTRAINT":
+        table = [ddl.dropped_object.names[0]]
+        doubts = case.comparison.object_doubts("TABLE", table) if case.comparison else [_NOT_COMPARED]
+    summary = "Leave out this statement, which drops an object that the replica does not have"
+    places = tuple(dict.fromkeys([case.place, *case.failed_before()]))
+    return Proposal(StepKind.LEAVE_OUT_DDL, summary, len(places) == 1, [SkipOperations(places)], doubts=doubts)
 
 
 def _object_doubts(case: Case, ddl: Ddl) -> list[str]:
     if case.comparison is None:
-        return [
-            "The existing object on the replica was not compared with the primary's. To compare them, diagnose with "
-            "--primary DSN."
-        ]
+        return [_NOT_COMPARED]
+    if ddl.new_object is None and ddl.only_adds_to:
+        return case.comparison.object_doubts("TABLE", [ddl.only_adds_to])
     if ddl.new_object is None:
         return [
             "The object that this statement creates was not compared with the primary's: "
@@ -95,4 +136,5 @@ def _run_as_sysdba(case: Case) -> Iterator[Proposal]:
     summary = f"Run {what} as SYSDBA, with the same grantor, then replay"
     dialect = case.takeover.catalog.dialect
     texts = [f"{Ddl.of(grant).text.strip()}\nGRANTED BY {sql.quote(grant.user, dialect)}" for grant in grants]
-    yield Proposal(summary, lossless=True, steps=[SkipOperations(places)], sql=CorrectiveSql(summary, texts))
+    correction = CorrectiveSql(summary, texts)
+    yield Proposal(StepKind.GRANT_AS_SYSDBA, summary, lossless=True, steps=[SkipOperations(places)], sql=correction)

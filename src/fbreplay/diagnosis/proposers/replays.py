@@ -6,6 +6,7 @@ from fbreplay.diagnosis.proposers.case import Case, Proposal
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
 from fbreplay.model.results import Failure
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
 from fbreplay.steps.fetch_parents import FetchParents
 from fbreplay.steps.match_all_columns import MatchAllColumns
@@ -30,26 +31,31 @@ def plain_replay(case: Case) -> Proposal | None:
     supplied = any(decision.action == Action.SUPPLY for decision in rehearsal.decisions)
     if case.failure.cause is Cause.MISSING_START and supplied:
         summary = "Replay with the start from the archive"
-    return Proposal(summary, lossless=True)
+    return Proposal(StepKind.REPLAY, summary, lossless=True)
 
 
 def reorder(case: Case) -> Iterator[Proposal]:
-    yield from _if_it_helps(case, "Replay with parents before children", [ReorderForeignKeys()])
+    yield from _if_it_helps(
+        case, StepKind.REORDER_FK, "Replay with parents before children", [case.fit(ReorderForeignKeys())]
+    )
 
 
 def match_all_columns(case: Case) -> Iterator[Proposal]:
-    yield from _if_it_helps(case, "Find each such row by all of its columns", [MatchAllColumns()])
+    yield from _if_it_helps(
+        case, StepKind.MATCH_ALL_COLUMNS, "Find each such row by all of its columns", [case.fit(MatchAllColumns())]
+    )
 
 
 def fetch_parents(case: Case) -> Iterator[Proposal]:
     if case.lacks_the_primary("copies the parent"):
         return
-    steps: list[RepairStep] = [FetchParents()]
+    steps = [case.fit(FetchParents())]
+    reordering = case.fit(ReorderForeignKeys())
     left = _failures_with(case, steps)
     # A fetched parent's own parent may come later in the backlog.
-    if any(map(case.is_like, left)) and len(_failures_with(case, [*steps, ReorderForeignKeys()])) < len(left):
-        steps.append(ReorderForeignKeys())
-    yield from _if_it_helps(case, "Copy the parents from the primary", steps)
+    if any(map(case.is_like, left)) and len(_failures_with(case, [*steps, reordering])) < len(left):
+        steps.append(reordering)
+    yield from _if_it_helps(case, StepKind.FETCH_PARENTS, "Copy the parents from the primary", steps)
 
 
 def ask_for_the_archive(case: Case) -> list[Proposal]:
@@ -61,10 +67,10 @@ def ask_for_the_archive(case: Case) -> list[Proposal]:
 
 
 def _failures_with(case: Case, steps: list[RepairStep]) -> list[Failure]:
-    return case.trial.rehearse(case.trial.plan.with_steps(steps)).failures
+    return case.rehearse_with(steps).failures
 
 
-def _if_it_helps(case: Case, summary: str, steps: list[RepairStep]) -> Iterator[Proposal]:
+def _if_it_helps(case: Case, kind: StepKind, summary: str, steps: list[RepairStep]) -> Iterator[Proposal]:
     """Offer these steps only after the engine has got past the failure with them."""
     left = _failures_with(case, steps)
     option = " ".join(steps[0].arguments())
@@ -76,4 +82,4 @@ def _if_it_helps(case: Case, summary: str, steps: list[RepairStep]) -> Iterator[
             f"{option} gets past this, but not past {count(len(alike), 'later failure')} like it: it stops at "
             f"transaction {alike[0].transaction}. {alike[0].explanation}"
         )
-    yield Proposal(summary, lossless=True, steps=steps)
+    yield Proposal(kind, summary, lossless=True, steps=steps)

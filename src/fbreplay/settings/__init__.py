@@ -1,6 +1,5 @@
 """fbreplay.toml, which holds what is tedious to type for each replica; and password files."""
 
-import difflib
 import tomllib
 import uuid
 from collections.abc import Mapping
@@ -11,6 +10,9 @@ from typing import Any
 from fbreplay.engine.login import holds_password
 from fbreplay.errors import InputError, unreadable
 from fbreplay.journal.text import encoding_of
+from fbreplay.model.policy import Rule
+from fbreplay.settings.tables import check_keys, seconds_of, text_of
+from fbreplay.settings.watching import WatchSettings, read_policy, read_watch
 from fbreplay.system import system
 
 NAME = "fbreplay.toml"
@@ -38,6 +40,8 @@ class ReplicaSettings:
     primary_username: str | None = None
     primary_password_file: Path | None = None
     stalled_after: float = STALLED_AFTER
+    policy: tuple[Rule, ...] | None = None
+    """The steps that `watch` may take. None stands for the default policy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +51,12 @@ class SettingsFile:
     path: Path
     defaults: ReplicaSettings
     replicas: list[ReplicaSettings]
+    watch: WatchSettings
 
 
 def read_settings(path: Path) -> SettingsFile:
     document = _load(path)
-    _check_keys(path, "the top of the file", document, ["version", "defaults", "replica"])
+    check_keys(path, "the top of the file", document, ["version", "defaults", "replica", "watch"])
     if document.get("version", VERSION) != VERSION:
         raise InputError(f"{path} is not in format version {VERSION}.", "Correct `version`, or upgrade fbreplay.")
     defaults = document.get("defaults", {})
@@ -67,7 +72,7 @@ def read_settings(path: Path) -> SettingsFile:
         if "database" not in own:
             raise InputError(f"{path}: [[replica]] number {number} has no `database`.", "Add the replica's path.")
         replicas.append(ReplicaSettings(**shared | own))
-    return SettingsFile(path, ReplicaSettings(**shared), replicas)
+    return SettingsFile(path, ReplicaSettings(**shared), replicas, read_watch(path, document.get("watch", {})))
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -87,30 +92,19 @@ def _load(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.", hint) from None
 
 
-def _check_keys(path: Path, where: str, table: Mapping[str, Any], known: list[str]) -> None:
-    for key in (key for key in table if key not in known):
-        if key.lower().endswith("password"):
-            raise InputError(f"{path} must not hold a password.", f"Put it in a file, and name that in `{key}_file`.")
-        near = difflib.get_close_matches(key.lower(), known, 1, 0.75)
-        hint = f"Write `{near[0]}`." if near else f"The keys there are: {', '.join(known)}."
-        raise InputError(f"{path}: {where} cannot have the key `{key}`.", hint)
-
-
 def _values(path: Path, where: str, table: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
-    _check_keys(path, where, table, known)
+    check_keys(path, where, table, known)
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = f"{path}: `{key}` in {where}"
         if key == "stalled_after":
-            if isinstance(value, bool) or not (isinstance(value, int | float) and value >= 0):
-                raise InputError(f"{name} is not a number of seconds.", "Write a number with no quotes, such as 600.")
-        elif not (isinstance(value, str) and value.strip()):
-            raise InputError(f"{name} is empty, or is not text.", "Write the value in quotes, or remove the line.")
-        elif not value.isprintable():
-            raise InputError(f"{name} has a control character.", "Write a path with backslashes in single quotes.")
-        elif key in ("database", "primary") and holds_password(value):
+            values[key] = seconds_of(name, value)
+        elif key == "policy":
+            values[key] = read_policy(path, where, value)
+        elif key in ("database", "primary") and holds_password(text_of(name, value)):
             raise InputError(f"{name} holds a user and a password.", "Write HOST:PATH, and use a password file.")
-        values[key] = path.parent / str(value) if key in _PATHS else value
+        else:
+            values[key] = path.parent / text_of(name, value) if key in _PATHS else text_of(name, value)
     if "source_guid" in values:
         try:
             values["source_guid"] = uuid.UUID(values["source_guid"])

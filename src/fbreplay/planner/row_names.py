@@ -1,4 +1,4 @@
-"""How a retry names a row, and tells one state of it from another, from record images alone."""
+"""How a row is named, and one state of it is told from another, from record images alone."""
 
 from fbreplay import sql
 from fbreplay.planner.keys import Keys

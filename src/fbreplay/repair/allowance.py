@@ -1,0 +1,67 @@
+"""Decides whether a repair may take a step, by a policy's rules and the steps that it has taken before."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from fbreplay.model.causes import Cause
+from fbreplay.model.policy import Rule, Use
+from fbreplay.model.step_kinds import LOSSY, StepKind
+from fbreplay.steps.fetch_parents import FetchParents
+from fbreplay.steps.step import RepairStep, TableStep
+
+
+class Allowance:
+    """What one run of `repair` may do."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        earlier: Iterable[Use] = (),
+        record: Callable[[list[Use]], None] | None = None,
+        *,
+        is_attended: bool = True,
+    ) -> None:
+        """`earlier` are the steps of the last hour. `record` is told of further steps before they are taken."""
+        self._rules = rules
+        self._used = list(earlier)
+        self._record = record
+        self.is_attended = is_attended
+        """If nobody attends, a step that may lose something is never taken for lack of the primary or its segments."""
+
+    def for_a_rehearsal(self) -> "Allowance":
+        """The same, but what it spends is not recorded."""
+        return Allowance(self._rules, self._used, is_attended=self.is_attended)
+
+    def names(self, use: Use, *, proved: bool) -> bool:
+        """Is there a rule for this step, whether or not that has reached its limit?"""
+        return bool(self._rules_for(use, proved=proved))
+
+    def admits(self, use: Use, planned: Sequence[Use], *, proved: bool) -> bool:
+        """`planned` are the steps that would be taken with it."""
+        return any(rule.has_room(use, [*self._used, *planned]) for rule in self._rules_for(use, proved=proved))
+
+    def _rules_for(self, use: Use, *, proved: bool) -> list[Rule]:
+        return [rule for rule in self._rules if rule.matches(use) and (proved or rule.unproved or use.kind in LOSSY)]
+
+    def spend(self, uses: list[Use]) -> None:
+        self._used += uses
+        if self._record and uses:
+            self._record(uses)
+
+    def fit(self, step: RepairStep, cause: Cause, *, proved: bool) -> RepairStep:
+        """Narrow a step that acts at any row to the tables that the rules name. `proved` lets it leave no doubt."""
+        if isinstance(step, FetchParents):
+            step = replace(step, proved_only=proved)
+        rules = self._rules_about(step, cause, proved=proved)
+        if isinstance(step, TableStep) and rules and all(rule.tables for rule in rules):
+            return replace(step, tables=tuple(dict.fromkeys(name for rule in rules for name in rule.table_names)))
+        return step
+
+    def may_include(self, step: RepairStep, cause: Cause) -> bool:
+        """For a step that comes with another, as reordering does with fetched parents."""
+        return not isinstance(step, TableStep) or bool(self._rules_about(step, cause, proved=True))
+
+    def _rules_about(self, step: RepairStep, cause: Cause, *, proved: bool) -> list[Rule]:
+        if not isinstance(step, TableStep):
+            return []
+        return [rule for rule in self._rules if rule.is_about(StepKind(step.kind), cause) and (proved or rule.unproved)]

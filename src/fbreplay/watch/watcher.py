@@ -1,0 +1,224 @@
+"""The loop of `watch`: look at every feed with no lock, and repair those that are stuck, one after the other."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.engine.login import Login
+from fbreplay.errors import FbreplayError, InputError, StopRequested, UnavailableError
+from fbreplay.host import Host, Wanted
+from fbreplay.model.policy import DEFAULT_POLICY
+from fbreplay.model.states import Outcome
+from fbreplay.model.words import count
+from fbreplay.monitoring.api import TIMEOUT, HostStatus
+from fbreplay.repair.allowance import Allowance
+from fbreplay.repair.planning import Terms
+from fbreplay.repair.report import DEFAULT_WAIT, PlannedStep, RepairOptions, RepairResult
+from fbreplay.repair.whole import run_repair
+from fbreplay.replica import Replica
+from fbreplay.settings.watching import WatchSettings
+from fbreplay.state.recent_steps import RecentSteps
+from fbreplay.watch.events import Event, EventKind, EventProgram
+from fbreplay.watch.feed import Feed, calls_for_repair
+from fbreplay.watch.start import check_replicas, watch_settings
+
+DEFAULT_INTERVAL = 10
+_INTERVALS = (0.1, 86_400)
+_MOST_HANGING_LOOKS = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WatchOptions:
+    """What `watch` is asked to do. `given` overrides the `[watch]` table of fbreplay.toml."""
+
+    wanted: Wanted
+    repairs: bool
+    given: WatchSettings
+    primary: Callable[[Replica], Login | None] | None = None
+    archive: Path | None = None
+    stalled_after: float | None = None
+
+
+class Watcher:
+    """Making one checks the settings, and raises InputError at a mistake."""
+
+    def __init__(self, options: WatchOptions, show: Callable[[Event], None]) -> None:
+        self._options = options
+        self._show = show
+        host = Host(options.wanted)
+        given = options.given
+        stored = watch_settings(host)
+        self._interval = _first(given.interval, stored.interval, DEFAULT_INTERVAL)
+        self._wait = _first(given.wait, stored.wait, DEFAULT_WAIT)
+        if not _INTERVALS[0] <= self._interval <= _INTERVALS[1]:
+            raise InputError("The interval must be from 0.1 to 86,400 seconds.", "Correct `interval` or --interval.")
+        on_event = given.on_event or stored.on_event
+        self._program = EventProgram(on_event) if on_event else None
+        self._metrics_file = given.prometheus or stored.prometheus
+        if self._metrics_file and not self._metrics_file.parent.is_dir():
+            raise InputError(f"There is no folder {self._metrics_file.parent}.", "Correct the Prometheus file's path.")
+        self._status().check_options()
+        self._feed_count = check_replicas(host, options.primary or Replica.primary_login, repairs=options.repairs)
+        self._feeds: dict[object, Feed] = {}
+        self._counts = Counter[str]()
+        self._errors: dict[str, str] = {}
+        """By part of the loop, its error that was last logged and has not cleared."""
+        self.is_stopping = False
+        """Set it before StopRequested is raised, since a callback of the client library can swallow an exception."""
+
+    def run(self) -> None:
+        """Returns when StopRequested is raised in it."""
+        ending = "Stopped on request."
+        try:
+            task = (
+                "repairing them as they get stuck"
+                if self._options.repairs
+                else "only reporting, since --yes is not given"
+            )
+            self._emit(Event(event=EventKind.START, message=f"Watching {count(self._feed_count, 'feed')}, and {task}."))
+            while not self.is_stopping:
+                self._cycle()
+                time.sleep(0 if self.is_stopping else self._interval)
+        except StopRequested as stop:
+            ending = " ".join([ending, *getattr(stop, "__notes__", ())])
+        self._emit(Event(event=EventKind.STOP, message=ending))
+
+    def _status(self) -> HostStatus:
+        """It reads replication.conf and fbreplay.toml afresh."""
+        options = self._options
+        return HostStatus(options.wanted, options.stalled_after, TIMEOUT, options.primary, options.archive)
+
+    def _cycle(self) -> None:
+        if threading.active_count() > _MOST_HANGING_LOOKS:
+            raise UnavailableError(
+                "Too many looks at a feed still hang.", "Run `fbreplay status`, and start watch again."
+            )
+        try:
+            status = self._status()
+            feeds = status.run()
+        except (FbreplayError, OSError) as error:
+            self._report_once("look", f"No feed is watched or repaired. {_in_words(error)}")
+            self._write_metrics(None)
+            return
+        self._errors.pop("look", None)
+        self._feeds = {key: self._feeds.get(key) or Feed() for key in map(_key, feeds)}
+        for found in feeds:
+            if self._feeds[_key(found)].is_news(found):
+                self._emit(_about(found, EventKind.STATE, " ".join(filter(None, [found.explanation, found.next_step]))))
+        self._write_metrics(feeds)
+        for replica, found in status.judged(feeds):
+            if not self.is_stopping:
+                self._attend_to(replica, found, self._feeds[_key(found)])
+
+    def _attend_to(self, replica: Replica, found: Diagnosis, feed: Feed) -> None:
+        if found.ok:
+            feed.note_recovery()
+        has_archive = bool(self._options.archive or replica.settings.archive)
+        is_wanted = self._options.repairs and replica.settings.policy != ()
+        if not (is_wanted and calls_for_repair(found, has_archive=has_archive)):
+            return
+        if not feed.is_due(found, time.monotonic(), self._interval):
+            return
+        self._emit(_about(found, EventKind.REPAIRING, "Looking for steps that the policy admits."))
+        try:
+            event = _outcome(found, self._repair(replica))
+        except Exception as error:  # noqa: BLE001 - no trouble with one replica may end the watch of the others
+            event = _about(found, EventKind.ERROR, _in_words(error))
+        feed.note_try(time.monotonic(), has_helped=event.event is EventKind.REPAIRED)
+        self._emit(event if event.event is EventKind.REPAIRED else replace(event, retry_in=feed.pause(self._interval)))
+
+    def _repair(self, replica: Replica) -> RepairResult:
+        options = self._options
+        recent = RecentSteps(replica.make_state_dir())
+        allowance = Allowance(replica.settings.policy or DEFAULT_POLICY, recent.load(), recent.add, is_attended=False)
+        primary = options.primary(replica) if options.primary else None
+        return run_repair(
+            Terms(replica, RepairOptions(primary=primary, archive=options.archive, wait=self._wait), allowance)
+        )
+
+    def _emit(self, event: Event) -> None:
+        self._counts[event.event] += 1
+        self._show(event)
+        if self._program and (problem := self._program.call(event)):
+            self._counts[EventKind.ERROR] += 1
+            self._show(Event(event=EventKind.ERROR, message=problem))
+
+    def _report_once(self, part: str, message: str) -> None:
+        if self._errors.get(part) != message:
+            self._errors[part] = message
+            self._emit(Event(event=EventKind.ERROR, message=message))
+
+    def _write_metrics(self, feeds: Sequence[Diagnosis] | None) -> None:
+        if self._metrics_file is None:
+            return
+        from fbreplay.monitoring import prometheus  # its library is slow to import
+
+        registry = prometheus.metrics(feeds)
+        prometheus.add_events(registry, {kind.value: self._counts[kind] for kind in EventKind})
+        try:
+            prometheus.write(registry, self._metrics_file)
+        except FbreplayError as error:
+            self._report_once("metrics", error.message)
+        else:
+            self._errors.pop("metrics", None)
+
+
+def _first(given: float | None, stored: float | None, default: float) -> float:
+    return next(value for value in (given, stored, default) if value is not None)
+
+
+def _key(found: Diagnosis) -> object:
+    return found.database, found.source_dir, found.source_guid
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, FbreplayError):
+        return f"{error.message} {error.hint}".strip()
+    if isinstance(error, OSError):
+        return str(error)
+    return " ".join([f"fbreplay has a fault; please report it: {error!r}.", *getattr(error, "__notes__", ())])
+
+
+def _about(found: Diagnosis, kind: EventKind, message: str) -> Event:
+    return Event(
+        event=kind,
+        message=message,
+        database=found.database,
+        source_dir=found.source_dir,
+        source_guid=found.source_guid,
+        state=found.state,
+        cause=found.cause,
+    )
+
+
+def _outcome(found: Diagnosis, result: RepairResult) -> Event:
+    done = [f"{step.summary} ({step.cause}{f' on {step.table}' if step.table else ''})." for step in result.steps]
+    done.append(f"Applied {count(result.transactions, 'transaction')}.")
+    if result.outcome is Outcome.APPLIED:
+        event = _about(found, EventKind.REPAIRED, " ".join([*done, *result.notes]))
+    elif result.ok:
+        event = _about(found, EventKind.NOTHING_TO_DO, " ".join(["The repair found nothing to do.", *result.notes]))
+    else:
+        why = [failure.explanation for failure in result.failures[:1]]
+        message = " ".join([*done, *why, *result.notes, "`fbreplay repair` lists the choices."])
+        event = replace(
+            _about(found, EventKind.NEEDS_DECISION, message),
+            cause=next((each.cause for each in result.failures), found.cause),
+        )
+    steps = list(map(_step_in_short, result.steps))
+    return replace(event, run=result.run, transactions=result.transactions, steps=steps, handed_back=result.handed_back)
+
+
+def _step_in_short(step: PlannedStep) -> dict[str, Any]:
+    return {
+        "kind": step.kind,
+        "cause": step.cause,
+        "table": step.table,
+        "faults": step.faults,
+        "lossless": step.lossless,
+    }
