@@ -4,8 +4,9 @@ import itertools
 import signal
 
 import pytest
+from whole.steps import BEYOND_A_COPY
 
-from faults.harness import DURABLE_STEPS, KILL, Fault, Run
+from faults.harness import AFTER_COMMIT, DURABLE_STEPS, KILL, Fault, Run
 from shop import item, order, orphan, stick, strict_shop, tally
 
 _SHARES = 4
@@ -32,11 +33,10 @@ def test_repair_is_killed_at_each_step_of_two_stages(lab5, share):
     command = ("repair", "--primary", lab.primary_dsn, "--yes")
     for n, step in enumerate(itertools.count(share, _SHARES), 1):
         orphan(lab, tally(n), id=n, parent=n)
-        lab.commit(indexes[n - 1])
+        lab.commit(indexes[n - 1], BEYOND_A_COPY)  # or else the first kills would land in a rehearsal
         lab.commit(f"UPDATE ORDERS SET NUM = -{n} WHERE ID = 0", tally(n))
         stick(lab, f'"ORDER_ID" = {n}')
-        # The plan is first rehearsed on a scratch copy, which has the same steps.
-        was_killed = is_killed(lab, command, step + (20 if n > 1 else 0))
+        was_killed = is_killed(lab, command, step)
         lab.fbreplay(*command)
 
         assert kept_changes(lab) == 2 * n and not (lab.state / "kept/pending").exists()
@@ -47,6 +47,21 @@ def test_repair_is_killed_at_each_step_of_two_stages(lab5, share):
     lab.on_replica("DELETE FROM ORDERS WHERE ID < 0")
     lab.assert_resumed()
     lab.validate()
+
+
+def test_repair_is_killed_while_it_rehearses_on_a_copy(lab5):
+    lab = strict_shop(lab5)
+    orphan(lab)
+    lab.commit("CREATE INDEX I ON TALLY (N)")
+    stick(lab)
+    command = ("repair", "--primary", lab.primary_dsn, "--yes")
+    Run(lab, command, (Fault(KILL, (AFTER_COMMIT,), 2),), ()).finish(-signal.SIGKILL)
+
+    assert (lab.control().version, lab.rows("SELECT ID FROM ORDERS")) == (1, [])
+    assert list(lab.root.glob("*.fbreplay-copy-*"))
+    lab.fbreplay(*command)
+    assert not list(lab.root.glob("*.fbreplay-copy-*"))
+    lab.assert_resumed()
 
 
 @pytest.mark.timeout(600)

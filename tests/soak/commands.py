@@ -105,6 +105,11 @@ def _on_conflict(options: Options, policy: str) -> list[str]:
     return options.apply("--on-conflict", policy, *options.remedies())
 
 
+def _repair_at_a_loss(options: Options) -> list[str]:
+    kinds = options.some(["skip", "quarantine", "skip_op", "overwrite", "exclude_table"])
+    return ["repair", *(word for kind in kinds for word in ("--allow", kind)), *options.evidence()]
+
+
 def _retry(options: Options, *words: str) -> list[str]:
     evidence = options.evidence()
     fetch = options.maybe(["--fetch-parents"], 0.8) if "--primary" in evidence else []
@@ -117,6 +122,8 @@ COMMANDS = (
     Command("diagnose --primary", 1, Effect.LOOKS, lambda o: ["diagnose", *o.primary]),
     Command("verify", 1, Effect.LOOKS, lambda o: ["verify", *o.primary]),
     Command("apply --on-copy", 1, Effect.LOOKS, lambda o: o.apply("--dry-run", "--on-copy", *o.remedies()), _backlog),
+    Command("repair", 14, Effect.REPLAYS, lambda o: ["repair", *o.evidence()], _backlog),
+    Command("repair --allow", 5, Effect.LEAVES_OUT, _repair_at_a_loss, _backlog),
     Command("apply", 2, Effect.REPLAYS, lambda o: o.apply(), _backlog),
     Command("apply --reorder-fk", 1, Effect.REPLAYS, lambda o: o.apply("--reorder-fk"), _backlog),
     Command("apply --match-all-columns", 2, Effect.REPLAYS, lambda o: o.apply("--match-all-columns"), _backlog),

@@ -144,7 +144,15 @@ class Hunt:
         """Run a remedy as diagnose printed it."""
         program, *words = remedy["command"]
         assert program == "fbreplay", f"No incident here calls for {remedy}"
-        kinds = ("--archive", "--fetch-parents", "--match-all-columns", "--reorder-fk", "--run-sql", "--skip-op")
+        kinds = (
+            "--archive",
+            "--fetch-parents",
+            "--match-all-columns",
+            "--reorder-fk",
+            "--run-sql",
+            "--skip-op",
+            "--delete-own-rows",
+        )
         kind = next((word for word in words if word in kinds), "")
         if "--run-sql" in words:
             script = self._lab.root / words[words.index("--run-sql") + 1]
@@ -152,7 +160,7 @@ class Hunt:
         if remedy["lossless"]:
             self._write(f"lossless remedy: {words[0]} {kind}".strip(), words, Effect.REPLAYS)
         else:
-            effect = Effect.DISCARDS if "--run-sql" in words else Effect.LEAVES_OUT
+            effect = Effect.DISCARDS if {"--run-sql", "--delete-in-the-way"} & set(words) else Effect.LEAVES_OUT
             self._write(f"lossy remedy: {words[0]} {kind}".strip(), words, effect)
 
     def _write(self, name: str, words: list[str], effect: Effect) -> None:
@@ -160,7 +168,11 @@ class Hunt:
         if rng.random() < 0.15:
             self._judge.look(f"dry run of {words[0]}", [*words, "--dry-run"])
         kill_at = rng.randint(1, 20) if rng.random() < 0.2 else None
-        self._judge.write(name, words, effect, kill_at)
+        before = self._judge.now
+        run = self._judge.write(name, words, effect, kill_at).document.get("run")
+        if run and (self._lab.state / "kept" / run).exists() and rng.random() < 0.7:
+            exact = before if effect is Effect.FIXES and not kill_at else None
+            self._judge.undo_and_redo(run, exact, rng.randint(1, 15) if rng.random() < 0.3 else None)
 
     def _finish(self) -> None:
         self._deliver()

@@ -70,6 +70,33 @@ class Judge:
         self._judge_rows(name, effect, before, finished=done.code == 0)
         return done
 
+    def undo_and_redo(self, run: str, start: Snapshot | None, kill_at: int | None) -> None:
+        """Promise 4. `start` is how the run found the replica, if it changed rows only by its own choice."""
+        after_the_run = self.now
+        if after_the_run.fenced:
+            return
+        undone = self._undo(["undo", run, *([] if start else ["--displace"])], start, kill_at)
+        if undone and not kill_at and not self._undo(["undo", undone], after_the_run, None):
+            self._counts["undos that could not be undone"] += 1
+        if self.now.rows != after_the_run.rows:
+            self._oracle.note_discards(self.now)
+
+    def _undo(self, words: list[str], expected: Snapshot | None, kill_at: int | None) -> str | None:
+        """Returns the undo's own ID, if it has changed rows."""
+        before = self.now
+        self.look("dry run of undo", [*words, "--dry-run"])
+        done = self._run("undo", [*words, "--yes"], kill_at)
+        if done.code == -signal.SIGKILL:
+            self._counts["kills"] += 1
+            done = self._run("undo", [*words, "--yes"])
+        self._read_outcome()
+        if self.now.fenced:
+            raise BrokenPromiseError("An undo leaves the control file fenced", [done.stdout])
+        if wanted := before if done.code else expected:
+            self._demand("An undo left wrong rows", self._oracle.equals(wanted, self.now))
+            self._counts["judged: undos that were refused" if done.code else "judged: undos"] += 1
+        return done.document["run"] if self.now.rows != before.rows else None
+
     def _judge_rows(self, name: str, effect: Effect, before: Snapshot, *, finished: bool) -> None:
         oracle = self._oracle
         after = self.now
@@ -172,6 +199,16 @@ def _summary(done: Finished) -> list[str]:
         lines.append(f"remedy, lossless {remedy['lossless']}: {remedy['summary']}")
     if not document.get("dry_run"):
         for decision in document.get("decisions", []):
-            if decision["action"] in ("fetch", "overwrite", "drop", "match", "reorder", "run_sql", "conflict"):
+            if decision["action"] in (
+                "fetch",
+                "overwrite",
+                "drop",
+                "match",
+                "reorder",
+                "run_sql",
+                "conflict",
+                "delete",
+                "undo",
+            ):
                 lines.append(f"{decision['action']} in transaction {decision['transaction']}: {decision['reason']}")
     return [line[:300] for line in lines]

@@ -63,6 +63,9 @@ class Oracle:
             changes.append("the control file changed")
         return changes
 
+    def equals(self, wanted: Snapshot, after: Snapshot) -> list[str]:
+        return [str(offence) for offence in _outside(after.rows, [wanted.rows])]
+
     def replayed(self, before: Snapshot, after: Snapshot, *, finished: bool) -> list[str]:
         """Promise 2: each row is as the primary had it at the position reached, or no more wrong than it had to be.
 

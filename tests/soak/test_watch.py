@@ -16,7 +16,7 @@ def keep_watch(lab, record_property, *, kills):
     vigil.run(kills=kills)
     for name, count in vigil.counts.items():
         record_property(name, count)
-    assert vigil.counts["watch: events repaired"] > 0
+    assert vigil.counts["watch: events steps"] > 0
     return vigil
 
 

@@ -131,7 +131,7 @@ class Vigil:
         for event in self._watch.events():
             assert "fbreplay has a fault" not in event["message"], event
             assert all(step["lossless"] for step in event["steps"]), event
-            if event["event"] in ("repaired", "needs_decision", "error"):
+            if event["event"] in ("steps", "repaired", "needs_decision", "error"):
                 self.counts[f"watch: events {event['event']}"] += 1
             if event["event"] in ("needs_decision", "error"):
                 print(event)

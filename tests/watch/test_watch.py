@@ -194,7 +194,10 @@ def test_sigterm_in_a_repair_hands_the_replica_back(lab5, point):
 def test_the_program_gets_each_event_and_no_password(lab5):
     lab = lax_shop(lab5)
     heard = lab.root / "heard; $(x).jsonl"
-    script = "import os, sys; open(sys.argv[1], 'a').write(sys.stdin.read()); print(os.environ.get('ISC_PASSWORD')); sys.exit(3)"
+    script = (
+        "import os, sys; open(sys.argv[1], 'a').write(sys.stdin.read()); "
+        "print(os.environ.get('ISC_PASSWORD')); sys.exit(3)"
+    )
     write_settings(lab, f"[watch]\non_event = {json.dumps([sys.executable, '-c', script, str(heard)])}\n")
     with watching(lab, "--yes") as watch:
         lab.commit(item(1, 812), order(812))
@@ -214,7 +217,7 @@ def test_a_mistake_that_is_made_later_stops_the_repairs_until_it_is_corrected(la
     with watching(lab, "--yes") as watch:
         watch.wait("state")
         write_settings(lab, "[[replica.policy]]\nsteps = ['skipp']\n")
-        watch.wait("state", state="unknown")
+        assert "Write skip." in watch.wait("error")["message"]
         lab.commit(item(1, 812), order(812))
         stick(lab)
         assert not watch.events("repairing")

@@ -2,6 +2,9 @@
 
 from shop import evidence
 
+BEYOND_A_COPY = "GRANT CREATE DATABASE TO USER SOMEONE"
+"""It writes to the server's own database, so no scratch copy is used for a backlog that has it."""
+
 
 def primary(lab):
     return ("--primary", lab.primary_dsn, "--wait", 20)

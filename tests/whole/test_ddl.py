@@ -3,7 +3,7 @@
 import pytest
 
 from shop import evidence, item, numbers, order, orphan, stick, strict_shop, tally
-from whole.steps import kinds, mended, primary, repair
+from whole.steps import BEYOND_A_COPY, kinds, mended, primary, repair
 
 OBJECTS = {
     "table": ("CREATE TABLE T (ID INTEGER NOT NULL, A INTEGER)", "CREATE TABLE T (ID INTEGER NOT NULL, A BIGINT)"),
@@ -108,7 +108,7 @@ def test_a_dry_run_reports_the_faults_behind_those_that_need_a_decision(lab5):
 def test_with_no_copy_the_dry_run_says_where_it_stops_and_the_repair_gets_through(lab5):
     lab = lab5
     long_deployment(lab)
-    lab.commit("REVOKE CREATE DATABASE FROM USER SOMEONE")  # a copy would write that into the server's own database
+    lab.commit(BEYOND_A_COPY)
     stick(lab)
 
     rehearsed = lab.json("repair", "--dry-run", *primary(lab), expect=1)

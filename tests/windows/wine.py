@@ -126,5 +126,5 @@ class WindowsLab(Lab):
 
     def fbreplay(self, *args, expect=0, where=True):
         __tracebackhide__ = True
-        assert self._paused
+        assert self.is_paused
         return self.windows.fbreplay(*args, *(self.where if where else ()), expect=expect)

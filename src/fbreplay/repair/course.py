@@ -160,7 +160,10 @@ class Course:
 
     def _run(self, stage: Stage) -> Failure | None:
         self._terms.allowance.spend(stage.uses)
-        for step in stage.steps_before(next(iter(stage.failures), None)):
+        steps = stage.steps_before(next(iter(stage.failures), None))
+        if self._terms.announce:
+            self._terms.announce(self.run_id, steps)
+        for step in steps:
             self._replica.log_if_possible(_decision(step), self.run_id)
         if stage.condition:
             stage.condition.mend()
@@ -175,7 +178,8 @@ class Course:
         done = run_plan(self._replica, replace(stage.plan, work=work), settings, self._terms.progress)
         self.carried = list(filter(None, (step.rest_after(done.decisions) for step in stage.plan.steps)))
         failed = next(iter(done.failures), None)
-        self.result.steps += stage.steps_before(failed)
+        steps = [*self.result.steps, *stage.steps_before(failed)]
+        self.result.steps = [step for step in steps if not step.is_plain_replay] or steps[:1]
         self._add(done)
         return failed
 

@@ -1,5 +1,6 @@
 """Works out the next stage of a repair, under the lock. This changes nothing in the replica."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,6 +54,8 @@ class Terms:
     options: RepairOptions
     allowance: Allowance
     progress: Progress | None = None
+    announce: Callable[[str, list[PlannedStep]], None] | None = None
+    """Is told the run's ID and the steps of each stage, before that is run."""
 
     def choice(self, step: PlannedStep) -> Remedy:
         """The command that runs this repair again, and admits the step."""

@@ -57,6 +57,11 @@ class PlannedStep:
     sql: list[str] = field(default_factory=list)
     """The statements that it runs."""
 
+    @property
+    def is_plain_replay(self) -> bool:
+        """Beside any other step, this goes without saying."""
+        return self.cause is Cause.NOT_APPLIED and self.lossless
+
 
 @dataclass(slots=True, kw_only=True)
 class RepairResult(ApplyResult):

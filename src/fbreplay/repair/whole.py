@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fbreplay.diagnosis.trial import same_place
-from fbreplay.errors import NoCopyError, RefusedError
+from fbreplay.errors import FbreplayError, NoCopyError, RefusedError
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.policy import rules_allowing
 from fbreplay.model.states import Outcome
@@ -51,9 +51,13 @@ def run_repair(terms: Terms, approve: Callable[[RepairPreview], None] | None = N
         if approve and stage.has_work:
             approve(_preview(course, stage, terms))
         course.go_on(stage)
-    except RefusedError as error:
-        details = {"command": ["repair"], "cause": error.cause}
-        if not course.has_tried_to_write:  # a stage logs its own refusal
+    except FbreplayError as error:
+        if course.has_tried_to_write:  # a stage logs its own refusal
+            error.hint = (
+                f"{error.hint} `fbreplay decisions --run {course.run_id}` shows what this run has done.".strip()
+            )
+        elif isinstance(error, RefusedError):
+            details = {"command": ["repair"], "cause": error.cause}
             replica.log_if_possible(Decision(Action.REFUSE, error.message, details=details), course.run_id)
         raise
     return course.result
@@ -129,7 +133,9 @@ def _on_copy(real: Course, first: Stage, terms: Terms, *, past_decisions: bool) 
     with Takeover(terms.replica, write=False, wait=terms.options.wait) as takeover:
         check_stays_in_copy(takeover, first.rehearsed_plan)
         with scratch_replica(takeover) as copy:
-            course = Course(copy, replace(terms, allowance=terms.allowance.for_a_rehearsal()), real.evidence)
+            course = Course(
+                copy, replace(terms, allowance=terms.allowance.for_a_rehearsal(), announce=None), real.evidence
+            )
             course.carried = list(real.carried)
             stage = course.go_on(course.next_stage())
             result = course.result

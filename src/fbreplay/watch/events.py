@@ -23,6 +23,7 @@ class EventKind(StrEnum):
     START = auto()
     STATE = auto()
     REPAIRING = auto()
+    STEPS = auto()
     REPAIRED = auto()
     NEEDS_DECISION = auto()
     NOTHING_TO_DO = auto()

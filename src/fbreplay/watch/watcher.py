@@ -126,20 +126,24 @@ class Watcher:
             return
         self._emit(_about(found, EventKind.REPAIRING, "Looking for steps that the policy admits."))
         try:
-            event = _outcome(found, self._repair(replica))
+            event = _outcome(found, self._repair(replica, found))
         except Exception as error:  # noqa: BLE001 - no trouble with one replica may end the watch of the others
             event = _about(found, EventKind.ERROR, _in_words(error))
         feed.note_try(time.monotonic(), has_helped=event.event is EventKind.REPAIRED)
         self._emit(event if event.event is EventKind.REPAIRED else replace(event, retry_in=feed.pause(self._interval)))
 
-    def _repair(self, replica: Replica) -> RepairResult:
+    def _repair(self, replica: Replica, found: Diagnosis) -> RepairResult:
         options = self._options
         recent = RecentSteps(replica.make_state_dir())
         allowance = Allowance(replica.settings.policy or DEFAULT_POLICY, recent.load(), recent.add, is_attended=False)
         primary = options.primary(replica) if options.primary else None
-        return run_repair(
-            Terms(replica, RepairOptions(primary=primary, archive=options.archive, wait=self._wait), allowance)
-        )
+        given = RepairOptions(primary=primary, archive=options.archive, wait=self._wait)
+
+        def announce(run: str, steps: list[PlannedStep]) -> None:
+            event = _about(found, EventKind.STEPS, " ".join(map(_step_in_words, steps)) or "Replay the backlog.")
+            self._emit(replace(event, run=run, steps=list(map(_step_in_short, steps))))
+
+        return run_repair(Terms(replica, given, allowance, announce=announce))
 
     def _emit(self, event: Event) -> None:
         self._counts[event.event] += 1
@@ -197,8 +201,7 @@ def _about(found: Diagnosis, kind: EventKind, message: str) -> Event:
 
 
 def _outcome(found: Diagnosis, result: RepairResult) -> Event:
-    done = [f"{step.summary} ({step.cause}{f' on {step.table}' if step.table else ''})." for step in result.steps]
-    done.append(f"Applied {count(result.transactions, 'transaction')}.")
+    done = [f"Took {count(len(result.steps), 'step')}, and applied {count(result.transactions, 'transaction')}."]
     if result.outcome is Outcome.APPLIED:
         event = _about(found, EventKind.REPAIRED, " ".join([*done, *result.notes]))
     elif result.ok:
@@ -212,6 +215,11 @@ def _outcome(found: Diagnosis, result: RepairResult) -> Event:
         )
     steps = list(map(_step_in_short, result.steps))
     return replace(event, run=result.run, transactions=result.transactions, steps=steps, handed_back=result.handed_back)
+
+
+def _step_in_words(step: PlannedStep) -> str:
+    table = f" on {step.table}" if step.table else ""
+    return f"For {step.cause}{table}: {step.summary}."
 
 
 def _step_in_short(step: PlannedStep) -> dict[str, Any]:
