@@ -43,7 +43,7 @@ def test_demo_runs_and_so_do_the_commands_that_it_suggests(tmp_path, origin):
     assert (demo["diagnosis"]["cause"], demo["diagnosis"]["reproduced"]) == ("parent_out_of_order", True)
     outcomes = demo["dry_run"]["outcome"], demo["repair"]["outcome"], demo["after"]["state"], demo["rows_equal"]
     assert outcomes == ("would_apply", "applied", "healthy", True)
-    for command, code in zip(demo["commands"], (1, 1, 0, 0, 0, 0), strict=True):
-        writes = command[1] == "skip" or "--reorder-fk" in command
+    for command, code in zip(demo["commands"], (1, 0, 0, 0, 0, 0), strict=True):
+        writes = command[1] == "skip" or command[1:3] == ["repair", "--config"]
         call(*command, *["--yes"] * writes, expect=code, **where)
     call("fbreplay", "demo", "my demo", expect=2, **where)

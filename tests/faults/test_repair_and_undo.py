@@ -6,7 +6,7 @@ import signal
 import pytest
 from whole.steps import BEYOND_A_COPY
 
-from faults.harness import AFTER_COMMIT, DURABLE_STEPS, KILL, Fault, Run
+from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS, KILL, Fault, Run
 from shop import item, order, orphan, stick, strict_shop, tally
 
 _SHARES = 4
@@ -47,6 +47,21 @@ def test_repair_is_killed_at_each_step_of_two_stages(lab5, share):
     lab.on_replica("DELETE FROM ORDERS WHERE ID < 0")
     lab.assert_resumed()
     lab.validate()
+
+
+def test_a_lossy_repair_is_finished_only_with_its_own_allowance(lab5):
+    lab = strict_shop(lab5)
+    lost = orphan(lab)
+    stick(lab)
+    Run(lab, ("repair", "--allow", "skip", "--yes"), (Fault(KILL, (BEFORE_COMMIT,)),), ()).finish(-signal.SIGKILL)
+
+    refused = lab.json("repair", "--yes", expect=1)
+    finishing = lab.json("diagnose", expect=1)["remedies"][0]
+
+    assert ([each["kind"] for each in refused["choices"]], refused["skipped"]) == (["finish_run"], [])
+    assert (finishing["command"][1:4], finishing["lossless"]) == (["repair", "--allow", "skip"], False)
+    assert lab.run_remedy(finishing)["skipped"] == [lost]
+    lab.assert_resumed(equal=False)
 
 
 def test_repair_is_killed_while_it_rehearses_on_a_copy(lab5):

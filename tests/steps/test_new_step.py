@@ -60,7 +60,7 @@ def stuck(lab5):
 
 def test_it_is_proposed_rehearsed_and_run(stuck, monkeypatch):
     lab, _, replica = stuck
-    proposal = Proposal("Make empty orders", lossless=True, steps=PLAN.steps)
+    proposal = Proposal(fbreplay.StepKind.FETCH_PARENTS, "Make empty orders", lossless=True, steps=PLAN.steps)
     monkeypatch.setitem(table._LOSSLESS, Cause.MISSING_PARENT, lambda case: [proposal])
     before = evidence(lab)
 

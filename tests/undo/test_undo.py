@@ -7,6 +7,7 @@ import pytest
 from cli.running import failure, on_terminal
 
 import fbreplay
+from lab import sql
 from lab.server import CREDENTIALS
 from shop import SCHEMA, evidence, item, order, orphan, stick, strict_shop, tally
 
@@ -64,7 +65,8 @@ def test_a_fix_is_taken_back_and_so_is_the_undo(lab):
 
     assert (lab.contents(), undone["outcome"], undone["of_run"]) == (before, "applied", run)
     assert undo(lab, "--last")["outcome"] == "nothing_to_do"
-    assert undo(lab, undone["run"])["outcome"] == "applied"
+    redone = undo(lab, undone["run"])
+    assert f"fbreplay undo {redone['run']}" in lab.json("undo", run, "--yes", expect=2)["error"]["hint"]
     lab.assert_resumed()
     lab.validate()
 
@@ -211,6 +213,90 @@ def test_a_table_that_was_altered_since_is_refused(lab5):
 
     assert causes(undo(lab, "--last", expect=1)) == ["format_mismatch"]
     lab.assert_resumed()
+
+
+CODED = (
+    "CREATE TABLE P (ID INTEGER PRIMARY KEY, CODE INTEGER UNIQUE)",
+    "CREATE TABLE C (ID INTEGER PRIMARY KEY, CODE INTEGER REFERENCES P (CODE))",
+)
+ORPHANS = "SELECT ID FROM C WHERE CODE NOT IN (SELECT CODE FROM P)"
+
+
+def test_a_partial_undo_makes_no_orphan_of_a_child_that_is_older_than_the_run(lab5):
+    lab = lab5.create(
+        *CODED, "INSERT INTO P VALUES (1, 100)", "INSERT INTO C VALUES (1, 100)", replica_only=["UPDATE P SET ID = 2"]
+    )
+    lab.assert_resumed(equal=False)
+    fix(lab)
+    lab.commit("INSERT INTO P VALUES (2, 200)")
+    lab.wait_caught_up()
+
+    assert sorted(causes(undo(lab, "--last", "--partial", expect=1))) == ["depends", "duplicate_key"]
+    lab.assert_resumed()
+
+
+def test_a_child_that_comes_back_goes_with_a_parent_that_is_displaced(lab5):
+    own = ["INSERT INTO P VALUES (2, 200)", "INSERT INTO C VALUES (1, 100)"]
+    lab = lab5.create(*CODED, "INSERT INTO P VALUES (1, 100)", replica_only=own)
+    lab.assert_resumed(equal=False)
+    fix(lab)
+    lab.commit("UPDATE P SET ID = 2")
+    lab.wait_caught_up()
+
+    undo(lab, "--last", "--displace")
+
+    assert (lab.rows("SELECT * FROM P"), lab.rows(ORPHANS)) == ([(2, 200)], [])
+
+
+def test_orphans_that_a_fix_gave_a_parent_are_orphans_again(lab5):
+    lab = lab5.create(*CODED, "INSERT INTO P VALUES (1, 100)", "INSERT INTO C VALUES (1, 100)")
+    lab.unpublished("DELETE FROM C")
+    lab.commit("DELETE FROM P")
+    lab.unpublished("INSERT INTO P VALUES (1, 100)", "INSERT INTO C VALUES (1, 100)")
+    lab.wait_caught_up()
+    before = lab.contents()
+    fix(lab)
+
+    undo(lab, "--last")
+
+    assert (lab.contents(), lab.rows(ORPHANS)) == (before, [(1,)])
+
+
+def test_a_child_that_a_user_has_not_committed_keeps_its_parent(lab):
+    strict_shop(lab, order(1), replica_only=["DELETE FROM ORDERS"])
+    lab.assert_resumed(equal=False)
+    fix(lab)
+    lab._set_replica_mode("read_write")
+    with lab.replica() as user:
+        sql.run(user, item(1, 1))
+
+        error = lab.json("undo", "--last", "--yes", expect=3)["error"]
+        user.commit()
+
+    assert "ITEM" in error["message"] and "End that transaction" in error["hint"]
+    assert lab.rows("SELECT ID FROM ORDERS") == [(1,)]
+
+
+def test_a_run_is_not_undone_in_a_fresh_copy(lab4):
+    lab = strict_shop(lab4, order(1), replica_only=["DELETE FROM ORDERS"])
+    lab.assert_resumed(equal=False)
+    fix(lab)
+    lab.replace_replica()
+    lab.assert_resumed()
+
+    assert "has replaced the replica" in lab.json("undo", "--last", "--yes", expect=4)["error"]["message"]
+    lab.assert_resumed()
+
+
+def test_a_table_that_was_made_again_with_its_columns_in_another_order_is_refused(lab5):
+    lab = lab5.create("CREATE TABLE T (A INTEGER, B INTEGER)", replica_only=["INSERT INTO T VALUES (1, 2)"])
+    lab.assert_resumed(equal=False)
+    fix(lab)
+    lab.restart(paused=False)
+    lab.commit("RECREATE TABLE T (B INTEGER, A INTEGER)")
+    lab.wait_caught_up()
+
+    assert causes(undo(lab, "--last", expect=1)) == ["format_mismatch"]
 
 
 def test_it_asks_and_the_kept_rows_can_be_read(lab5):

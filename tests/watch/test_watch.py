@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_UNDO, KILL, at
+from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_UNDO, KILL, Run, at
 
 from lab import wait_for
 from shop import evidence, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
@@ -226,6 +226,52 @@ def test_a_mistake_that_is_made_later_stops_the_repairs_until_it_is_corrected(la
     lab.assert_resumed()
 
 
+@pytest.mark.parametrize("slip", ["the file is gone", "another path"])
+def test_a_policy_that_disappears_is_not_replaced_by_the_default(lab5, slip):
+    lab = lax_shop(lab5)
+    write_settings(lab, "[[replica.policy]]\nsteps = ['match_all_columns']\n")
+    settings = lab.root / "fbreplay.toml"
+    with watching(lab, "--yes", "--prometheus", lab.root / "watch.prom") as watch:
+        looks(lab, 2)
+        if slip == "another path":
+            settings.write_text(settings.read_text().replace("replica.fdb", "repilca.fdb"))
+        else:
+            settings.unlink()
+        lab.commit(item(1, 812), order(812))
+        stick(lab)
+
+        assert "policy" in watch.wait("error")["message"]
+    assert lab.rows("SELECT ID FROM ITEM") == []
+
+
+def test_the_open_ended_step_of_a_killed_repair_is_not_taken_further(lab5):
+    lab = strict_shop(lab5, order(1, 1), replica_only=[order(77, 7), order(88, 8)])
+    lab.commit("UPDATE ORDERS SET NUM = 7 WHERE ID = 1")
+    stick(lab)
+    command = ("repair", "--allow", "delete_in_the_way", "--yes")
+    Run(lab, command, (at(AFTER_COMMIT, KILL),), ()).finish(-signal.SIGKILL)
+    lab.commit("UPDATE ORDERS SET NUM = 8 WHERE ID = 1")
+    lab.ship()
+
+    with watching(lab, "--yes") as watch:
+        event = watch.wait("needs_decision", cause="duplicate_key")
+
+    assert (event["handed_back"], numbers(lab, "SELECT ID FROM ORDERS")) == (True, [1, 88])
+
+
+def test_own_children_in_a_table_that_the_policy_does_not_name_stay(lab5):
+    lab = strict_shop(lab5, order(1, 1), replica_only=[order(77, 7), item(70, 77)])
+    write_settings(lab, "[[replica.policy]]\nsteps = ['delete_own_rows']\ntables = ['ORDERS']\n")
+    lab.commit("UPDATE ORDERS SET NUM = 7 WHERE ID = 1")
+    stick(lab)
+    with watching(lab, "--yes") as watch:
+        watch.wait("needs_decision")
+        assert numbers(lab, "SELECT ID FROM ITEM") == [70]
+        write_settings(lab, "[[replica.policy]]\nsteps = ['delete_own_rows']\ntables = ['ORDERS', 'ITEM']\n")
+        watch.wait("repaired")
+    lab.assert_resumed()
+
+
 @pytest.mark.parametrize("setup_lab", ["two-primaries"], indirect=True)
 def test_each_feed_is_watched(setup_lab):
     lab = lax_shop(setup_lab)
@@ -242,4 +288,5 @@ def test_a_table_that_the_replica_lacks_and_a_missing_password_are_errors_at_sta
     write_settings(lab, "[[replica.policy]]\nsteps = ['skip']\ntables = ['ITEMS']\n")
 
     assert "names table ITEMS" in lab.fbreplay("watch", expect=2).stderr
+    assert "password" in lab.fbreplay("watch", expect=2, env={"ISC_PASSWORD": "wrong"}).stderr
     assert "no password" in lab.fbreplay("watch", "--yes", expect=2, env={"ISC_PASSWORD": None}).stderr

@@ -87,7 +87,7 @@ def _show_by_run(screen: Screen, decisions: Iterable[Decision]) -> None:
 def _start_of(since: str) -> str:
     """The time as the log spells it, so that the two compare as text."""
     try:
-        if age := re.fullmatch(r"([0-9]{1,9}) ?([smhd])", since.strip().lower()):
+        if age := re.fullmatch(r"([0-9]{1,9}) ?([smhd])", since.strip()):
             time = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
         else:
             time = datetime.fromisoformat(since.strip().upper())

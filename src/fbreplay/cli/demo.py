@@ -49,8 +49,8 @@ def demo(
     screen.line()
     screen.line(f"The replica's rows {'now equal' if equal else 'DIFFER from'} the primary's.", "bold")
     screen.line(f"{stuck.path} is the same replica, still stuck. Try on it:")
-    tries = [["diagnose"], ["apply", "--dry-run"], ["skip", str(before.transaction)], ["quarantine", "list"]]
-    tries += [["apply", "--reorder-fk"], ["decisions"]]
+    tries = [["diagnose"], ["repair", "--dry-run"], ["skip", str(before.transaction)], ["quarantine", "list"]]
+    tries += [["repair"], ["decisions"]]
     commands = [["fbreplay", *words, "--config", str(stuck.config), "--embedded"] for words in tries]
     for words in commands:
         screen.command(words, indent=2)

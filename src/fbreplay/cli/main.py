@@ -19,6 +19,9 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # a scheduler may start a program with these closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     system.prepare_streams()
     gc.set_threshold(50_000, 20, 100)  # rows are many small objects with no cycles, and the collector walks them all
     for number in system.stop_signals:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fbreplay.cli import describe
-from fbreplay.cli.common import DryRun, Json, Wait, Where, Yes, command, option
+from fbreplay.cli.common import DryRun, Json, Where, Yes, command, option
 from fbreplay.cli.replaying import confirm, few, show_decisions_in_short, show_headline
 from fbreplay.cli.screen import Screen
 from fbreplay.cli.terminal import print_json
@@ -41,7 +41,9 @@ def undo(
     ] = False,
     yes: Yes = False,
     as_json: Json = False,
-    wait: Wait = 30,
+    wait: Annotated[
+        float, option("--wait", metavar="SECONDS", min=0, show_default=True, help="How long to wait for the server.")
+    ] = 30,
 ) -> int:
     """Take back the rows that a run chose to insert, overwrite or delete: all of them, or none."""
 
@@ -70,13 +72,19 @@ def _ask(replica: Replica, work: OnKeptRows, yes: bool) -> None:
 
 
 def _show(screen: Screen, result: ApplyResult, work: OnKeptRows, replica: Replica) -> None:
-    rows = count(sum(decision.action == Action.UNDO for decision in result.decisions), "row")
+    undone = [decision for decision in result.decisions if decision.action == Action.UNDO]
+    displaced = sum("displaced" in decision.details for decision in undone)
+    rows = count(len(undone) - displaced, "row")
     facts = [f"{rows} of run {work.run} {'would be ' if result.dry_run else ''}taken back"]
+    if displaced:
+        facts.append(f"{displaced:,} displaced")
     if result.failures:
         facts.append(f"{len(result.failures):,} refused")
     show_headline(screen, result, facts)
     refusals = [
-        f"{failure.explanation}\n  {describe.values(failure.operation)}" if failure.operation else failure.explanation
+        f"{failure.explanation}\n  The kept copy has: {describe.values(failure.operation)}"
+        if failure.operation
+        else failure.explanation
         for failure in result.failures
     ]
     screen.section("Refused", few(refusals))
@@ -99,6 +107,4 @@ def _next(result: ApplyResult, work: OnKeptRows, replica: Replica) -> list[str]:
     if causes:
         folder = KeptRows(replica.need_state_dir()).path / work.run
         lines.append(f"The former rows stay in the folders under {folder}, which `fbreplay export` reads.")
-    if not result.dry_run and any(decision.action == Action.UNDO for decision in result.decisions):
-        lines.append(f"`fbreplay undo {result.run}` takes this undo back.")
     return lines

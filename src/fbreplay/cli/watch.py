@@ -49,7 +49,7 @@ def watch(
     stalled_after: StalledAfter = None,
     archive: Archive = None,
     as_json: JsonEvents = False,
-) -> None:
+) -> int:
     """Look at every replica on this host, and repair those that get stuck. It takes no lock on a healthy one."""
 
     options = WatchOptions(
@@ -72,6 +72,7 @@ def watch(
     watcher.run()
     if threading.active_count() > 1:  # the client library would wait for a look that was cut short
         os._exit(0)
+    return 0
 
 
 def _stop(watcher: Watcher, *_: object) -> None:

@@ -70,7 +70,7 @@ class Claims:
         return (
             None
             if self._comparison
-            else f"{replaces} With --primary DSN, diagnose checks that the primary's table has that key too."
+            else f"{replaces} With --primary DSN, fbreplay checks that the primary's table has that key too."
         )
 
     @cached_property
@@ -124,7 +124,7 @@ class Claims:
             elif self._is_about(left_out, name):
                 doubts[name] = (
                     f"DDL for {name} is held in the quarantine, so the table's rows may get wrong values. With "
-                    "--primary DSN, diagnose compares the table."
+                    "--primary DSN, fbreplay compares the table."
                 )
         return doubts
 

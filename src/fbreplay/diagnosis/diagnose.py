@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fbreplay.diagnosis import logged
-from fbreplay.diagnosis.examination import Examination
+from fbreplay.diagnosis.examination import Examination, while_segments_go
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
@@ -34,4 +34,6 @@ def diagnose(
         raise InputError("No replica was found.", hint)
     options = ApplyOptions(primary=primary, archive=archive, wait=wait, rewound=rewound)
     with logged.log_of(replica) as log:
-        return Examination(replica, options, stalled_after).run(log, probe=probe, progress=progress)
+        return while_segments_go(
+            lambda: Examination(replica, options, stalled_after).run(log, probe=probe, progress=progress)
+        )

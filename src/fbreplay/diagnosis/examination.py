@@ -8,6 +8,9 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
 from fbreplay.diagnosis import files as on_disk
@@ -34,6 +37,7 @@ from fbreplay.replica import Replica
 from fbreplay.state.locks import is_running
 from fbreplay.steps.options import ApplyOptions, Progress
 
+T = TypeVar("T")
 _GIVE_PRIMARY = "Give --primary, or put it into fbreplay.toml."
 
 
@@ -291,6 +295,16 @@ class Examination:
             )
         lines += unchecked.held(found.held)
         lines.append("Whether rows and definitions equal the primary's. Run `fbreplay verify` and `fbreplay check`.")
+
+
+def while_segments_go(look: Callable[[], T]) -> T:
+    """With no lock, the server can delete a segment between its listing and its reading. Then look again."""
+    retrying = Retrying(
+        retry=retry_if_exception(lambda error: isinstance(error.__cause__, FileNotFoundError)),
+        stop=stop_after_attempt(3),
+        reraise=True,
+    )
+    return retrying(look)
 
 
 def _why_no_connection(replica: Replica) -> str | None:

@@ -182,10 +182,12 @@ def logged_block(files: Files, error: LoggedError | None) -> Block | None:
     if error is None or error.segment is None or error.offset is None or error.offset >= FINISHED:
         return None
     at = position(error.segment, error.offset)
+    if at < start.at and not start.open:
+        return None
     with Journal(files.backlog.segments) as journal:
         try:
             upcoming = next(journal.blocks(start.at), None)
-            if upcoming is None or at > upcoming.at or (at < start.at and not start.open):
+            if upcoming is None or at > upcoming.at:
                 return None
             if at == upcoming.at:
                 return upcoming

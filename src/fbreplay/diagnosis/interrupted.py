@@ -50,7 +50,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
     is_lossless = plan.lossless and not isinstance(plan.work, OnKeptRows)
     if isinstance(plan.work, OnRepair):
         doubts = []
-        is_lossless = plan.work.is_proved
+        is_lossless = not plan.work.unproved
     command = ["fbreplay", *plan.arguments(), *replica.arguments()]
     found.remedies = [
         Remedy("Finish the run", is_lossless and not doubts, command, doubts=doubts, kind=StepKind.FINISH_RUN)

@@ -72,6 +72,15 @@ def replication_sequence(database: Database) -> int:
     return int(database.value("SELECT RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE') FROM RDB$DATABASE"))
 
 
+def tables_being_written(database: Database) -> set[str]:
+    """Those in which an open transaction of another attachment has inserted or updated rows."""
+    query = """SELECT DISTINCT TRIM(TRAILING FROM s.MON$TABLE_NAME) FROM MON$TRANSACTIONS t
+               JOIN MON$TABLE_STATS s ON s.MON$STAT_ID = t.MON$STAT_ID
+               JOIN MON$RECORD_STATS r ON r.MON$STAT_ID = s.MON$RECORD_STAT_ID
+               WHERE t.MON$ATTACHMENT_ID <> CURRENT_CONNECTION AND r.MON$RECORD_INSERTS + r.MON$RECORD_UPDATES > 0"""
+    return {name for (name,) in database.query(query)}
+
+
 def commit_number(database: Database, transaction: int) -> int:
     """Its place in the order of commits; 0 or less if it has not committed."""
     return int(database.value(f"SELECT RDB$GET_TRANSACTION_CN({transaction:d}) FROM RDB$DATABASE") or 0)

@@ -82,6 +82,8 @@ class Decision:
             return self.details.get("resolution") == "overwrite" and self.details.get("conflict") != "delete_missing"
         if self.action == Action.FIX:
             return self.details.get("kind") != "sequence"
+        if self.action == Action.UNDO:
+            return not self.details.get("was_gone")
         return self.action in (Action.FETCH, Action.OVERWRITE, Action.DELETE)
 
     def to_json(self) -> dict[str, Any]:

@@ -20,6 +20,8 @@ class Use:
     """The table of the fault, or all that a skip concerns. None stands for a change that belongs to no table."""
     count: int = 1
     """How much of an hour's limit it takes."""
+    is_proved: bool = True
+    """It is proved to lose nothing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +45,10 @@ class Rule:
 
     def matches(self, use: Use) -> bool:
         return self.is_about(use.kind, use.cause) and (not self.tables or set(use.tables) <= set(self.table_names))
+
+    def admits(self, use: Use) -> bool:
+        """Whatever its limit for an hour."""
+        return self.matches(use) and (use.is_proved or self.unproved or use.kind in LOSSY)
 
     def has_room(self, use: Use, earlier: Iterable[Use]) -> bool:
         """`earlier` are the steps of the last hour."""

@@ -4,7 +4,7 @@ import difflib
 from enum import StrEnum, auto
 
 from fbreplay.errors import InputError
-from fbreplay.model.causes import Cause
+from fbreplay.model.causes import Cause, facts_of
 
 
 class StepKind(StrEnum):
@@ -63,14 +63,27 @@ ONLY_BY_NAME = frozenset(
 )
 """These reverse what somebody may have done on purpose. `watch` takes them only if its policy names them."""
 
+_IN_THE_DATA = tuple(cause for cause in Cause if facts_of(cause).is_in_the_data)
 CAUSES_OF: dict[StepKind, tuple[Cause, ...]] = {
-    StepKind.REORDER_FK: (Cause.PARENT_OUT_OF_ORDER, Cause.MISSING_PARENT),
+    StepKind.REPLAY: (
+        Cause.NOT_APPLIED,
+        Cause.CONTROL_FILE,
+        Cause.TRANSIENT_ROW,
+        Cause.JOURNAL_ORDER,
+        Cause.MISSING_START,
+        Cause.BLOB_ERROR,
+        Cause.NO_KEY,
+    ),
+    StepKind.QUARANTINE: _IN_THE_DATA,
+    StepKind.SKIP: (*_IN_THE_DATA, Cause.DDL_FAILED, Cause.MISSING_SEQUENCE, Cause.DEPENDS, Cause.UNKNOWN),
+    StepKind.REORDER_FK: (Cause.PARENT_OUT_OF_ORDER,),
     StepKind.FETCH_PARENTS: (Cause.MISSING_PARENT,),
     StepKind.MATCH_ALL_COLUMNS: (Cause.NO_KEY,),
     StepKind.DELETE_OWN_ROWS: (Cause.DUPLICATE_KEY, Cause.DDL_FAILED),
     StepKind.SUPPLY_SEGMENTS: (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT, Cause.MISSING_START),
     StepKind.LEAVE_OUT_DDL: (Cause.DDL_FAILED,),
     StepKind.COPY_DEFINITION: (Cause.MISSING_TABLE, Cause.MISSING_SEQUENCE, Cause.FORMAT_MISMATCH),
+    StepKind.DROP_OWN_KEY: (Cause.DUPLICATE_KEY, Cause.MISSING_PARENT, Cause.PARENT_OUT_OF_ORDER),
     StepKind.GRANT_AS_SYSDBA: (Cause.DDL_FAILED,),
     StepKind.FINISH_RUN: (Cause.CONTROL_FILE,),
     StepKind.MOVE_STRAY_FILES: (Cause.FOREIGN_SEGMENT,),
@@ -83,4 +96,8 @@ CAUSES_OF: dict[StepKind, tuple[Cause, ...]] = {
     StepKind.EXCLUDE_TABLE: (Cause.MISSING_TABLE,),
     StepKind.EXCLUDE_SEQUENCE: (Cause.MISSING_SEQUENCE,),
 }
-"""The causes for which a kind is ever taken. A kind that is not here serves many."""
+"""The causes for which a kind is ever taken."""
+
+NEED_THE_PRIMARY = frozenset(
+    [StepKind.FETCH_PARENTS, StepKind.DELETE_OWN_ROWS, StepKind.COPY_DEFINITION, StepKind.DROP_OWN_KEY]
+)

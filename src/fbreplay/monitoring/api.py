@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from fbreplay.diagnosis.examination import Examination
+from fbreplay.diagnosis.examination import Examination, while_segments_go
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.primary import PrimaryState
 from fbreplay.diagnosis.report import Diagnosis
@@ -143,9 +143,13 @@ class HostStatus:
         replica = self._host.replica(feed, guid)
         options = ApplyOptions(primary=self._primary(replica) if self._primary else None, archive=self._archive)
         stalled_after = replica.settings.stalled_after if self._stalled_after is None else self._stalled_after
-        try:
+
+        def look() -> Diagnosis:
             examination = Examination(replica, options, stalled_after, forgiving=True, read_primary=self._read_primary)
-            found = examination.run(self._log(replica), probe=False)
+            return examination.run(self._log(replica), probe=False)
+
+        try:
+            found = while_segments_go(look)
             self._looked_at.append((replica, found))
             return [found]
         except InputError as error:

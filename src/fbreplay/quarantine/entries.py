@@ -9,6 +9,7 @@ from fbreplay.journal.operations import Row, pieces
 from fbreplay.journal.reader import Journal
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import Operation
+from fbreplay.model.runs import new_run_id
 from fbreplay.planner.summaries import describe_operation
 from fbreplay.planner.transactions import changes
 from fbreplay.records import charsets
@@ -76,6 +77,7 @@ def drop(state_dir: Path, ids: Iterable[int]) -> list[Decision]:
     """Delete these entries' rows for good. Harmless to repeat."""
     quarantine = Quarantine(state_dir)
     decisions = []
+    run = new_run_id()
     lock = lock_state(state_dir)
     try:
         for entry in [quarantine.entry(id) for id in sorted(set(ids))]:
@@ -83,7 +85,7 @@ def drop(state_dir: Path, ids: Iterable[int]) -> list[Decision]:
                 reason = f"Quarantine entry {entry.id}, which was {entry.status}, is deleted on request."
                 details = {"entry": entry.id, "tables": entry.tables}
                 decisions.append(
-                    Decision(Action.DISCARD, reason, entry.transaction, entry.segment, entry.offset, details)
+                    Decision(Action.DISCARD, reason, entry.transaction, entry.segment, entry.offset, details, run=run)
                 )
                 DecisionLog(state_dir).append(decisions[-1:])  # first: after a crash, a line twice is better than none
             quarantine.settle(entry.id, DROPPED)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from fbreplay.model.causes import Cause
 from fbreplay.model.policy import Rule, Use
-from fbreplay.model.step_kinds import LOSSY, StepKind
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.steps.fetch_parents import FetchParents
+from fbreplay.steps.reorder_fk import ReorderForeignKeys
 from fbreplay.steps.step import RepairStep, TableStep
 
 
@@ -32,16 +33,13 @@ class Allowance:
         """The same, but what it spends is not recorded."""
         return Allowance(self._rules, self._used, is_attended=self.is_attended)
 
-    def names(self, use: Use, *, proved: bool) -> bool:
+    def names(self, use: Use) -> bool:
         """Is there a rule for this step, whether or not that has reached its limit?"""
-        return bool(self._rules_for(use, proved=proved))
+        return any(rule.admits(use) for rule in self._rules)
 
-    def admits(self, use: Use, planned: Sequence[Use], *, proved: bool) -> bool:
+    def admits(self, use: Use, planned: Sequence[Use] = ()) -> bool:
         """`planned` are the steps that would be taken with it."""
-        return any(rule.has_room(use, [*self._used, *planned]) for rule in self._rules_for(use, proved=proved))
-
-    def _rules_for(self, use: Use, *, proved: bool) -> list[Rule]:
-        return [rule for rule in self._rules if rule.matches(use) and (proved or rule.unproved or use.kind in LOSSY)]
+        return any(rule.admits(use) and rule.has_room(use, [*self._used, *planned]) for rule in self._rules)
 
     def spend(self, uses: list[Use]) -> None:
         self._used += uses
@@ -64,4 +62,6 @@ class Allowance:
     def _rules_about(self, step: RepairStep, cause: Cause, *, proved: bool) -> list[Rule]:
         if not isinstance(step, TableStep):
             return []
+        if isinstance(step, ReorderForeignKeys):  # it may come with a fetch
+            cause = Cause.PARENT_OUT_OF_ORDER
         return [rule for rule in self._rules if rule.is_about(StepKind(step.kind), cause) and (proved or rule.unproved)]

@@ -81,25 +81,34 @@ class Chooser:
 
     def admit(self, step: PlannedStep) -> bool:
         """Add a step that needs nothing added to the plan, if it is allowed."""
-        use = Use(step.kind, step.cause, (step.table,))
-        if not self._admits(use, proved=step.lossless):
+        use = Use(step.kind, step.cause, (step.table,), is_proved=step.lossless)
+        if not self._admits(use):
             return False
         self.steps.append(step)
         self.uses.append(use)
         return True
 
-    def _admits(self, use: Use, *, proved: bool) -> bool:
-        if not self._allowance.names(use, proved=proved):
+    def _admits(self, use: Use) -> bool:
+        if not self._allowance.names(use):
+            if use.is_proved:
+                self._note(
+                    f"The policy does not admit the step {use.kind} for {use.cause} here, which would lose nothing."
+                )
             return False
         lag = self._comparison.lag if self._comparison else None
-        if not (proved or self._allowance.is_attended) and (self._lacks_evidence or (lag and lag.has_waited_in_vain)):
+        if not (use.is_proved or self._allowance.is_attended) and (
+            self._lacks_evidence or (lag and lag.has_waited_in_vain)
+        ):
             self._note(
                 f"The step {use.kind} is not taken while the primary, its newest segments or the archive are out of "
                 "reach: with them, a step that loses nothing may be possible."
             )
             return False
-        if not self._allowance.admits(use, self.uses, proved=proved):
-            self._note(f"The step {use.kind} is not taken, since it would pass the policy's limit for one hour.")
+        if not self._allowance.admits(use, self.uses):
+            self._note(
+                f"The step {use.kind} is not taken, since it counts as {use.count:,}, and would pass the "
+                "policy's limit for one hour."
+            )
             return False
         return True
 
@@ -168,7 +177,7 @@ class Chooser:
             if proved and (proposal.sql or not proposal.is_proved):
                 continue
             use = self._use(case, proposal)
-            if self._admits(use, proved=proposal.is_proved):
+            if self._admits(use):
                 self.uses.append(use)
                 self._take([(case, proposal)])
                 return True
@@ -180,7 +189,7 @@ class Chooser:
         for each in group(self._faults(), None):
             case = self.case(each.first, proved=True)
             proposal = next((found for found in self.proposals(case) if found.sql and found.is_proved), None)
-            if proposal is None or not self._admits(self._use(case, proposal), proved=True):
+            if proposal is None or not self._admits(self._use(case, proposal)):
                 break
             self.uses.append(self._use(case, proposal))
             taken.append((case, proposal))
@@ -195,7 +204,9 @@ class Chooser:
             if transaction.statements:
                 tables.add(None)
         faults = len({place_of(each) for each in case.alike()}) if proposal.kind in LOSSY else 1
-        return Use(proposal.kind, case.failure.cause, tuple(tables), len(_skipped_by(proposal)) or faults)
+        return Use(
+            proposal.kind, case.failure.cause, tuple(tables), len(_skipped_by(proposal)) or faults, proposal.is_proved
+        )
 
     def _take(self, taken: list[tuple[Case, Proposal]]) -> None:
         """Make the plan with these proposals the trial's own."""

@@ -60,8 +60,8 @@ def finishing_step(plan: RepairPlan) -> PlannedStep:
         summary = f"End the interrupted run of `{command}`, which keeps what it committed; run it again for the rest"
     elif isinstance(plan.work, OnRepair):
         summary = "Finish the earlier repair"
-        if not plan.work.is_proved:
-            doubts = ["That repair was allowed a step that may lose changes."]
+        if kinds := ", ".join(dict.fromkeys(kind for kind, _, _ in plan.work.unproved)):
+            doubts = [f"That repair was allowed steps that may lose changes: {kinds}."]
     elif plan.work.until is not None:
         doubts = [f"That run was to stop after segment {plan.work.until}, and a repair does not stop there."]
     elif plan.needs_proof or not plan.lossless:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fbreplay.diagnosis.examination import Examination
+from fbreplay.diagnosis.examination import Examination, while_segments_go
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis, Finding
 from fbreplay.diagnosis.trial import same_place
@@ -21,7 +21,7 @@ from fbreplay.repair.report import PlannedStep, RepairResult
 from fbreplay.repair.stage import Stage
 from fbreplay.replica import Replica
 from fbreplay.steps.options import ApplyOptions, stored_plan
-from fbreplay.steps.plan import OnRepair, RunSettings
+from fbreplay.steps.plan import OnRepair, RepairPlan, RunSettings
 from fbreplay.steps.step import RepairStep
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.temporary import temporary_files
@@ -49,6 +49,7 @@ class Course:
         self.has_tried_to_write = False
         self._mended: set[StepKind] = set()
         self._doubts: list[str] = []
+        self._unproved: list[Use] = []
 
     def next_stage(self, failed: Failure | None = None) -> Stage:
         """`failed` is where the last stage has stopped, if its plan did not foresee that."""
@@ -63,12 +64,15 @@ class Course:
         return stage
 
     def _examine(self) -> tuple[Examination, Diagnosis]:
-        replica = self._replica
         given = self._terms.options
         options = ApplyOptions(primary=given.primary, archive=given.archive)
-        examination = Examination(replica, options, replica.settings.stalled_after)
-        with log_of(replica) as log:
-            return examination, examination.run(log, probe=False)
+
+        def look() -> tuple[Examination, Diagnosis]:
+            examination = Examination(self._replica, options, self._replica.settings.stalled_after)
+            with log_of(self._replica) as log:
+                return examination, examination.run(log, probe=False)
+
+        return while_segments_go(look)
 
     def _look(self) -> Stage | None:
         """Look without the lock. Returns the stage, if the backlog is not what matters."""
@@ -98,7 +102,7 @@ class Course:
         return Stage(condition=condition, steps=[step], uses=[_use(step)])
 
     def _admits(self, step: PlannedStep) -> bool:
-        return self._terms.allowance.admits(_use(step), (), proved=step.lossless)
+        return self._terms.allowance.admits(_use(step))
 
     def _refusal(self, step: PlannedStep) -> Stage:
         why = " ".join(step.doubts) or "The policy does not admit that now."
@@ -111,9 +115,14 @@ class Course:
         record = ledger.record
         if self.has_tried_to_write or not (record and (ledger.control.fenced or ledger.interrupted)):
             return None
-        plan = stored_plan(record.plan)
+        plan = _to_be_finished(stored_plan(record.plan))
         step = finishing_step(plan)
-        if not (isinstance(plan.work, OnRepair) or self._admits(step)):  # a repair's steps have been admitted
+        if isinstance(plan.work, OnRepair):
+            self._unproved = [
+                Use(StepKind(kind), Cause(cause), tables, is_proved=False) for kind, cause, tables in plan.work.unproved
+            ]
+        could_be_ours = isinstance(plan.work, OnRepair) and all(map(self._terms.allowance.names, self._unproved))
+        if not (could_be_ours or self._admits(step)):
             return self._refusal(step)
         self.finishing = step
         if plan.is_replay:
@@ -173,10 +182,15 @@ class Course:
             return None
         assert stage.plan
         settings = RunSettings(wait=self._terms.options.wait, primary=stage.primary, run=self.run_id)
-        work = OnRepair(is_proved=all(step.lossless for step in (*self.result.steps, *stage.steps)))
+        self._unproved += [use for use in stage.uses if not use.is_proved]
+        unproved = dict.fromkeys((use.kind.value, use.cause.value, use.tables) for use in self._unproved)
+        # With nobody to ask, a step that may lose changes acts only on the segments for which it was admitted.
+        is_bounded = bool(unproved) and not self._terms.allowance.is_attended
+        work = OnRepair(until=stage.backlog.stop[0] if is_bounded and stage.backlog else None, unproved=tuple(unproved))
         self.has_tried_to_write = True
         done = run_plan(self._replica, replace(stage.plan, work=work), settings, self._terms.progress)
-        self.carried = list(filter(None, (step.rest_after(done.decisions) for step in stage.plan.steps)))
+        rest = filter(None, (step.rest_after(done.decisions) for step in stage.plan.steps))
+        self.carried = [step for step in rest if not (is_bounded and step.is_open_ended)]
         failed = next(iter(done.failures), None)
         steps = [*self.result.steps, *stage.steps_before(failed)]
         self.result.steps = [step for step in steps if not step.is_plain_replay] or steps[:1]
@@ -228,7 +242,7 @@ class Course:
             result.position = found.position["segment"], found.position["offset"]
         if not result.ok:
             return
-        for finding in found.findings:
+        for finding in (each for each in found.findings if each.cause is not Cause.RUN_IN_PROGRESS):
             if (
                 finding.state is State.UNKNOWN and self.has_tried_to_write
             ):  # the server has had no time to show that it goes on
@@ -246,8 +260,17 @@ _OVERWRITTEN = (
 )
 
 
+def _to_be_finished(plan: RepairPlan) -> RepairPlan:
+    """A repair's open-ended steps were admitted for the faults of that time. They are chosen anew if needed."""
+    if not isinstance(plan.work, OnRepair):
+        return plan
+    steps = tuple(step for step in plan.steps if not step.is_open_ended)
+    may_lose = any(step.needs_proof or not step.lossless for step in steps)
+    return replace(plan, steps=steps, work=OnRepair(unproved=plan.work.unproved if may_lose else ()))
+
+
 def _use(step: PlannedStep) -> Use:
-    return Use(step.kind, step.cause, (None,))
+    return Use(step.kind, step.cause, (None,), is_proved=step.lossless)
 
 
 def _failure(cause: Cause, explanation: str) -> Failure:

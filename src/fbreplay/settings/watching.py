@@ -83,6 +83,11 @@ def _rule(path: Path, where: str, table: Mapping[str, Any]) -> Rule:
     )
     for kind in named:
         _check_use(f"{path}: {where}", rule, kind)
+    usable = rule.steps - _WITH_NO_TABLE if rule.tables else rule.steps
+    for cause in sorted(rule.causes):
+        if all(cause not in CAUSES_OF[kind] for kind in usable):
+            served = ", ".join(sorted({each for kind in usable for each in CAUSES_OF[kind]}))
+            raise InputError(f"{path}: {where} has no step for the cause {cause}.", f"Its steps are for: {served}.")
     return rule
 
 
@@ -91,14 +96,18 @@ def _cause(word: str, where: str) -> Cause:
     if word.lower() in names:
         return Cause(word.lower())
     near = difflib.get_close_matches(word.lower(), names, 1)
-    hint = f"Write {near[0]}." if near else "Write a cause as `fbreplay status` shows it, such as missing_parent."
+    hint = (
+        f"Write {near[0]}."
+        if near
+        else "Write a cause as the steps of `fbreplay repair` show it, such as missing_parent."
+    )
     raise InputError(f"{where} cannot take {word}.", hint)
 
 
 def _check_use(where: str, rule: Rule, kind: StepKind) -> None:
     """A rule that names a step which it can never admit is a mistake."""
-    causes = CAUSES_OF.get(kind)
-    if causes and rule.causes and rule.causes.isdisjoint(causes):
+    causes = CAUSES_OF[kind]
+    if rule.causes and rule.causes.isdisjoint(causes):
         raise InputError(
             f"{where} has the step {kind}, which serves none of its causes.", f"{kind} is for: {', '.join(causes)}."
         )

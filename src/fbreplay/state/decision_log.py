@@ -56,11 +56,11 @@ class DecisionLog:
     def __iter__(self) -> Iterator[Decision]:
         return (decision for decision, _ in self.with_commits())
 
-    def with_commits(self) -> Iterator[tuple[Decision, bool]]:
-        """Each decision, with whether it was part of a commit on the replica."""
+    def with_commits(self) -> Iterator[tuple[Decision, str | None]]:
+        """Each decision, with the token of the commit on the replica that it was part of."""
         for record in self._records(0):
             try:
-                yield Decision.from_json(record), record.get("batch") is not None
+                yield Decision.from_json(record), record.get("batch")
             except (KeyError, TypeError, ValueError):
                 raise files.damaged(self.path) from None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fbreplay.journal.operations import Row
 from fbreplay.journal.reader import Journal
-from fbreplay.planner.transactions import changes
+from fbreplay.planner.transactions import changes as changes_of
 from fbreplay.state import files, segment_files
 from fbreplay.system import system
 
@@ -40,6 +40,9 @@ class KeptCommit:
     """The changes that one commit has made by choice, in their order."""
 
     replica_transaction: int
+    database: str
+    database_sequence: int
+    """The replica's GUID and replication sequence, which show whether another copy has replaced it since."""
     changes: list[KeptChange]
 
 
@@ -81,7 +84,10 @@ class KeptRows:
         path = self.path / name / "changes.json"
         content = files.load_json(path, VERSION) or {}
         try:
-            return KeptCommit(int(content["replica_transaction"]), [KeptChange(**each) for each in content["changes"]])
+            changes = [KeptChange(**each) for each in content["changes"]]
+            return KeptCommit(
+                int(content["replica_transaction"]), content["database"], content["database_sequence"], changes
+            )
         except (KeyError, TypeError, ValueError):
             raise files.damaged(path) from None
 
@@ -89,7 +95,7 @@ class KeptRows:
     def open_former_rows(self, name: str, expected: int) -> Iterator[tuple[Journal, list[Row]]]:
         """The commit's former rows as inserts, and the journal that has their blobs."""
         with segment_files.open_transaction(self.path / name) as (journal, transaction):
-            rows = [change for change in changes(transaction, journal) if isinstance(change, Row)]
+            rows = [change for change in changes_of(transaction, journal) if isinstance(change, Row)]
             if len(rows) != expected:
                 raise files.damaged(self.path / name)
             yield journal, rows

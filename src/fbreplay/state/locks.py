@@ -24,15 +24,15 @@ def try_lock(descriptor: int, path: Path) -> bool:
         raise UnavailableError(f"Cannot lock {path}: {error.strerror}.", hint) from error
 
 
-def lock_state(state_dir: Path) -> int:
+def lock_state(state_dir: Path, name: str = "lock") -> int:
     """One writer at a time. Closing the descriptor lets go."""
     with writing(state_dir):
         make_directory(state_dir)
-        descriptor = system.open_private(state_dir / "lock", os.O_RDWR | os.O_CREAT)
+        descriptor = system.open_private(state_dir / name, os.O_RDWR | os.O_CREAT)
     with ExitStack() as exits:
         exits.callback(os.close, descriptor)
         # `is_running` holds the lock for an instant.
-        if not until(lambda: try_lock(descriptor, state_dir / "lock"), 1):
+        if not until(lambda: try_lock(descriptor, state_dir / name), 1):
             hint = "Wait until it has finished. Each replica needs a --state-dir of its own."
             raise BusyError(f"Another fbreplay is using {state_dir}.", hint)
         exits.pop_all()

@@ -106,6 +106,7 @@ class ResolveConflicts(RepairStep):
     kind = "resolve_conflicts"
     lossless = False
     order = 55
+    is_open_ended = True
 
     rules: tuple[str, ...]
 

@@ -16,6 +16,7 @@ class ExcludeSequences(RepairStep):
     kind = "exclude_sequences"
     lossless = False
     order = 35
+    is_open_ended = True
 
     names: tuple[str, ...]
 

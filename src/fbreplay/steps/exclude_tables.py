@@ -14,6 +14,7 @@ class ExcludeTables(RepairStep):
     kind = "exclude_tables"
     lossless = False
     order = 30
+    is_open_ended = True
 
     names: tuple[str, ...]
 

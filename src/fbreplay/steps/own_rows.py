@@ -19,7 +19,7 @@ from fbreplay.takeover.copying import FoundRow, NoExactCopyError
 from fbreplay.takeover.editing import CannotDeleteError, Children, RowEditor
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lookup import Target
-from fbreplay.takeover.ownership import Ownership, rows_the_primary_lacks
+from fbreplay.takeover.ownership import MOST_ROWS, Ownership, rows_the_primary_lacks
 
 _MOST_CHILDREN_SPARED = 200
 
@@ -40,7 +40,7 @@ class DeleteOwnRows(TableStep):
         return ["Delete each row that is in the way of a unique key, if only the replica has it. Keep a copy."]
 
     def start(self, context: RunContext) -> Handler:
-        return _InTheWay(context, self, _Deleter(context, needs_proof=True))
+        return _InTheWay(context, self, _Deleter(context, self, needs_proof=True))
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class DeleteInTheWay(TableStep):
 
     def start(self, context: RunContext) -> Handler:
         tables = tuple(context.table_named(name, "--delete-in-the-way").name for name in self.tables)
-        return _InTheWay(context, DeleteInTheWay(tables), _Deleter(context, needs_proof=False))
+        return _InTheWay(context, DeleteInTheWay(tables), _Deleter(context, DeleteOwnRows(), needs_proof=False))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ class _ObstacleError(Exception):
 class _Deleter:
     """Deletes one row with the rows that refer to it, or else nothing."""
 
-    def __init__(self, context: RunContext, *, needs_proof: bool) -> None:
+    def __init__(self, context: RunContext, scope: TableStep, *, needs_proof: bool) -> None:
+        """`scope` says in which tables it may delete children."""
+        self._scope = scope
         self._takeover = context.takeover
         self._ownership = Ownership(context.takeover, context.backlog, context.lag)
         self._needs_proof = needs_proof
@@ -137,6 +139,10 @@ class _Deleter:
     def _spare(self, child: FoundRow, children: Children, at: int, change: Row | None) -> bool:
         """A child that may be the primary's stays, if the change brings a parent with the same key."""
         if self._ownership.objection(self._target(child), at) is None:
+            if not self._scope.covers(child.table.name):
+                raise _ObstacleError(
+                    f"Rows of {child.table.name} refer to it, and the policy does not name that table."
+                )
             return False
         keys = self._takeover.keys
         parent = keys.references(child.table.name, child.copy.image).get(children.key.constraint)
@@ -209,12 +215,12 @@ class _WholeTables(Handler):
     def before_rows(self) -> Iterator[Decision]:
         transaction = self._context.takeover.transaction
         transaction.begin()
-        deleter = _Deleter(self._context, needs_proof=True)
+        deleter = _Deleter(self._context, DeleteOwnRows(), needs_proof=True)
         try:
             decisions = [decision for name in self._names for decision in self._delete_from(name, deleter)]
-        except (CannotDeleteError, NoExactCopyError) as error:
+        except (_ObstacleError, CannotDeleteError, NoExactCopyError) as error:
             transaction.roll_back()
-            text = f"A row that only the replica has cannot be deleted, so the backlog was not started. {error}"
+            text = f"The rows that only the replica has cannot be deleted, so the backlog was not started. {error}"
             failure = Failure(cause=Cause.SQL_FAILED, transaction=None, operation=None, message=None, explanation=text)
             raise StepFailedError(failure) from None
         if decisions:
@@ -224,10 +230,14 @@ class _WholeTables(Handler):
     def _delete_from(self, name: str, deleter: _Deleter) -> Iterator[Decision]:
         takeover = self._context.takeover
         lag = self._context.lag
-        table = takeover.catalog.table(name)
-        if not (lag and table):
-            return
-        for candidate in rows_the_primary_lacks(lag.primary.catalog, takeover.catalog, table):
+        table = self._context.table_named(name, "--delete-all-own-rows")
+        candidates = rows_the_primary_lacks(lag.primary.catalog, takeover.catalog, table) if lag else None
+        if candidates is None:
+            raise _ObstacleError(
+                f"To find them, fbreplay needs the primary, the same key on both sides, and fewer than {MOST_ROWS:,} "
+                f"rows in {name}. Use `verify --fix`."
+            )
+        for candidate in candidates:
             if row := takeover.transaction.copier.copy(table, candidate.by_key):
                 try:
                     yield from deleter.delete(row, takeover.ledger.checkpoint.at)

@@ -34,8 +34,8 @@ class OnRepair(OnBacklog):
     """The plan is a stage of `repair`, which has chosen its steps."""
 
     kind: ClassVar[str] = "repair"
-    is_proved: bool = False
-    """Each of those steps is proved to lose nothing."""
+    unproved: tuple[tuple[str, str, tuple[str | None, ...]], ...] = ()
+    """The kind, the cause and the tables of each step that is not proved to lose nothing."""
 
 
 @dataclass(frozen=True)
@@ -190,8 +190,9 @@ class RepairPlan:
     def _command(self) -> tuple[list[str], tuple[RepairStep, ...]]:
         """The command's first words, and the steps that they do not stand for."""
         match self.work:
-            case OnRepair():
-                return ["repair"], tuple(step for step in self.steps if isinstance(step, SupplySegments))
+            case OnRepair(unproved=unproved):
+                allowed = repeated("--allow", dict.fromkeys(kind for kind, _, _ in unproved))
+                return ["repair", *allowed], tuple(step for step in self.steps if isinstance(step, SupplySegments))
             case OnBacklog(only_past_skips=True):
                 return ["skip", *map(str, self.exclusions.transactions)], self.without(SkipTransactions).steps
             case OnEntries(ids=ids):
@@ -205,6 +206,8 @@ class RepairPlan:
 
     def _work_options(self) -> list[str]:
         match self.work:
+            case OnRepair():
+                return []
             case OnBacklog(until=int(segment)):
                 return ["--until", str(segment)]
             case OnEntries(archive=str(folder)):

@@ -123,6 +123,8 @@ class RepairStep(Handler, ABC):
     needs_primary: ClassVar[bool] = False
     brings_work: ClassVar[bool] = False
     """It has something to send even if there is no backlog."""
+    is_open_ended: ClassVar[bool] = False
+    """It acts at any change that it meets, and not only at those that it names."""
     lets_children_wait: ClassVar[bool] = False
     """A row whose parent is missing waits for the rest of the backlog."""
 
@@ -174,6 +176,8 @@ class RepairStep(Handler, ABC):
 @dataclass(frozen=True)
 class TableStep(RepairStep, ABC):
     """A step that acts at any row that needs it. The policy of `watch` can limit it to some tables."""
+
+    is_open_ended = True
 
     tables: tuple[str, ...] = ()
     """With none, it covers every table."""

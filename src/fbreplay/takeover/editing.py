@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from fbreplay import sql
-from fbreplay.engine import images, objects
+from fbreplay.engine import images, monitor, objects
+from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.model.causes import Cause
@@ -43,6 +44,7 @@ class RowEditor:
     def __init__(self, takeover: Takeover) -> None:
         self._catalog = takeover.catalog
         self._transaction = takeover.transaction
+        self._has_writers = takeover.facts.is_writable_replica
         self.referrers = cache(lambda table: references.referrers(takeover.catalog, table))
         self._triggers = cache(lambda table: objects.delete_triggers(takeover.database, table))
 
@@ -66,7 +68,10 @@ class RowEditor:
         if self.is_keyed(row):
             return self._write(delete)
         if triggers := self._triggers(row.table):
-            text = f"The row has no key, so only a SQL DELETE can remove it, which would fire trigger {triggers[0]}."
+            text = (
+                f"The {row.table} row has no key, so only a SQL DELETE can remove it, which would fire trigger "
+                f"{triggers[0]}."
+            )
             return Fault(delete, None, Cause.NO_KEY, text)
         source = sql.quote(row.table, self._catalog.dialect)
         error = self._transaction.run_sql(statement(f"DELETE FROM {source} WHERE {images.at_place(place)}"))
@@ -86,7 +91,10 @@ class RowEditor:
         yield first
         parents = [first.as_insert]
         while parents:
-            for children in self.children(parents.pop()):
+            parent = parents.pop()
+            if fault := self.uncommitted_children(parent):
+                raise CannotDeleteError(fault)
+            for children in self.children(parent):
                 spared: list[str] = []
                 while len(spared) <= most_spared:
                     child = self._transaction.copier.copy(children.table, sql.all_of([children.orphans, *spared]))
@@ -102,6 +110,18 @@ class RowEditor:
     def _delete_or_raise(self, row: FoundRow) -> None:
         if fault := self.delete(row.as_insert, row.place):
             raise CannotDeleteError(fault)
+
+    def uncommitted_children(self, deleted: Row) -> Fault | None:
+        """Call after a delete, which keeps new children out. No query shows a child that a user has yet to commit."""
+        tables = {child.name for child, _ in self.referrers(deleted.table)}
+        if not (self._has_writers and tables):
+            return None
+        for table in sorted(tables & monitor.tables_being_written(self._catalog.database)):
+            message = (
+                f"A user's open transaction has written rows of {table}, which may refer to a row of {deleted.table}."
+            )
+            return Fault(deleted, LockConflictError(message, ()))
+        return None
 
     def children(self, row: Row) -> Iterator[Children]:
         """For each foreign key that can refer to this row."""

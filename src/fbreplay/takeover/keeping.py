@@ -28,8 +28,9 @@ class _RowDecision(Decision):
 
 
 def layout_digest(format: Format) -> str:
-    """Equal for two formats that read an image alike."""
-    return hashlib.sha256(repr(sorted(map(repr, format.layout))).encode()).hexdigest()[:16]
+    """Equal for two formats that read an image alike, and into columns of the same names."""
+    columns = sorted((field.id, field.name, field.shape, field.offset) for field in format.fields)
+    return hashlib.sha256(ascii(columns).encode()).hexdigest()[:16]
 
 
 class RowKeeper:

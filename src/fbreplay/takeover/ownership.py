@@ -168,19 +168,19 @@ def _events(ids: tuple[int, ...], keys: Keys, row: Row) -> Iterator[tuple[object
             yield name, event
 
 
-def rows_the_primary_lacks(primary: Catalog, replica: Catalog, table: Table) -> list[Target]:
-    """Those whose key is not spelled so on the primary now; none if the table is too large to tell."""
+def rows_the_primary_lacks(primary: Catalog, replica: Catalog, table: Table) -> list[Target] | None:
+    """Those whose key is not spelled so on the primary now. None if there is no such key, or too many rows."""
     other = primary.table(table.name)
     if table.identity is None or other is None:
-        return []
+        return None
     ids = table.identity.fields
     ours, theirs = (_only(each.formats[0], ids) for each in (table, other))
     if [field.shape for field in ours.fields] != [field.shape for field in theirs.fields]:
-        return []
+        return None
     own = committed_images(replica, table, ours, f"TRUE ROWS {MOST_ROWS}")
     known = committed_images(primary, table, theirs, f"TRUE ROWS {MOST_ROWS}")
     if max(len(own), len(known)) >= MOST_ROWS:
-        return []
+        return None
     keys = {repr(sql.stored_values(theirs, image, ids)) for image in known}
     lacking = (image for image in own if repr(sql.stored_values(ours, image, ids)) not in keys)
     rows = (Target(table, ours, image, replica.dialect) for image in lacking)

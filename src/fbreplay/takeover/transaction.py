@@ -187,7 +187,10 @@ class CommittingTransaction(ReplicaTransaction):
 
     def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
         changes = self.keeper.changes(decisions)
-        kept = (KeptCommit(self.number, changes), self.keeper.former_rows(decisions)) if changes else None
+        kept = None
+        if changes:
+            commit = KeptCommit(self.number, str(self._facts.guid), self._facts.sequence, changes)
+            kept = commit, self.keeper.former_rows(decisions)
         self._ledger.commit(self._channel, after or self._ledger.checkpoint, decisions, self._entries, kept)
 
     def log(self, decisions: list[Decision]) -> None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
 
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.model.decisions import Action, Decision
@@ -113,19 +112,19 @@ def _take_back(takeover: Takeover, work: OnKeptRows, result: ApplyResult) -> boo
     if any(decision.run == work.run for decision in ledger.unconfirmed):
         message = f"Run {work.run} was interrupted, so a dry run cannot see the rows of its last commit."
         raise RefusedError(message, "Finish that run first, or run `fbreplay undo` without --dry-run.")
-    history = RunHistory.read(work.run, chain(ledger.log, ledger.unconfirmed))
-    if history.has_kept_rows and not ledger.kept.commits(work.run):
-        message = f"The rows that run {work.run} kept are gone from {ledger.kept.path}."
-        raise InputError(message, "Restore that folder from a backup.")
+    history = RunHistory.read(work.run, ledger.log, ledger.unconfirmed)
+    _check_kept_rows(takeover, history)
     passed_over = set(history.undone)
+    left_out: set[str] = set()
     while True:
-        attempt = Attempt(takeover, work)
+        attempt = Attempt(takeover, work, left_out)
         attempt.run(changes_of(ledger.kept, work.run, passed_over))
         result.failures += attempt.failures.values()
         if not (attempt.failures and work.partial):
             break
         takeover.transaction.roll_back()
         passed_over |= attempt.failures.keys()
+        left_out |= attempt.tables_with_failures
     decisions = [] if attempt.failures else attempt.decisions
     if decisions:
         takeover.transaction.commit(decisions)
@@ -138,6 +137,27 @@ def _take_back(takeover: Takeover, work: OnKeptRows, result: ApplyResult) -> boo
     result.count(failed)
     result.notes += history.what_stays()
     return bool(decisions)
+
+
+def _check_kept_rows(takeover: Takeover, history: RunHistory) -> None:
+    """Refuse rows that are not all there, or that belong to another state of the replica."""
+    kept = takeover.ledger.kept
+    run = history.run
+    commits = kept.commits(run)
+    if len(commits) < len(history.commits_with_kept_rows):
+        raise InputError(f"Rows that run {run} kept are gone from {kept.path}.", "Restore that folder from a backup.")
+    if again := history.redone_by:
+        message = f"Run {run} was undone, and run {again} has put its rows in place again."
+        raise InputError(message, f"To take them back once more, run `fbreplay undo {again}`.")
+    if commits:
+        then = kept.read(commits[-1])
+        facts = takeover.facts
+        has_moved = facts.sequence != then.database_sequence and takeover.situation.journal_dir is None
+        if has_moved or str(facts.guid) != then.database:
+            raise RefusedError(
+                f"Another copy of the primary has replaced the replica since run {run}.",
+                f"The former rows stay in the folders under {kept.path / run}, which `fbreplay export` reads.",
+            )
 
 
 def _why_nothing(run: str, was_undone: bool) -> str:

@@ -4,10 +4,11 @@ Each row that the run wrote is deleted, if it is still as the run left it. Each 
 the other changes if it cannot go in yet. So rows that swapped unique values, or refer to each other, come back too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from fbreplay import sql
+from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
@@ -30,14 +31,17 @@ class _Deleted:
 
     change: Change
     row: Row
-    since: int
-    """Its children from before this transaction of the replica were orphans before the run too."""
+    was_written: bool
+    """The run wrote it. Otherwise it was displaced."""
 
 
 class Attempt:
     """If it has failures in the end, its transaction must be rolled back."""
 
-    def __init__(self, takeover: Takeover, work: OnKeptRows) -> None:
+    def __init__(self, takeover: Takeover, work: OnKeptRows, left_out: Collection[str]) -> None:
+        """`left_out` are the tables with changes that are not taken back."""
+        self._left_out = left_out
+        self._sequence = takeover.facts.sequence
         self._catalog = takeover.catalog
         self._transaction = takeover.transaction
         self._editor = RowEditor(takeover)
@@ -48,6 +52,7 @@ class Attempt:
         self._displaced: list[Decision] = []
         self.failures: dict[str, Failure] = {}
         """By the name of the change."""
+        self.tables_with_failures: set[str] = set()
 
     @property
     def decisions(self) -> list[Decision]:
@@ -61,9 +66,14 @@ class Attempt:
             except NoExactCopyError as error:
                 self._fail(change, Cause.UNKNOWN, str(error))
         self._insert_waiting_rows()
+        self._refuse_uncommitted_children()
         for deleted in self._deleted:
             for children in self._editor.children(deleted.row):
                 self._check_children(deleted, children)
+
+    def _refuse_uncommitted_children(self) -> None:
+        for deleted in {each.row.table: each for each in self._deleted}.values():
+            _survivable(self._editor.uncommitted_children(deleted.row))
 
     def _take_back(self, change: Change) -> None:
         if not self._still_fits(change):
@@ -119,7 +129,7 @@ class Attempt:
             self._refused(change, fault)
             return False
         self._tie(change, found.as_insert, None)
-        self._note_deleted(change, written, change.replica_transaction)
+        self._note_deleted(change, written, was_written=True)
         return True
 
     def _explain_absence(self, change: Change, written: Row, target: Target) -> None:
@@ -132,14 +142,15 @@ class Attempt:
             self._fail(change, Cause.UPDATE_MISSING, f"The run wrote {name}, which has been deleted since.")
         else:
             reason = f"The run inserted {name}, and the replica has no such row any more."
-            self._decisions[change.name] = Decision(Action.UNDO, reason, details=self._details(change, written))
+            details = {**self._details(change, written), "was_gone": True}
+            self._decisions[change.name] = Decision(Action.UNDO, reason, details=details)
 
     def _tie(self, change: Change, former: Row | None, written: Row | None) -> None:
         self._decisions[change.name] = self._transaction.keeper.tie(self._decisions[change.name], former, written)
 
-    def _note_deleted(self, change: Change, row: Row, since: int) -> None:
+    def _note_deleted(self, change: Change, row: Row, *, was_written: bool) -> None:
         if self._editor.referrers(row.table):
-            self._deleted.append(_Deleted(change, row, since))
+            self._deleted.append(_Deleted(change, row, was_written))
 
     def _insert(self, change: Change) -> Fault | None:
         assert change.former
@@ -191,12 +202,14 @@ class Attempt:
                 self._refused(change, fault)
                 return
             self._note_displaced(change, found, f"has the same value in {holder.key.name} as a row that is put back")
-            self._note_deleted(change, found.as_insert, 0)
+            self._note_deleted(change, found.as_insert, was_written=False)
 
     def _check_children(self, deleted: _Deleted, children: Children) -> None:
         change = deleted.change
-        version = f"RDB$RECORD_VERSION >= {deleted.since:d} AND RDB$RECORD_VERSION <> CURRENT_TRANSACTION"
-        condition = f"{children.orphans} AND {version}"
+        condition = children.orphans
+        if self._restores_the_table(deleted):  # the children that are older than the run were orphans before it
+            since = change.commit.replica_transaction
+            condition += f" AND RDB$RECORD_VERSION >= {since:d} AND RDB$RECORD_VERSION <> CURRENT_TRANSACTION"
         if self._work.displace:
             self._displace_children(change, children, condition)
         elif self._transaction.exists(sql.quote(children.table.name, self._catalog.dialect), condition):
@@ -205,6 +218,11 @@ class Attempt:
                 "and would be orphans."
             )
             self._fail(change, Cause.DEPENDS, text)
+
+    def _restores_the_table(self, deleted: _Deleted) -> bool:
+        """Does every former row of its table come back, in a database whose transaction numbers are the run's?"""
+        is_same_database = deleted.change.commit.database_sequence == self._sequence
+        return deleted.was_written and is_same_database and deleted.row.table not in self._left_out
 
     def _displace_children(self, change: Change, children: Children, condition: str) -> None:
         try:
@@ -216,7 +234,8 @@ class Attempt:
 
     def _note_displaced(self, change: Change, found: FoundRow, why: str) -> None:
         row = found.as_insert
-        decision = Decision(Action.UNDO, f"Deleted {self._name(row)}, which {why}.", details=self._details(change, row))
+        details = {**self._details(change, row), "displaced": True}
+        decision = Decision(Action.UNDO, f"Deleted {self._name(row)}, which {why}.", details=details)
         self._displaced.append(self._transaction.keeper.tie(decision, row, None))
 
     def _refused(self, change: Change, fault: Fault) -> None:
@@ -239,10 +258,16 @@ class Attempt:
         operation = describe_operation(row, self._catalog) if cause is not Cause.FORMAT_MISMATCH else None
         failure = Failure(cause=cause, transaction=None, operation=operation, message=None, explanation=explanation)
         self.failures.setdefault(change.name, failure)
+        self.tables_with_failures.add(change.kept.table)
 
 
 def _survivable(fault: Fault | None) -> Fault | None:
     """After any error but that of a key, the row's blobs may have stayed behind, so nothing more can be sent."""
     if fault and fault.error and not fault.error.can_be_undone:
+        if isinstance(fault.error, LockConflictError) and isinstance(fault.operation, Row):
+            fault.error.hint = (
+                f"A transaction on the replica is in the way of a row of {fault.operation.table}, so nothing was "
+                "taken back. End that transaction, and run the same command again."
+            )
         raise fault.error
     return fault

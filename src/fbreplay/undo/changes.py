@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Row
 from fbreplay.journal.reader import Journal
-from fbreplay.state.kept_rows import KeptChange, KeptRows
+from fbreplay.state.kept_rows import KeptChange, KeptCommit, KeptRows
 from fbreplay.takeover.channel import NUMBER, foreign_blob
 
 
@@ -17,7 +17,7 @@ class Change:
     name: str
     """The number of its commit in the run, and its own number in that commit, such as 2:17."""
     kept: KeptChange
-    replica_transaction: int
+    commit: KeptCommit
     former: Row | None
     """The row that the run replaced or deleted, as an insert."""
 
@@ -38,7 +38,7 @@ def changes_of(kept: KeptRows, run: str, passed_over: Collection[str]) -> Iterat
                 former = rows.pop() if change.has_former else None
                 name = f"{commit_name.rpartition('/')[2]}:{number}"
                 if name not in passed_over:
-                    yield Change(name, change, commit.replica_transaction, former and _with_blobs(former, journal))
+                    yield Change(name, change, commit, former and _with_blobs(former, journal))
 
 
 def _with_blobs(row: Row, journal: Journal) -> Row:

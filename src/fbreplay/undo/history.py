@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from fbreplay.errors import InputError
@@ -24,25 +25,39 @@ class RunHistory:
     sequences: int = 0
     """How many it has raised to the primary's value."""
     discards: int = 0
-    has_kept_rows: bool = False
+    commits_with_kept_rows: set[str | None] = field(default_factory=set)
+    """Their tokens."""
     undone: set[str] = field(default_factory=set)
     """The names of its changes that later runs have taken back."""
+    undone_by: dict[str, str] = field(default_factory=dict)
+    """For any run, the newest undo of it."""
 
     @classmethod
-    def read(cls, run: str, decisions: Iterable[Decision]) -> "RunHistory":
+    def read(cls, run: str, log: DecisionLog, unconfirmed: Iterable[Decision] = ()) -> "RunHistory":
         history = cls(run)
-        for decision in decisions:
+        for decision, commit in chain(log.with_commits(), ((each, None) for each in unconfirmed)):
             if decision.run == run:
                 history._count(decision)
+                if commit and decision.has_kept_rows:
+                    history.commits_with_kept_rows.add(commit)
             elif decision.action == Action.UNDO and decision.details.get("of_run") == run:
                 history.undone.add(decision.details["change"])
+            if decision.action == Action.UNDO and decision.run:
+                history.undone_by[decision.details["of_run"]] = decision.run
         return history
 
     def _count(self, decision: Decision) -> None:
         self.actions[decision.action] += 1
-        self.has_kept_rows |= decision.has_kept_rows
         self.sequences += decision.action == Action.FIX and decision.details.get("kind") == "sequence"
         self.discards += decision.action == Action.CONFLICT and decision.details.get("resolution") == "discard"
+
+    @property
+    def redone_by(self) -> str | None:
+        """The undo that has last put its changes in place again, by taking an undo of them back."""
+        runs = [self.run]
+        while (later := self.undone_by.get(runs[-1])) and later not in runs:
+            runs.append(later)
+        return runs[-1] if len(runs) > 1 and len(runs) % 2 else None
 
     def what_stays(self) -> list[str]:
         """What the run did that no undo takes back, in sentences."""
@@ -54,7 +69,8 @@ class RunHistory:
             )
         if actions[Action.RUN_SQL]:
             lines.append(
-                f"undo cannot take back the SQL that the run ran from a file. `fbreplay decisions --run {self.run} "
+                f"undo cannot take back the SQL that the run ran, whether that was yours or DDL that fbreplay wrote. "
+                f"`fbreplay decisions --run {self.run} "
                 "--action run_sql --json` has the statements."
             )
         if self.sequences:
@@ -80,8 +96,8 @@ def last_run(state_dir: Path) -> str:
     if interrupted := interrupted_run(state_dir):  # its last commit may not be in the log yet
         return interrupted
     last = None
-    for decision, is_committed in DecisionLog(state_dir).with_commits():
-        if is_committed and decision.action != Action.UNDO:
+    for decision, commit in DecisionLog(state_dir).with_commits():
+        if commit and decision.action != Action.UNDO:
             last = decision
     if last is None:
         raise InputError(f"{state_dir} has no record of a run that changed the replica.", "Check --database.")

@@ -1,16 +1,17 @@
-"""What `watch` checks before its first look, so that a mistake does not wait for the night when it matters."""
+"""What `watch` checks at its start and before each repair, so that a mistake shows before it matters."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
 from fbreplay.engine import objects
 from fbreplay.engine.connection import open_to_read
+from fbreplay.engine.failures import LOGIN, EngineError
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.host import Host
 from fbreplay.model.causes import Cause
 from fbreplay.model.policy import Rule
-from fbreplay.model.step_kinds import StepKind
+from fbreplay.model.step_kinds import NEED_THE_PRIMARY, StepKind
 from fbreplay.replica import Replica
 from fbreplay.settings.watching import WatchSettings
 
@@ -21,7 +22,7 @@ def watch_settings(host: Host) -> WatchSettings:
     return next(given, WatchSettings())
 
 
-def check_replicas(host: Host, primary: Callable[[Replica], Login | None], *, repairs: bool) -> int:
+def check_replicas(host: Host, primary: Callable[[Replica], Login | None], *, has_archive: bool, repairs: bool) -> int:
     """Returns the number of feeds. A server that is down is no error: it may come up later."""
     replicas = [host.replica(feed) for feed in host.chosen_feeds()]
     shared = [file.defaults.policy for file in host.settings_files()]
@@ -31,7 +32,9 @@ def check_replicas(host: Host, primary: Callable[[Replica], Login | None], *, re
             raise InputError(message, "Correct one of the two files.")
     for replica in replicas:
         login = replica.need_login()
-        primary(replica)  # it reads the password file
+        has_primary = primary(replica) is not None  # this reads the password file
+        if all(replica.settings.policy is not policy for policy in shared):
+            _check_means(replica, has_primary=has_primary, has_archive=has_archive or bool(replica.settings.archive))
         if repairs and login.password is None and not login.embedded:
             hint = "Name a `password_file` in fbreplay.toml, or give --password-file."
             raise InputError(f"There is no password for {replica.path}, so watch could not repair it.", hint)
@@ -40,6 +43,30 @@ def check_replicas(host: Host, primary: Callable[[Replica], Login | None], *, re
         if policy and (len(replicas) >= len(host.feeds) or all(policy is not each for each in shared)):
             _check_tables(policy, users)
     return len(replicas)
+
+
+def check_logins(host: Host) -> None:
+    """Refuse a login that a running server refuses."""
+    for feed in host.chosen_feeds():
+        login = host.replica(feed).need_login()
+        try:
+            if login.password:
+                open_to_read(login).close()
+        except EngineError as error:
+            if LOGIN.intersection(error.codes):
+                raise InputError(error.message, error.hint) from None
+
+
+def _check_means(replica: Replica, *, has_primary: bool, has_archive: bool) -> None:
+    for rule in replica.settings.policy or ():
+        lacking = None
+        if rule.steps <= NEED_THE_PRIMARY and not has_primary:
+            lacking = "primary"
+        elif rule.steps == {StepKind.SUPPLY_SEGMENTS} and not has_archive:
+            lacking = "archive"
+        if lacking:
+            message = f"The policy for {replica.path} has the step {min(rule.steps)}, which needs the {lacking}."
+            raise InputError(message, f"Add `{lacking}` to that replica's table.")
 
 
 def _check_tables(policy: tuple[Rule, ...], replicas: list[Replica]) -> None:

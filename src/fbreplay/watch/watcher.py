@@ -1,5 +1,6 @@
 """The loop of `watch`: look at every feed with no lock, and repair those that are stuck, one after the other."""
 
+import os
 import threading
 import time
 from collections import Counter
@@ -21,11 +22,13 @@ from fbreplay.repair.planning import Terms
 from fbreplay.repair.report import DEFAULT_WAIT, PlannedStep, RepairOptions, RepairResult
 from fbreplay.repair.whole import run_repair
 from fbreplay.replica import Replica
+from fbreplay.settings import NAME
 from fbreplay.settings.watching import WatchSettings
+from fbreplay.state.locks import lock_state
 from fbreplay.state.recent_steps import RecentSteps
 from fbreplay.watch.events import Event, EventKind, EventProgram
 from fbreplay.watch.feed import Feed, calls_for_repair
-from fbreplay.watch.start import check_replicas, watch_settings
+from fbreplay.watch.start import check_logins, check_replicas, watch_settings
 
 DEFAULT_INTERVAL = 10
 _INTERVALS = (0.1, 86_400)
@@ -63,7 +66,10 @@ class Watcher:
         if self._metrics_file and not self._metrics_file.parent.is_dir():
             raise InputError(f"There is no folder {self._metrics_file.parent}.", "Correct the Prometheus file's path.")
         self._status().check_options()
-        self._feed_count = check_replicas(host, options.primary or Replica.primary_login, repairs=options.repairs)
+        self._feed_count = self._check(host)
+        check_logins(host)
+        self._with_a_policy: set[object] = set()
+        """The replicas that have had a policy of their own."""
         self._feeds: dict[object, Feed] = {}
         self._counts = Counter[str]()
         self._errors: dict[str, str] = {}
@@ -88,6 +94,11 @@ class Watcher:
             ending = " ".join([ending, *getattr(stop, "__notes__", ())])
         self._emit(Event(event=EventKind.STOP, message=ending))
 
+    def _check(self, host: Host) -> int:
+        options = self._options
+        primary = options.primary or Replica.primary_login
+        return check_replicas(host, primary, has_archive=bool(options.archive), repairs=options.repairs)
+
     def _status(self) -> HostStatus:
         """It reads replication.conf and fbreplay.toml afresh."""
         options = self._options
@@ -109,13 +120,20 @@ class Watcher:
         self._feeds = {key: self._feeds.get(key) or Feed() for key in map(_key, feeds)}
         for found in feeds:
             if self._feeds[_key(found)].is_news(found):
-                self._emit(_about(found, EventKind.STATE, " ".join(filter(None, [found.explanation, found.next_step]))))
+                self._emit(_about(found, EventKind.STATE, self._state_in_words(found)))
         self._write_metrics(feeds)
         for replica, found in status.judged(feeds):
             if not self.is_stopping:
                 self._attend_to(replica, found, self._feeds[_key(found)])
 
+    def _state_in_words(self, found: Diagnosis) -> str:
+        """What to do next is left out where watch is about to do it."""
+        is_ours = self._options.repairs and calls_for_repair(found, has_archive=False)
+        return " ".join(filter(None, [found.explanation, None if is_ours else found.next_step]))
+
     def _attend_to(self, replica: Replica, found: Diagnosis, feed: Feed) -> None:
+        if replica.settings.policy is not None:
+            self._with_a_policy.add((replica.path, replica.source_dir))
         if found.ok:
             feed.note_recovery()
         has_archive = bool(self._options.archive or replica.settings.archive)
@@ -134,16 +152,27 @@ class Watcher:
 
     def _repair(self, replica: Replica, found: Diagnosis) -> RepairResult:
         options = self._options
-        recent = RecentSteps(replica.make_state_dir())
-        allowance = Allowance(replica.settings.policy or DEFAULT_POLICY, recent.load(), recent.add, is_attended=False)
+        self._check(Host(options.wanted))  # fbreplay.toml may have changed since the start
+        if replica.settings.policy is None and (replica.path, replica.source_dir) in self._with_a_policy:
+            hint = "Put the policy back. To use the default policy, start watch again."
+            raise InputError(f"{NAME} no longer has a policy for {replica.path}, so it is not repaired.", hint)
+        state_dir = replica.make_state_dir()
+        recent = RecentSteps(state_dir)
         primary = options.primary(replica) if options.primary else None
         given = RepairOptions(primary=primary, archive=options.archive, wait=self._wait)
 
         def announce(run: str, steps: list[PlannedStep]) -> None:
             event = _about(found, EventKind.STEPS, " ".join(map(_step_in_words, steps)) or "Replay the backlog.")
-            self._emit(replace(event, run=run, steps=list(map(_step_in_short, steps))))
+            cause = steps[0].cause if steps else found.cause
+            self._emit(replace(event, cause=cause, run=run, steps=list(map(_step_in_short, steps))))
 
-        return run_repair(Terms(replica, given, allowance, announce=announce))
+        lock = lock_state(state_dir, "watch.lock")  # a second watch must not spend the same limits
+        try:
+            rules = replica.settings.policy or DEFAULT_POLICY
+            allowance = Allowance(rules, recent.load(), recent.add, is_attended=False)
+            return run_repair(Terms(replica, given, allowance, announce=announce))
+        finally:
+            os.close(lock)
 
     def _emit(self, event: Event) -> None:
         self._counts[event.event] += 1
@@ -213,6 +242,8 @@ def _outcome(found: Diagnosis, result: RepairResult) -> Event:
             _about(found, EventKind.NEEDS_DECISION, message),
             cause=next((each.cause for each in result.failures), found.cause),
         )
+    if result.ok and result.steps:
+        event = replace(event, cause=result.steps[0].cause)
     steps = list(map(_step_in_short, result.steps))
     return replace(event, run=result.run, transactions=result.transactions, steps=steps, handed_back=result.handed_back)
 

@@ -127,7 +127,7 @@ class Case:
     def lacks_the_primary(self, remedy_does: str) -> bool:
         """If so, the next step says what the primary would make possible."""
         if self.comparison is None:
-            self.next_steps.append(f"Diagnose again with --primary DSN for a lossless remedy, which {remedy_does}.")
+            self.next_steps.append(f"Give --primary DSN for a lossless remedy, which {remedy_does}.")
         return self.comparison is None
 
 

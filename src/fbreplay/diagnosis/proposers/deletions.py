@@ -85,7 +85,7 @@ def delete_rows_that_break_ddl(case: Case, table: Table | None) -> Iterator[Prop
         "apply --run-sql FILE`."
     )
     if case.comparison is None:
-        note += " Diagnose with --primary DSN to find rows that only the replica has."
+        note += " Give --primary DSN to find rows that only the replica has."
     elif case.comparison.lag.late_segments is None:
         note += f" It is not known which rows only the replica has: {case.comparison.lag.explanation}."
     case.notes.append(note)
@@ -103,9 +103,10 @@ def _proposal_for_ddl(case: Case, table: Table, step: RepairStep, result: ApplyR
 
 def _count_candidates(case: Case, table: Table) -> int:
     try:
-        return (
-            len(rows_the_primary_lacks(case.comparison.primary, case.takeover.catalog, table)) if case.comparison else 0
+        rows = (
+            rows_the_primary_lacks(case.comparison.primary, case.takeover.catalog, table) if case.comparison else None
         )
+        return len(rows or ())
     except ConnectionLostError:
         raise
     except (EngineError, DecodeError):  # this user may not read the table
