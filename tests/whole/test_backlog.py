@@ -1,11 +1,13 @@
 """One `repair` for a backlog with several faults, and what it does at a fault with no lossless step."""
 
+import json
+
 import pytest
 from cli.running import failure, on_terminal
 
 import fbreplay
 from lab.server import CREDENTIALS
-from shop import SCHEMA, evidence, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
+from shop import SCHEMA, evidence, flushed, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
 from whole.steps import kinds, mended, primary, repair
 
 
@@ -40,6 +42,7 @@ def test_the_plan_is_shown_and_asked_about_once(lab5):
 
     plan, report = screen.split("Go ahead?")
     assert all(cause in plan for cause in ("missing_parent", "no_key", "duplicate_key", "missing_table"))
+    assert "fbreplay verify" in " ".join(plan.split())
     (run,) = {each["run"] for each in lab.json("decisions", "--action", "apply")["decisions"]}
     assert f"fbreplay undo {run}" in " ".join(report.split())
     lab.assert_resumed()
@@ -136,6 +139,20 @@ def test_a_parent_is_not_fetched_without_proof(lab5):
     (step,) = lab.run_remedy(choice)["steps"]
     assert (step["kind"], step["lossless"], step["doubts"]) == ("fetch_parents", False, choice["doubts"])
     lab.assert_resumed()
+
+
+def test_steps_behind_the_fault_of_an_open_transaction_are_shown(lab5):
+    lab = strict_shop(lab5, tally(0))
+    lab.unpublished(order(404))
+    with lab.primary() as slow:
+        flushed(slow, item(9, 404))
+        lab.commit("UPDATE TALLY SET N = 1")
+        stick(lab)
+
+        done = lab.fbreplay("repair", "--yes", "--json", expect=1)
+
+        assert "no_key" in done.stderr and "match_all_columns" in kinds(json.loads(done.stdout))
+        assert numbers(lab) == [1]
 
 
 def test_a_backlog_that_the_replica_would_misread_is_not_replayed(lab5):

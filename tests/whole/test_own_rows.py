@@ -125,3 +125,13 @@ def test_a_table_that_the_backlog_empties_gives_no_proof(lab5):
     stick(lab)
 
     left_alone(lab, "has DDL for T")
+
+
+def test_a_row_whose_new_key_is_in_the_quarantine_is_not_deleted(lab5):
+    lab = strict_shop(lab5, order(1, 1), order(2, 9))
+    number = orphan(lab, "UPDATE ORDERS SET ID = 3, NUM = 3 WHERE ID = 2")
+    lab.commit(TAKE_9)
+    stick(lab)
+    lab.json("skip", number, "--yes")
+
+    left_alone(lab, "quarantine entry 1 has a change to it")

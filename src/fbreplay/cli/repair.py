@@ -95,7 +95,7 @@ def _step_lines(steps: list[PlannedStep]) -> list[str]:
         lines += [f"SQL: {' '.join(text.split())}" for text in step.sql[:_MOST_STATEMENTS]]
         if len(step.sql) > _MOST_STATEMENTS:
             lines.append(f"SQL: and {count(len(step.sql) - _MOST_STATEMENTS, 'more statement')}; --json has them all.")
-        lines += describe.caveats(step.doubts, step.forecast)
+        lines += [*describe.caveats(step.doubts, step.forecast), *(f"Note: {note}" for note in step.notes)]
     return lines
 
 

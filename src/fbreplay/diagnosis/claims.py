@@ -67,6 +67,8 @@ class Claims:
         )
         if others := self._takeover.situation.other_feeds:
             return f"{replaces} The replaced rows may have come from {', '.join(others)}."
+        if self._comparison and decision.details["table"] in self._comparison.tables_with_changing_keys():
+            return f"{replaces} DDL in the backlog changes that table's keys, so the primary may have had both rows."
         return (
             None
             if self._comparison

@@ -1,5 +1,6 @@
 """With the primary at hand: how the replica's tables differ from it, and the SQL that brings them into step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from fbreplay.diagnosis import statements
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import refusal
-from fbreplay.engine.definitions import Definitions
+from fbreplay.engine.definitions import Definitions, stored_filler
 from fbreplay.engine.failures import ConnectionLostError, EngineError
 from fbreplay.engine.signatures import signature
 from fbreplay.journal.operations import Row, Statement
@@ -22,6 +23,7 @@ from fbreplay.sql import ddl
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.lookup import Target
+from fbreplay.takeover.ownership import rows_the_primary_lacks
 
 
 @dataclass(slots=True)
@@ -182,6 +184,15 @@ class Comparison:
         ours = self.replica.table(table)
         return next((key for key in ours.unique_keys_beyond(theirs) if key.primary), None) if theirs and ours else None
 
+    def tables_with_changing_keys(self, statements: Iterable[Statement] | None = None) -> set[str]:
+        """Those whose primary key on the replica the primary may lack for a time, by these statements or by all."""
+        names = (
+            Ddl.of(each).table_whose_key_may_change
+            for each in (self._ddl_to_come if statements is None else statements)
+        )
+        tables = filter(None, map(self.replica.table, filter(None, names)))
+        return {table.name for table in tables if any(key.primary for key in table.unique_keys)}
+
     def has_row(self, table: str, condition: str) -> bool:
         name = sql.quote(table, self.primary.dialect)
         return bool(self.primary.database.value(f"SELECT FIRST 1 1 FROM {name} WHERE {condition}"))
@@ -195,17 +206,48 @@ class Comparison:
         if theirs != ours:
             return [f"The replica's {label} is not defined as the primary's is now."]
         table = self.primary.table(names[0]) if kind in ("TABLE", "COLUMN") else None
-        return _ambiguity(table, table.formats[0].length) if table and table.formats else []
+        if not (table and table.formats):
+            return []
+        return _ambiguity(table, table.formats[0].length) + self._column_doubts(table, names[1:])
+
+    def _column_doubts(self, theirs: Table, names: list[str]) -> list[str]:
+        """What equal definitions do not show, of these columns or else of all."""
+        doubts = []
+        sides = (self.primary, self.replica)
+        for column in theirs.formats[0].fields:
+            if names and column.name not in names:
+                continue
+            label = f"{theirs.name}.{column.name}"
+            if len({stored_filler(side, theirs.name, column.id) for side in sides}) > 1:
+                doubts.append(f"{label} was added with another default on the replica, which its older rows have kept.")
+            if len({objects.identity_sequence(side.database, theirs.name, column.name) for side in sides}) > 1:
+                doubts.append(f"The sequence of {label} has another name on the replica, and would not get its values.")
+        return doubts
 
     def row_doubts(self, name: str) -> list[str]:
         """For a table that the backlog creates. An insert replaces a row only if it has that row's primary key."""
         ours = self.replica.table(name)
-        if ours is None or any(key.primary for key in ours.unique_keys):
+        if ours is None:
             return []
+        if any(key.primary for key in ours.unique_keys):
+            return self._doubts_about_own_rows(ours)
         query = f"SELECT FIRST 1 1 FROM {sql.quote(name, self.replica.dialect)}"
         if not (refusal(lambda: self.replica.database.value(query)) or self.replica.database.value(query)):
             return []
         return [f"The replica's {name} has rows already, and no primary key, so the backlog may add those rows again."]
+
+    def _doubts_about_own_rows(self, ours: Table) -> list[str]:
+        try:
+            if rows_the_primary_lacks(self.primary, self.replica, ours) == []:
+                return []
+        except ConnectionLostError:
+            raise
+        except EngineError:  # this user may not read the table
+            pass
+        return [
+            f"The replica's {ours.name} may have rows that the primary lacks, so the backlog may add them again "
+            "under other keys."
+        ]
 
     def misreadings(self, name: str, *, ddl_to_come: bool) -> list[str]:
         """How the format in which the replica reads the primary's rows differs from theirs, if both have one length."""

@@ -60,6 +60,15 @@ def _next_id(catalog: Catalog, table: str) -> int:
     return int(catalog.database.value("SELECT RDB$FIELD_ID FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?", [table]))
 
 
+def stored_filler(catalog: Catalog, name: str, id: int) -> tuple[Field, bytes] | None:
+    """What the rows that are older than a column read in it, as an image with one field. None stands for NULL."""
+    table = catalog.table(name)
+    numbers = [format.number for format in table.formats if id in format.by_id] if table else []
+    if not numbers:
+        return None
+    return parse_defaults(bytes(catalog.database.value(_DESCRIPTOR, [name, min(numbers)]))).get(id)
+
+
 class Definitions:
     """Writes the primary's definitions as DDL for the replica.
 
@@ -160,8 +169,7 @@ class Definitions:
         They keep the default that a NOT NULL column was added with, whatever has become of that default since.
         """
         database = self._primary.database
-        first = min(format.number for format in table.formats if field.id in format.by_id)
-        stored = parse_defaults(bytes(database.value(_DESCRIPTOR, [table.name, first]))).get(field.id)
+        stored = stored_filler(self._primary, table.name, field.id)
         default = database.value(_FILLER, [table.name, field.id])
         if not (stored and default):
             return not (stored or default)

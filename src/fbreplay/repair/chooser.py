@@ -27,6 +27,7 @@ from fbreplay.steps.skip import SkipTransactions
 from fbreplay.takeover.backlog import BacklogIndex
 
 _MOST_ROUNDS = 200
+_UNPUBLISHED = "Run `fbreplay verify` afterwards: no repair brings what the primary wrote while publication was off."
 
 
 class Chooser:
@@ -40,6 +41,7 @@ class Chooser:
         allowance: Allowance,
         *,
         lacks_evidence: bool,
+        may_run_sql: bool,
     ) -> None:
         """`lacks_evidence`: the primary or the archive is named, but cannot be used now."""
         self._trial = trial
@@ -47,6 +49,7 @@ class Chooser:
         self._backlog = backlog
         self._allowance = allowance
         self._lacks_evidence = lacks_evidence
+        self._may_run_sql = may_run_sql
         self._unrehearsed: Failure | None = None
         self._is_only_logged = False
         self.steps: list[PlannedStep] = []
@@ -125,6 +128,9 @@ class Chooser:
         plan = self._trial.plan
         for proposal in proposals(case):
             if proposal.sql is None and plan.with_steps(proposal.steps) == plan:
+                continue
+            runs_first = proposal.sql or any(step.brings_work for step in proposal.steps)
+            if runs_first and not self._may_run_sql:
                 continue
             if proposal.kind is StepKind.FETCH_PARENTS:
                 doubts = case.rehearse_with(proposal.steps).doubts - self._trial.rehearsal.doubts
@@ -253,7 +259,13 @@ class Chooser:
             doubts=proposal.all_doubts,
             forecast=self._forecast(proposal),
             sql=proposal.sql.statements if proposal.sql else [],
+            notes=_notes_on(proposal),
         )
+
+
+def _notes_on(proposal: Proposal) -> list[str]:
+    notes = proposal.sql.notes if proposal.sql else []
+    return [*notes, _UNPUBLISHED] if proposal.sql and proposal.sql.table else notes
 
 
 def _skipped_by(proposal: Proposal) -> tuple[int, ...]:

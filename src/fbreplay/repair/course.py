@@ -50,6 +50,7 @@ class Course:
         self._mended: set[StepKind] = set()
         self._doubts: list[str] = []
         self._unproved: list[Use] = []
+        self._failed_sql: Failure | None = None
 
     def next_stage(self, failed: Failure | None = None) -> Stage:
         """`failed` is where the last stage has stopped, if its plan did not foresee that."""
@@ -84,6 +85,7 @@ class Course:
             archive=examination.archive,
             gaps=tuple(f"{error.message} {error.hint}".strip() for error in examination.lacking),
             logged=found.logged,
+            has_sql_failed=self._failed_sql is not None,
         )
         if self._terms.options.primary and not (examination.primary or self.has_tried_to_write) and examination.lacking:
             raise examination.lacking[0]
@@ -145,7 +147,9 @@ class Course:
             failed = self._run(stage)
             if failed and stage.failures and same_place(failed, stage.failures[0]):
                 break
-            if failed:
+            if failed and failed.cause is Cause.SQL_FAILED:
+                stage = self._stage_without_sql(failed)
+            elif failed:
                 stage = self.next_stage(failed)
                 if not stage.steps:
                     stage.failures = stage.failures or [failed]
@@ -159,6 +163,15 @@ class Course:
                 stage = self._stage_for_arrivals()
         self._conclude(stage)
         return stage
+
+    def _stage_without_sql(self, failed: Failure) -> Stage:
+        """A step's own work has failed. Go on only if a step that the user has allowed gets past the fault."""
+        if self._failed_sql:
+            return Stage()
+        self._failed_sql = failed
+        self.evidence = replace(self.evidence, has_sql_failed=True)
+        stage = self.next_stage(failed)
+        return replace(stage, plan=None) if all(use.is_proved for use in stage.uses) else stage
 
     def _stage_for_arrivals(self) -> Stage:
         """Segments may have arrived during the run."""
@@ -222,6 +235,10 @@ class Course:
             result.failures = [*result.failures[:1], *stage.failures[1:]] if is_same else stage.failures
             result.choices = stage.choices
             result.outcome = Outcome.FAILED if result.failures[0].operation else Outcome.INCOMPLETE
+        if self._failed_sql:
+            result.failures = [self._failed_sql, *(each for each in result.failures if each != self._failed_sql)]
+            result.outcome = Outcome.FAILED
+            result.notes.append(_SQL_FAILED)
         if not stage.has_work:
             result.notes += stage.rehearsal.notes if stage.rehearsal.waiting_for else []
             result.waiting_for = stage.rehearsal.waiting_for or result.waiting_for
@@ -254,6 +271,10 @@ class Course:
             result.notes.append("More segments have arrived meanwhile. The server applies them; they were not tried.")
 
 
+_SQL_FAILED = (
+    "A step's own work has failed, and the statements before the failing one stay committed. Remove the cause, or "
+    "correct the file and run the rest of it with `fbreplay apply --run-sql FILE`."
+)
 _OVERWRITTEN = (
     "Inserts have replaced rows with the same primary key. Without --primary, it is not proved that the primary's "
     "tables have those keys too. The replaced rows are kept."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbreplay.diagnosis import files as on_disk
+from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.claims import Claims
 from fbreplay.diagnosis.proposers.replays import plain_replay
 from fbreplay.diagnosis.report import Diagnosis, Remedy
@@ -26,6 +27,7 @@ from fbreplay.repair.stage import Stage
 from fbreplay.replay.preview import preview
 from fbreplay.replica import Replica
 from fbreplay.steps.archive import SupplySegments
+from fbreplay.steps.keep_rows_apart import KeepRowsApart
 from fbreplay.steps.options import Progress
 from fbreplay.steps.plan import OnRepair, PrimaryName, RepairPlan, RunSettings
 from fbreplay.steps.step import RepairStep
@@ -43,6 +45,8 @@ class Evidence:
     gaps: tuple[str, ...] = ()
     """Why a primary or an archive that is named cannot be used."""
     logged: LoggedError | None = None
+    has_sql_failed: bool = False
+    """A step's own SQL has failed in this run, and would fail again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +89,25 @@ def plan_stage(
         comparison = Comparison(takeover.catalog, lag, takeover.ledger.checkpoint) if lag else None
         plan = RepairPlan(work=OnRepair(), primary=PrimaryName.of(evidence.primary), rewound=terms.options.rewound)
         settings = RunSettings(wait=terms.options.wait, primary=evidence.primary)
-        trial = Trial(takeover, plan.with_steps(carried), settings, terms.progress, lag)
+        guard = _guard_of_keys(takeover, comparison) if comparison else []
+        trial = Trial(takeover, plan.with_steps([*carried, *guard]), settings, terms.progress, lag)
         backlog = exits.enter_context(closing(BacklogIndex(takeover, trial.start)))
-        chooser = Chooser(trial, comparison, backlog, terms.allowance, lacks_evidence=bool(evidence.gaps))
+        chooser = Chooser(
+            trial,
+            comparison,
+            backlog,
+            terms.allowance,
+            lacks_evidence=bool(evidence.gaps),
+            may_run_sql=not evidence.has_sql_failed,
+        )
         return _StagePlanner(trial, chooser, Claims(trial, comparison), terms, evidence).work_out(failed)
+
+
+def _guard_of_keys(takeover: Takeover, comparison: Comparison) -> list[RepairStep]:
+    """A rehearsal shows an overwritten row only as far as the next DDL, and the guard holds behind that too."""
+    backlog = statements.committed(takeover.journal, takeover.ledger.checkpoint)
+    names = comparison.tables_with_changing_keys(backlog)
+    return [KeepRowsApart(tuple(sorted(names)))] if names else []
 
 
 class _StagePlanner:
@@ -106,7 +125,8 @@ class _StagePlanner:
     def work_out(self, failed: Failure | None) -> Stage:
         chooser = self._chooser
         stage = self._stage
-        stop = None if failed else self._where_the_server_stops()
+        is_as_the_server_finds_it = not failed and self._trial.plan.lossless
+        stop = self._where_the_server_stops() if is_as_the_server_finds_it else None
         self._supply_segments()
         if failed and failed.operation:
             chooser.add_failure(failed, is_only_logged=False)
@@ -124,6 +144,9 @@ class _StagePlanner:
             stage.plan = self._trial.plan
         stage.steps = chooser.steps
         stage.uses = chooser.uses
+        firsts = [*(step.first for step in stage.steps), *stage.failures[:1]]
+        transactions = (self._trial.transaction(first.transaction) for first in firsts if first and first.transaction)
+        stage.ends = {each.number: each.end for each in transactions if each}
         stage.notes += chooser.notes
         return stage
 

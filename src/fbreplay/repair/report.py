@@ -56,6 +56,8 @@ class PlannedStep:
     forecast: list[Consequence] = field(default_factory=list)
     sql: list[str] = field(default_factory=list)
     """The statements that it runs."""
+    notes: list[str] = field(default_factory=list)
+    """What it leaves for the administrator to do."""
 
     @property
     def is_plain_replay(self) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fbreplay.diagnosis.report import Remedy
 from fbreplay.diagnosis.trial import place_of
 from fbreplay.engine.login import Login
+from fbreplay.model.causes import Cause
 from fbreplay.model.policy import Use
 from fbreplay.model.results import ApplyResult, Failure, Preview
 from fbreplay.repair.conditions import Condition
@@ -36,6 +37,8 @@ class Stage:
     """The faults that no step gets past. The plan stops at the first."""
     unsettled: list[Failure] = field(default_factory=list)
     """Faults that a rehearsal met before the plan had SQL. The next stage shows what is left of them."""
+    ends: dict[int | None, int] = field(default_factory=dict)
+    """Where the transactions of the steps and of the first failure end."""
     choices: list[Remedy] = field(default_factory=list)
     way_past: list[RepairStep] = field(default_factory=list)
     """The steps of the first choice that has no SQL."""
@@ -47,15 +50,17 @@ class Stage:
 
     def steps_before(self, stop: Failure | None) -> list[PlannedStep]:
         """Those that a run takes if it ends at this failure."""
-        if stop is None or stop.operation is None:
-            return self.steps
-        return [step for step in self.steps if _comes_before(step, stop)]
+        if stop and stop.cause is Cause.SQL_FAILED:
+            return []
+        return [step for step in self.steps if stop is None or self._comes_before(step, stop)]
 
-
-def _comes_before(step: PlannedStep, stop: Failure) -> bool:
-    first = step.first
-    if first is None or first.operation is None or step.sql:
-        return True
-    return place_of(first) < place_of(stop) or (
-        first.transaction == stop.transaction and first.operation.sql is not None
-    )
+    def _comes_before(self, step: PlannedStep, stop: Failure) -> bool:
+        """Transactions go in as they end, so one that is still open stops none of the others."""
+        first = step.first
+        if first is None or first.operation is None or stop.operation is None or step.sql:
+            return True
+        if first.transaction == stop.transaction:  # the step stays in the plan for the next try at that transaction
+            return place_of(first) < place_of(stop) or first.operation.sql is not None
+        if first.transaction in self.ends and stop.transaction in self.ends:
+            return self.ends[first.transaction] < self.ends[stop.transaction]
+        return place_of(first) < place_of(stop)

@@ -132,6 +132,7 @@ def _on_copy(real: Course, first: Stage, terms: Terms, *, past_decisions: bool) 
     assert first.rehearsed_plan
     with Takeover(terms.replica, write=False, wait=terms.options.wait) as takeover:
         check_stays_in_copy(takeover, first.rehearsed_plan)
+        takeover.rescan()  # that check has put the archive's segments in place of the missing ones
         with scratch_replica(takeover) as copy:
             course = Course(
                 copy, replace(terms, allowance=terms.allowance.for_a_rehearsal(), announce=None), real.evidence
@@ -148,7 +149,7 @@ def _on_copy(real: Course, first: Stage, terms: Terms, *, past_decisions: bool) 
 def _look_past_decisions(course: Course, stage: Stage, result: RepairResult) -> None:
     """Take the narrowest choice at each fault that needs a decision, only to find the faults that lie behind it."""
     for _ in range(_MOST_DECISIONS):
-        if not (course.result.failures and stage.way_past):
+        if not (course.result.failures and stage.way_past) or course.evidence.has_sql_failed:
             return
         course.start_afresh(stage.way_past)
         stage = course.go_on(course.next_stage())

@@ -112,6 +112,8 @@ class Ddl:
     def new_object(self) -> NamedObject | None:
         """The object that it makes, if it makes just one and replaces none."""
         match self._words:
+            case ["CREATE", "PACKAGE", "BODY", name, *_]:
+                return NamedObject("PACKAGE", (name_of(name),))
             case ["CREATE", second, *_] if second != "OR" and self.kind and self.subject:
                 return NamedObject(self.kind, (self.subject,))
             case ["ALTER", "TABLE", _, "ADD", *rest] if any(a == "," and b in _CLAUSES for a, b in pairwise(rest)):
@@ -137,6 +139,14 @@ class Ddl:
         """The table to which it adds columns or constraints, if it does nothing else."""
         match self._words:
             case ["ALTER", "TABLE", table, "ADD", *rest] if not {"ALTER", "DROP"}.intersection(rest):
+                return name_of(table)
+        return None
+
+    @property
+    def table_whose_key_may_change(self) -> str | None:
+        """The table that it may give a primary key, or take one from."""
+        match self._words:
+            case ["ALTER", "TABLE", table, *rest] if "PRIMARY" in rest or ("DROP", "CONSTRAINT") in pairwise(rest):
                 return name_of(table)
         return None
 

@@ -13,6 +13,7 @@ from fbreplay.steps.conflicts import ResolveConflicts
 from fbreplay.steps.exclude_sequences import ExcludeSequences
 from fbreplay.steps.exclude_tables import ExcludeTables
 from fbreplay.steps.fetch_parents import FetchParents
+from fbreplay.steps.keep_rows_apart import KeepRowsApart  # noqa: F401 - it has no option, but a stored plan can have it
 from fbreplay.steps.map_sequences import MapSequences
 from fbreplay.steps.match_all_columns import MatchAllColumns
 from fbreplay.steps.own_rows import DeleteAllOwnRows, DeleteInTheWay, DeleteOwnRows

@@ -8,7 +8,7 @@ the row now if it had it then.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import partial
+from functools import cache, partial
 
 from fbreplay import sql
 from fbreplay.engine.catalog import Catalog
@@ -17,6 +17,7 @@ from fbreplay.engine.images import read_images
 from fbreplay.journal.operations import Row
 from fbreplay.planner.index import ChangeIndex
 from fbreplay.planner.keys import Keys
+from fbreplay.planner.transactions import changes
 from fbreplay.records.formats import BLOB_TYPES, DecodeError, Format
 from fbreplay.records.tables import Table
 from fbreplay.takeover.backlog import BacklogIndex, View, whole_committed_changes
@@ -39,8 +40,9 @@ class Objection:
 
 
 _THE_PRIMARYS = Objection(
-    "That row came from the primary, but has missed a change. To lose nothing, write the UPDATE or DELETE that brings "
-    "it up to date into a file, and run `fbreplay apply --run-sql FILE`.",
+    "That row came from the primary, but has missed a change, or the replica got this key before the primary did. To "
+    "lose nothing, write the UPDATE, DELETE or DROP that corrects this into a file, and run `fbreplay apply --run-sql "
+    "FILE`.",
     is_the_primarys=True,
 )
 
@@ -60,6 +62,7 @@ class Ownership:
         self._backlog = backlog
         self._lag = lag
         self._views: dict[tuple[int, ...], View[_Event]] = {}
+        self._held_updates = cache(self._read_held_updates)
 
     def objection(self, row: Target, at: int, successor: Target | None = None) -> Objection | None:
         """None if the primary is proved not to have had this row at position `at`.
@@ -76,6 +79,9 @@ class Ownership:
     def _judge(self, row: Target, at: int, successor: Target | None) -> Objection | None:
         table = row.table
         ids = _naming_fields(row)
+        if entry := self._held_updates(table.name, ids).get(repr(_name(table.name, row.format, row.image, ids))):
+            text = f"That row came from the primary, and quarantine entry {entry} has a change to it. Retry that entry."
+            return Objection(text, is_the_primarys=True)
         theirs = self._their_table(row, ids)
         backlog = self._backlog.as_the_primary_reads_it(self._lag) if self._lag and theirs else self._backlog
         view = self._views.setdefault(ids, View(whole_committed_changes, partial(_events, ids)))
@@ -101,6 +107,18 @@ class Ownership:
         if theirs and not is_inserted and self._primary_has(row):
             return _THE_PRIMARYS
         return Objection(doubt) if doubt else None
+
+    def _read_held_updates(self, table: str, ids: tuple[int, ...]) -> dict[str, int]:
+        """By the name of a row, the entry of the quarantine that holds an update of it."""
+        quarantine = self._takeover.ledger.quarantine
+        found = {}
+        for entry in (entry for entry in quarantine.held() if table in entry.tables):
+            with quarantine.open(entry) as (journal, transaction):
+                for change in changes(transaction, journal, forgiving=True):
+                    if isinstance(change, Row) and change.table == table and change.old and change.new:
+                        name, _ = next(_events(ids, self._takeover.keys, change))
+                        found[repr(name)] = entry.id
+        return found
 
     def _their_table(self, row: Target, ids: tuple[int, ...]) -> Table | None:
         """The primary's table, if it stores these fields as the replica's does."""

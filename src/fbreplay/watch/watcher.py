@@ -1,5 +1,6 @@
 """The loop of `watch`: look at every feed with no lock, and repair those that are stuck, one after the other."""
 
+import gc
 import os
 import threading
 import time
@@ -89,6 +90,8 @@ class Watcher:
             self._emit(Event(event=EventKind.START, message=f"Watching {count(self._feed_count, 'feed')}, and {task}."))
             while not self.is_stopping:
                 self._cycle()
+                if threading.active_count() == 1:  # the driver fails if it is collected under another thread
+                    gc.collect()  # the command puts a full collection off for so long that garbage would pile up
                 time.sleep(0 if self.is_stopping else self._interval)
         except StopRequested as stop:
             ending = " ".join([ending, *getattr(stop, "__notes__", ())])
@@ -250,7 +253,7 @@ def _outcome(found: Diagnosis, result: RepairResult) -> Event:
 
 def _step_in_words(step: PlannedStep) -> str:
     table = f" on {step.table}" if step.table else ""
-    return f"For {step.cause}{table}: {step.summary}."
+    return " ".join([f"For {step.cause}{table}: {step.summary}.", *step.notes])
 
 
 def _step_in_short(step: PlannedStep) -> dict[str, Any]:

@@ -39,6 +39,7 @@ def delete_rows_in_the_way(case: Case) -> Iterator[Proposal]:
             return
     if still:
         case.notes.append(still.explanation)
+    case.lacks_the_primary("deletes the row if only the replica has it")
 
 
 def _proposal(case: Case, kind: StepKind, step: RepairStep, result: ApplyResult) -> Proposal | None:

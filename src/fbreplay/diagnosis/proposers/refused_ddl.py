@@ -44,7 +44,9 @@ def _table_of(case: Case, ddl: Ddl) -> Table | None:
 def _leave_out_what_exists(case: Case, failing: Ddl) -> Proposal:
     """Leave out all such statements at once: a script that ran on both sides has many, often in one transaction."""
     found = {case.place: failing}
-    later = {split(each.at): Ddl.of(each) for each in statements.already_there(case.takeover, case.trial.start)}
+    there = statements.already_there(case.takeover, case.trial.start)
+    left_out = case.trial.plan.exclusions.operations
+    later = {split(each.at): Ddl.of(each) for each in there if each.at not in left_out}
     found |= {place: ddl for place, ddl in later.items() if not (case.is_one_of_many and _is_in_doubt(case, ddl))}
     tables = filter(None, (_table_of(case, ddl) for ddl in found.values() if ddl.kind == "TABLE"))
     differences = [
@@ -88,6 +90,15 @@ def _leave_out_drop(case: Case, ddl: Ddl) -> Proposal:
     if ddl.dropped_object.kind == "CONSTRAINT":
         table = [ddl.dropped_object.names[0]]
         doubts = case.comparison.object_doubts("TABLE", table) if case.comparison else [_NOT_COMPARED]
+        later = (
+            each
+            for each in statements.committed(case.takeover.journal, case.trial.start)
+            if split(each.at) > case.place
+        )
+        if any(Ddl.of(each).redefines(table[0]) for each in later):
+            doubts.append(
+                f"Later DDL changes {table[0]} again, so the replica may have this constraint under another name."
+            )
     summary = "Leave out this statement, which drops an object that the replica does not have"
     places = tuple(dict.fromkeys([case.place, *case.failed_before()]))
     return Proposal(StepKind.LEAVE_OUT_DDL, summary, len(places) == 1, [SkipOperations(places)], doubts=doubts)

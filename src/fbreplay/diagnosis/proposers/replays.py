@@ -73,7 +73,7 @@ def _failures_with(case: Case, steps: list[RepairStep]) -> list[Failure]:
 def _if_it_helps(case: Case, kind: StepKind, summary: str, steps: list[RepairStep]) -> Iterator[Proposal]:
     """Offer these steps only after the engine has got past the failure with them."""
     left = _failures_with(case, steps)
-    option = " ".join(steps[0].arguments())
+    option = f"The step {kind}" if case.is_one_of_many else " ".join(steps[0].arguments())
     if still := case.among(left):
         case.notes.append(f"{option} does not help. {still.explanation}")
         return
