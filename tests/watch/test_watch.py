@@ -126,6 +126,19 @@ def test_a_lossless_step_keeps_to_its_tables(lab5):
     assert (numbers(lab), numbers(lab, "SELECT N FROM OTHER")) == ([1], [0])
 
 
+def test_a_parent_is_fetched_with_a_doubt_only_for_the_tables_that_the_policy_names(lab5):
+    lab = strict_shop(lab5, "CREATE TABLE OTHER (ORDER_ID INTEGER REFERENCES ORDERS)")
+    write_settings(lab, "[[replica.policy]]\nsteps = ['fetch_parents']\ntables = ['OTHER']\n")
+    lab.unpublished(order(1), order(2))
+    lab.commit("INSERT INTO OTHER VALUES (1)")
+    lab.commit(item(2, 2))
+    stick(lab)
+    with watching(lab, "--yes") as watch:
+        watch.wait("needs_decision", cause="missing_parent")
+
+    assert numbers(lab, "SELECT ID FROM ORDERS") == [1]
+
+
 def test_it_does_not_bring_online_what_an_administrator_shut_down(lab5):
     lab = strict_shop(lab5)
     lab.assert_resumed()

@@ -5,9 +5,8 @@ import os
 import signal
 import sys
 import threading
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fbreplay.cli.common import Archive, JsonEvents, PrimaryOptions, StalledAfter, Where, command, option
 from fbreplay.cli.terminal import safe
@@ -68,17 +67,18 @@ def watch(
     watcher = Watcher(options, _print_json if as_json else _print_text)
     for number in system.stop_signals:
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, partial(_stop, watcher))
+            signal.signal(number, lambda *_: watcher.stop())
+    sys.unraisablehook = _report_unraisable
     watcher.run()
-    if threading.active_count() > 1:  # the client library would wait for a look that was cut short
+    if threading.active_count() > 1:  # the client library would wait for a look that hangs
         os._exit(0)
     return 0
 
 
-def _stop(watcher: Watcher, *_: object) -> None:
-    if not watcher.is_stopping:  # a second signal must not cut the hand-back short
-        watcher.is_stopping = True
-        raise StopRequested
+def _report_unraisable(unraisable: Any) -> None:
+    """A stop that lands in a finalizer is no error: the watcher acts on it a moment later."""
+    if not isinstance(unraisable.exc_value, StopRequested):
+        sys.__unraisablehook__(unraisable)
 
 
 def _print_json(event: Event) -> None:

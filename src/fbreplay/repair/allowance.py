@@ -48,11 +48,11 @@ class Allowance:
 
     def fit(self, step: RepairStep, cause: Cause, *, proved: bool) -> RepairStep:
         """Narrow a step that acts at any row to the tables that the rules name. `proved` lets it leave no doubt."""
-        if isinstance(step, FetchParents):
-            step = replace(step, proved_only=proved)
         rules = self._rules_about(step, cause, proved=proved)
         if isinstance(step, TableStep) and rules and all(rule.tables for rule in rules):
-            return replace(step, tables=tuple(dict.fromkeys(name for rule in rules for name in rule.table_names)))
+            step = replace(step, tables=tuple(dict.fromkeys(name for rule in rules for name in rule.table_names)))
+        if isinstance(step, FetchParents):
+            return replace(step, proved_only=proved or bool(step.tables), but_for=() if proved else step.tables)
         return step
 
     def may_include(self, step: RepairStep, cause: Cause) -> bool:

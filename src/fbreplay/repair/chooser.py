@@ -180,7 +180,7 @@ class Chooser:
 
     def _take_first_of(self, case: Case, *, proved: bool) -> bool:
         for proposal in self.proposals(case):
-            if proved and (proposal.sql or not proposal.is_proved):
+            if proposal.is_proved != proved or (proved and proposal.sql):
                 continue
             use = self._use(case, proposal)
             if self._admits(use):

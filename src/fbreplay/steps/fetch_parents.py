@@ -53,6 +53,8 @@ class FetchParents(TableStep):
 
     proved_only: bool = False
     """Fetch no parent about which a doubt would remain."""
+    but_for: tuple[str, ...] = ()
+    """The tables for whose rows it fetches such parents all the same."""
 
     def arguments(self) -> list[str]:
         return ["--fetch-parents"]
@@ -169,7 +171,7 @@ class _Fetcher(Handler):
             _check_unique_values(self._takeover.keys, known, row, table)
             if not proved:
                 details["doubt"] = self._accept_unproved(row, version, child)
-        if "doubt" in details and self._step.proved_only:
+        if "doubt" in details and self._step.proved_only and child.table not in self._step.but_for:
             raise _ObstacleError(f"that is not proved to lose nothing. {details['doubt']}".rstrip("."))
         reason = f"Copied the {name} from {origin}; {child.table} needs it."
         return row, Decision(Action.FETCH, reason, child.transaction, *split(child.at), details)

@@ -185,6 +185,10 @@ class TableStep(RepairStep, ABC):
     def covers(self, table: str) -> bool:
         return not self.tables or table in self.tables
 
+    def combined_with(self, other: Self) -> Self:
+        combined = super().combined_with(other)
+        return combined if self.tables and other.tables else replace(combined, tables=())
+
 
 def step_classes(base: type[RepairStep] = RepairStep) -> Iterator[type[RepairStep]]:
     """Every kind of step that has been imported."""

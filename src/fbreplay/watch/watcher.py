@@ -5,7 +5,8 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,11 +76,32 @@ class Watcher:
         self._counts = Counter[str]()
         self._errors: dict[str, str] = {}
         """By part of the loop, its error that was last logged and has not cleared."""
-        self.is_stopping = False
-        """Set it before StopRequested is raised, since a callback of the client library can swallow an exception."""
+        self._is_stopping = False
+        self._may_be_cut_short = False
+
+    def stop(self) -> None:
+        """For a signal's handler. It cuts a pause or a repair short, and lets anything else come to its end."""
+        if not self._is_stopping:  # a second signal must not cut the hand-back short
+            self._is_stopping = True
+            if self._may_be_cut_short:
+                raise StopRequested
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        self._may_be_cut_short = True
+        try:
+            self._stop_if_asked()
+            yield
+        finally:
+            self._may_be_cut_short = False
+
+    def _stop_if_asked(self, *_: int) -> None:
+        """A repair calls this after each batch too, since a finalizer swallows the exception of a signal."""
+        if self._is_stopping:
+            raise StopRequested
 
     def run(self) -> None:
-        """Returns when StopRequested is raised in it."""
+        """Returns after `stop`."""
         ending = "Stopped on request."
         try:
             task = (
@@ -88,11 +110,12 @@ class Watcher:
                 else "only reporting, since --yes is not given"
             )
             self._emit(Event(event=EventKind.START, message=f"Watching {count(self._feed_count, 'feed')}, and {task}."))
-            while not self.is_stopping:
+            while True:
                 self._cycle()
                 if threading.active_count() == 1:  # the driver fails if it is collected under another thread
                     gc.collect()  # the command puts a full collection off for so long that garbage would pile up
-                time.sleep(0 if self.is_stopping else self._interval)
+                with self._interruptible():
+                    time.sleep(self._interval)
         except StopRequested as stop:
             ending = " ".join([ending, *getattr(stop, "__notes__", ())])
         self._emit(Event(event=EventKind.STOP, message=ending))
@@ -126,8 +149,8 @@ class Watcher:
                 self._emit(_about(found, EventKind.STATE, self._state_in_words(found)))
         self._write_metrics(feeds)
         for replica, found in status.judged(feeds):
-            if not self.is_stopping:
-                self._attend_to(replica, found, self._feeds[_key(found)])
+            self._stop_if_asked()
+            self._attend_to(replica, found, self._feeds[_key(found)])
 
     def _state_in_words(self, found: Diagnosis) -> str:
         """What to do next is left out where watch is about to do it."""
@@ -173,7 +196,8 @@ class Watcher:
         try:
             rules = replica.settings.policy or DEFAULT_POLICY
             allowance = Allowance(rules, recent.load(), recent.add, is_attended=False)
-            return run_repair(Terms(replica, given, allowance, announce=announce))
+            with self._interruptible():
+                return run_repair(Terms(replica, given, allowance, self._stop_if_asked, announce))
         finally:
             os.close(lock)
 
