@@ -533,17 +533,14 @@ def test_the_first_screen_fits_80_by_24(lab5):
 
     screen = lab.fbreplay("diagnose", **small).stdout
     full = lab.fbreplay("diagnose", "--full", **small).stdout
+    cut_short = lab.fbreplay("diagnose", env={"COLUMNS": "80", "LINES": "20"}, expect=1).stdout
 
     assert sum(max(1, -(-len(line) // 80)) for line in screen.splitlines()) < 24
     assert screen.startswith("STUCK  missing_parent")
     text = " ".join(screen.split())
-    for wanted in (
-        "ID = 1, OWNER = 812, and 60 more columns",
-        "--primary DSN for a lossless",
-        "fbreplay skip",
-        "--full",
-    ):
+    for wanted in ("ID = 1, OWNER = 812, and 60 more columns", "--primary DSN for a lossless", "fbreplay skip"):
         assert wanted in text
+    assert "Add --full" in cut_short and "Prevent" not in cut_short and "fbreplay skip" in cut_short
     assert "Prevent" in full and full.splitlines()[-1] == full.splitlines()[0]
 
 
