@@ -13,9 +13,11 @@ SECONDS = int(os.environ.get("FBREPLAY_SOAK_WATCH", 40))
 
 def keep_watch(lab, record_property, *, kills):
     vigil = Vigil(lab, SEED + kills, SECONDS)
-    vigil.run(kills=kills)
-    for name, count in vigil.counts.items():
-        record_property(name, count)
+    try:
+        vigil.run(kills=kills)
+    finally:
+        for name, count in vigil.counts.items():
+            record_property(name, count)
     assert vigil.counts["watch: events steps"] > 0
     return vigil
 
