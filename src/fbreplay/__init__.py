@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from fbreplay.repair.report import PlannedStep, RepairOptions, RepairResult
     from fbreplay.repair.whole import repair_replica
     from fbreplay.replica import Replica, read_decisions
+    from fbreplay.resync.api import resync_replica
+    from fbreplay.resync.report import Resynchronization, ResyncOptions
+    from fbreplay.seed.api import seed_replica
+    from fbreplay.seed.report import SeedOptions, SeedResult
     from fbreplay.state.quarantine import QuarantineEntry
     from fbreplay.steps.options import ApplyOptions
     from fbreplay.undo.api import undo_run
@@ -62,8 +66,12 @@ __all__ = [
     "RepairOptions",
     "RepairResult",
     "Replica",
+    "ResyncOptions",
+    "Resynchronization",
     "Risk",
     "RiskKind",
+    "SeedOptions",
+    "SeedResult",
     "State",
     "StepKind",
     "UnavailableError",
@@ -77,7 +85,9 @@ __all__ = [
     "read_decisions",
     "read_quarantine",
     "repair_replica",
+    "resync_replica",
     "retry_quarantined",
+    "seed_replica",
     "skip",
     "status",
     "undo_run",
@@ -108,6 +118,10 @@ _HOMES = {
     "monitoring.api": ("status",),
     "host": ("find_replica",),
     "replica": ("Replica", "read_decisions"),
+    "resync.api": ("resync_replica",),
+    "resync.report": ("ResyncOptions", "Resynchronization"),
+    "seed.api": ("seed_replica",),
+    "seed.report": ("SeedOptions", "SeedResult"),
     "undo.api": ("undo_run",),
     "verification.api": ("verify",),
     "verification.report": ("Difference", "Verification", "VerifyOptions"),

@@ -9,12 +9,10 @@ from fbreplay.checkup.report import Risk, RiskKind
 from fbreplay.checkup.sides import Side, Sides
 from fbreplay.engine import signatures
 from fbreplay.engine.signatures import signature
-from fbreplay.model.messages import RECREATE
+from fbreplay.model.messages import SEED
 from fbreplay.model.words import count, first_few
 from fbreplay.verification.tables import format_mismatch
 
-_OWN_PREFIX = "FBREPLAY"
-"""fbreplay's marker, and the role that its manual has an administrator make on the replica."""
 _COPY_IT = "Take its DDL from the primary (isql -x), and run that on the replica with `fbreplay apply --run-sql FILE`."
 _CORRECT_IT = "Compare the output of isql -x on both sides. Correct the replica with `fbreplay apply --run-sql FILE`."
 _USERS_FIRST = ("TRIGGER", "PROCEDURE", "VIEW", "INDEX", "PACKAGE", "FUNCTION", "TABLE", "DOMAIN")
@@ -30,7 +28,7 @@ def risks(sides: Sides, primary: Side) -> Iterator[Risk]:
     own = sorted(ours.keys() - theirs.keys(), key=lambda each: _rank_to_drop(each[0]))
     for kind, name in (*theirs, *own):
         table = (theirs if (kind, name) in theirs else ours)[kind, name]
-        if {name, table} & sides.names_to_change or name.startswith(_OWN_PREFIX):
+        if {name, table} & sides.names_to_change or name.startswith(signatures.OWN_PREFIX):
             continue
         if (kind, name) not in ours:
             yield _missing(sides, kind, name, table)
@@ -90,7 +88,7 @@ def _differing(sides: Sides, primary: Side, kind: str, name: str, table: str | N
         text = f"Rows of {name} will stop the server, or land in the wrong columns. {mismatch}"
         fix = (
             "If the replica only lacks the newest columns, add them in the primary's order with `fbreplay apply "
-            f"--run-sql FILE`, and then copy their values. Otherwise: {RECREATE}"
+            f"--run-sql FILE`, and then copy their values. Otherwise: {SEED}"
         )
         yield Risk(RiskKind.FORMAT_DIFFERS, name, text, fix, backfill=sides.backfill(name))
         return
@@ -116,7 +114,7 @@ def _grants(sides: Sides, primary: Side, on_one_side: set[str]) -> Iterator[Risk
 
     def named(grants: set[tuple[Any, ...]]) -> list[str]:
         pairs = {(user, name) for user, name, *_ in grants if not {user, name} & excused}
-        return sorted(f"{user} on {name}" for user, name in pairs if not name.startswith(_OWN_PREFIX))
+        return sorted(f"{user} on {name}" for user, name in pairs if not name.startswith(signatures.OWN_PREFIX))
 
     if lacking := named(theirs - ours):
         text = (

@@ -22,6 +22,8 @@ COMMANDS = {
     "skip": ("skip.skip", "Get past some transactions by leaving them out."),
     "quarantine": ("quarantine.app", "See what was left out, and put it back or drop it."),
     "verify": ("verify.verify", "Compare the replica with the primary, and fix its rows."),
+    "resync": ("resync.resync", "Bring the replica into step when the journal cannot, with no full copy."),
+    "seed": ("seed.seed", "Make or remake a replica from a physical copy of the primary."),
     "undo": ("undo.undo", "Take back the rows that a run chose to write."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),

@@ -29,7 +29,7 @@ def repair(
             "--allow",
             metavar="KIND",
             help="Also take this kind of step, which may lose changes: skip, quarantine, skip_op, overwrite, "
-            "exclude_table, exclude_sequence, delete_in_the_way, or one that a choice names. Repeatable.",
+            "exclude_table, exclude_sequence, delete_in_the_way, resync, or one that a choice names. Repeatable.",
         ),
     ] = None,
     archive: Archive = None,

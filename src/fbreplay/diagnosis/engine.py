@@ -170,6 +170,8 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
 
 def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:
     """A run that has kept the server out at a row which it would damage would only stop there again."""
+    if trial.damage:
+        found.add(State.WAITING, Cause.DAMAGED_SEGMENT, trial.damage.explanation)
     failure = next(iter(trial.rehearsal.failures), None)
     if failure and failure.server_passes:
         found.notes.append(
@@ -270,6 +272,6 @@ def _look_for_divergence(comparison: Comparison, adviser: Adviser, found: Diagno
         found.remedies = list(filter(None, remedies))
         found.prevention = (
             "Make replicas with nbackup, never with gbak or a script; run DDL on the primary only, while no "
-            "transaction is writing to the table. A replica whose field ids differ has to be recreated from a "
-            "copy of the primary."
+            "transaction is writing to the table. A replica whose field ids differ needs a new copy of the primary: "
+            "`fbreplay seed` prints the steps."
         )

@@ -12,12 +12,12 @@ from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
-from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed
+from fbreplay.diagnosis import delivery, engine, logged, serving, unprobed, ways_out
 from fbreplay.diagnosis import files as on_disk
 from fbreplay.diagnosis.delivery import Delivery
 from fbreplay.diagnosis.engine import ReplicaState
 from fbreplay.diagnosis.files import Files
-from fbreplay.diagnosis.interrupted import interrupted_run
+from fbreplay.diagnosis.interrupted import has_void_position, interrupted_run
 from fbreplay.diagnosis.open_events import OpenEvents
 from fbreplay.diagnosis.primary import PrimaryState, check_publishing, local_primary
 from fbreplay.diagnosis.report import Diagnosis
@@ -91,7 +91,10 @@ class Examination:
         guid = self._choose_guid(source, files)
         found.source_guid = format_guid(guid) if guid else None
         report = logged.read(replica, log, found, None if probe else unprobed.idle_since(files), files)
-        self._look_at_database(files)
+        if files and files.control.fenced and has_void_position(replica):
+            self._explain_void_position()
+        else:
+            self._look_at_database(files)
         local = self.section = self.primary.section if self.primary else self._find_local_primary(guid, report)
         if source:
             self._measure_lag(Delivery(source, files, guid, self._first_needed(files)), local)
@@ -111,6 +114,8 @@ class Examination:
         for cause, error in self._errors:
             found.add(State.UNKNOWN, cause, error.message, error.hint)
         self.files = files
+        if replica.login:
+            ways_out.offer(replica, self._options.primary, self._options.archive, found)
         found.held = replica.held_entries()
         if found.ok:
             self._name_the_unchecked(probe)
@@ -193,6 +198,20 @@ class Examination:
                 raise
             self._errors.append((Cause.DATABASE_UNAVAILABLE, error))
 
+    def _meets_a_run(self) -> bool:
+        if not is_running(self._replica.need_state_dir()):
+            return False
+        step = "Wait until that run has finished, and look again."
+        self._found.conclude(
+            State.WAITING, Cause.RUN_IN_PROGRESS, "An fbreplay run is writing to the replica now.", step
+        )
+        return True
+
+    def _explain_void_position(self) -> None:
+        """Neither the database nor the backlog can be judged by the control file."""
+        if not self._meets_a_run():
+            interrupted_run(self._replica, self._options.archive, self._found)
+
     def _is_fresh_copy(self, files: Files) -> bool:
         return bool(self._database and serving.is_fresh_copy(self._database.facts, files, self._database.situation))
 
@@ -206,9 +225,7 @@ class Examination:
         replica = self._replica
         found = self._found
         database = self._database
-        if is_running(replica.need_state_dir()):
-            step = "Wait until that run has finished, and look again."
-            found.conclude(State.WAITING, Cause.RUN_IN_PROGRESS, "An fbreplay run is writing to the replica now.", step)
+        if self._meets_a_run():
             return files
         if database and self._is_fresh_copy(files):
             scans = database.server is None or scans_to_the_sequence(database.server)

@@ -15,7 +15,7 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Block, DamagedSegmentError, Segment, format_guid
 from fbreplay.journal.source import Backlog, Gap, SourceDirectory
 from fbreplay.model.causes import Cause, facts_of
-from fbreplay.model.messages import RECREATE
+from fbreplay.model.messages import RESYNC
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.model.step_kinds import StepKind
@@ -24,7 +24,8 @@ from fbreplay.system import system
 
 WRONG_GUID = (
     "Compare source_guid in replication.conf with MON$GUID in the primary's MON$DATABASE. If gbak has restored the "
-    "primary, it has a new GUID, and needs a new replica. If the files are not for this replica, move them away."
+    "primary, it has a new GUID, and needs a new replica: `fbreplay seed` prints the steps. "
+    "If the files are not for this replica, move them away."
 )
 
 _TAKEN = (
@@ -153,7 +154,7 @@ def look_at_files(replica: Replica, source: SourceDirectory, found: Diagnosis) -
         control = read_control(source.control_path(guid))
     except FormatError as error:
         explanation = f"{error.message}. Without it, nothing tells which changes the replica has. {error.hint}"
-        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation, f"No command can repair this safely. {RECREATE}")
+        found.conclude(State.STUCK, Cause.CONTROL_FILE, explanation, RESYNC)
         return None
     found.position = dict(zip(("segment", "offset"), split(control.checkpoint.at), strict=True))
     found.backlog = measure(source, guid, control.checkpoint)

@@ -1,5 +1,6 @@
 """What a fenced control file means, and the command that finishes its run."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from fbreplay.diagnosis.report import Diagnosis, Remedy
@@ -11,12 +12,21 @@ from fbreplay.replica import Replica
 from fbreplay.state.run_record import RunRecordFile
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import stored_plan
-from fbreplay.steps.plan import OnBacklog, OnKeptRows, OnRepair
+from fbreplay.steps.plan import OnBacklog, OnCopy, OnKeptRows, OnRepair, OnSnapshot
 from fbreplay.takeover.resuming import fence_notes
 
+_REPLACES = "This run gives the replica the primary's rows. What it replaces is kept."
 _UNPROVED = (
     "This run writes rows that are not in the journal, and those rows have not been compared with the primary's."
 )
+
+
+def has_void_position(replica: Replica) -> bool:
+    """For a fenced control file: has a resync or a seed been interrupted?"""
+    with suppress(FbreplayError):
+        record = RunRecordFile(replica.need_state_dir()).load()
+        return bool(record and record.is_void)
+    return False
 
 
 def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:
@@ -52,6 +62,10 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
         doubts = []
         is_lossless = not plan.work.unproved
     command = ["fbreplay", *plan.arguments(), *replica.arguments()]
+    if isinstance(plan.work, OnSnapshot | OnCopy):
+        kind = StepKind.RESYNC if isinstance(plan.work, OnSnapshot) else StepKind.FINISH_RUN
+        found.remedies = [Remedy("Finish the run", False, command, doubts=[_REPLACES], kind=kind)]
+        return
     found.remedies = [
         Remedy("Finish the run", is_lossless and not doubts, command, doubts=doubts, kind=StepKind.FINISH_RUN)
     ]

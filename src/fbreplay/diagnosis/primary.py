@@ -16,7 +16,7 @@ from fbreplay.journal.config import Publishing
 from fbreplay.journal.installation import is_installed, same_path
 from fbreplay.journal.source import segments_in_journal
 from fbreplay.model.causes import Cause
-from fbreplay.model.messages import RECREATE
+from fbreplay.model.messages import SEED
 from fbreplay.model.states import State
 from fbreplay.replica import Replica
 
@@ -122,9 +122,9 @@ def check_publishing(primary: PrimaryState, applied: int | None, found: Diagnosi
         explanation = (
             f"The primary is at segment {primary.facts.sequence}, but the replica is at segment {applied} already. "
             "The primary may have been replaced by an older copy. The server deletes the primary's new segments "
-            "without applying them."
+            "without applying them. Check that --primary names the right database."
         )
-        found.add(State.STUCK, Cause.CONTROL_FILE, explanation, f"Check --primary. {RECREATE}")
+        found.add(State.STUCK, Cause.CONTROL_FILE, explanation, SEED)
 
 
 def _sequence_now(login: Login) -> int:

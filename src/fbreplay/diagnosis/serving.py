@@ -12,6 +12,7 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal.position import FINISHED, Checkpoint, position
 from fbreplay.journal.segment import format_guid
 from fbreplay.model.causes import Cause
+from fbreplay.model.messages import RESYNC
 from fbreplay.model.states import State
 from fbreplay.model.words import count
 from fbreplay.replay.scope import SEQUENCE_HAS_MOVED
@@ -98,7 +99,7 @@ def conclude_for_fresh_copy(facts: DatabaseFacts, files: Files, found: Diagnosis
             f"{text} But the control file stands before segment {files.next_segment}, and this server reads all "
             "segments from there on before it applies a new one."
         )
-        step = "Deliver those segments. Or stop the server, move the control file out of the directory, and start it."
+        step = f"Deliver those segments. If they are gone: {RESYNC}"
         found.conclude(State.WAITING, Cause.MISSING_SEGMENT, explanation, step)
     else:
         found.conclude(State.HEALTHY, None, f"{text} No later segment has arrived.")

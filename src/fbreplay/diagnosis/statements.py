@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from fbreplay.engine import objects
 from fbreplay.journal.operations import Statement
-from fbreplay.journal.position import Checkpoint
+from fbreplay.journal.position import END, Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.planner.transactions import committed_ddl
 from fbreplay.planner.windows import transactions_from
@@ -13,10 +13,11 @@ from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.takeover import Takeover
 
 
-def committed(journal: Journal, start: Checkpoint) -> Iterator[Statement]:
-    """The committed statements, in the order in which they take effect."""
+def committed(journal: Journal, start: Checkpoint, first: int = 0, stop: int = END) -> Iterator[Statement]:
+    """The committed statements, in the order in which they take effect. `first` and `stop` bound their commits."""
     for transaction in transactions_from(journal, start):
-        yield from committed_ddl(transaction, journal)
+        if first <= transaction.end < stop:
+            yield from committed_ddl(transaction, journal)
 
 
 def already_there(takeover: Takeover, start: Checkpoint) -> Iterator[Statement]:

@@ -24,6 +24,9 @@ _FIRST_USER_TABLE = 128
 _ONLINE = 51
 """isc_dpb_online, which the driver does not name."""
 _NORMAL_MODE = 0x10
+_SHUT_DOWN = 50
+_FULLY_AND_BY_FORCE = 0x48
+_NO_LINGER = 88
 _WHILE_THE_FILE_IS_LOCKED = Retrying(
     retry=retry_if_exception(lambda error: isinstance(error, EngineError) and failures.FILE_LOCKED in error.codes),
     stop=stop_after_attempt(15),
@@ -128,6 +131,21 @@ class Database:
                 snapshot.manager.execute_immediate(statement)
 
 
+class FrozenDatabase(Database):
+    """A database as one snapshot sees it: every call runs in that one transaction."""
+
+    def __init__(self, database: Database, snapshot: "Snapshot") -> None:
+        self.login = database.login
+        self.connection = database.connection
+        self._snapshot = snapshot
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator["Snapshot"]:
+        assert not write
+        with translated():
+            yield self._snapshot
+
+
 class Snapshot:
     """An open read-only transaction. All of its queries see the same rows."""
 
@@ -167,6 +185,16 @@ def make_writable(login: Login) -> None:
 def bring_online(login: Login) -> None:
     """As `gfix -online` does."""
     _set(login, _ONLINE, _NORMAL_MODE)
+
+
+def shut_down(login: Login) -> None:
+    """As `gfix -shut full -force 0` does. It ends every attachment."""
+    _set(login, _SHUT_DOWN, _FULLY_AND_BY_FORCE)
+
+
+def close_without_linger(login: Login) -> None:
+    """As `gfix -nolinger` does: the engine closes the file after its last attachment, this once."""
+    _set(login, _NO_LINGER, 0)
 
 
 def _set(login: Login, item: int, value: int) -> None:

@@ -8,7 +8,7 @@ from fbreplay.engine.catalog import Catalog, declared_field
 from fbreplay.engine.signatures import signature
 from fbreplay.records import charsets
 from fbreplay.records.formats import Field, Format, parse_defaults
-from fbreplay.records.tables import Table, UniqueKey
+from fbreplay.records.tables import ForeignKey, Table, UniqueKey
 from fbreplay.records.typenames import type_name
 from fbreplay.sql import literal, quote, stored_values
 
@@ -20,7 +20,9 @@ _COLUMN = """
            (SELECT FIRST 1 TRIM(TRAILING FROM r.RDB$CONSTRAINT_NAME)
             FROM RDB$RELATION_CONSTRAINTS r JOIN RDB$CHECK_CONSTRAINTS k USING (RDB$CONSTRAINT_NAME)
             WHERE r.RDB$RELATION_NAME = rf.RDB$RELATION_NAME AND r.RDB$CONSTRAINT_TYPE = 'NOT NULL'
-              AND k.RDB$TRIGGER_NAME = rf.RDB$FIELD_NAME)
+              AND k.RDB$TRIGGER_NAME = rf.RDB$FIELD_NAME),
+           (SELECT ' (START WITH ' || RDB$INITIAL_VALUE || ' INCREMENT ' || RDB$GENERATOR_INCREMENT || ')'
+            FROM RDB$GENERATORS g WHERE g.RDB$GENERATOR_NAME = rf.RDB$GENERATOR_NAME AND RDB$GENERATOR_INCREMENT <> 1)
     FROM RDB$RELATION_FIELDS rf JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = rf.RDB$FIELD_SOURCE
     WHERE rf.RDB$RELATION_NAME = ? AND rf.RDB$FIELD_ID = ?"""
 
@@ -30,6 +32,15 @@ _ELEMENT = """
     SELECT RDB$FIELD_TYPE, RDB$FIELD_SCALE, RDB$FIELD_LENGTH, COALESCE(RDB$FIELD_SUB_TYPE, 0),
            COALESCE(RDB$CHARACTER_SET_ID, 0)
     FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?"""
+_INDEX = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$UNIQUE_FLAG, RDB$INDEX_TYPE, RDB$INDEX_INACTIVE
+            FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"""
+_SEGMENTS = """SELECT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$INDEX_SEGMENTS WHERE RDB$INDEX_NAME = ?
+               ORDER BY RDB$FIELD_POSITION"""
+_RULES = "SELECT TRIM(RDB$UPDATE_RULE), TRIM(RDB$DELETE_RULE) FROM RDB$REF_CONSTRAINTS WHERE RDB$CONSTRAINT_NAME = ?"
+_CHECKS = """SELECT TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME), t.RDB$TRIGGER_SOURCE
+             FROM RDB$RELATION_CONSTRAINTS c JOIN RDB$CHECK_CONSTRAINTS k USING (RDB$CONSTRAINT_NAME)
+             JOIN RDB$TRIGGERS t ON t.RDB$TRIGGER_NAME = k.RDB$TRIGGER_NAME
+             WHERE c.RDB$RELATION_NAME = ? AND c.RDB$CONSTRAINT_TYPE = 'CHECK' AND t.RDB$TRIGGER_TYPE = 1"""
 _IDENTITIES = """SELECT TRIM(RDB$GENERATOR_NAME) FROM RDB$RELATION_FIELDS
                  WHERE RDB$RELATION_NAME = ? AND RDB$GENERATOR_NAME IS NOT NULL ORDER BY RDB$FIELD_ID"""
 _DESCRIPTOR = """SELECT f.RDB$DESCRIPTOR FROM RDB$FORMATS f JOIN RDB$RELATIONS r USING (RDB$RELATION_ID)
@@ -54,6 +65,8 @@ class _Column(NamedTuple):
     collation: str | None
     not_null: str | None
     """The name of its own NOT NULL constraint."""
+    steps: str | None
+    """The options of an identity column that does not count up by 1."""
 
 
 def _next_id(catalog: Catalog, table: str) -> int:
@@ -119,7 +132,7 @@ class Definitions:
             parts.append(default)
         may_be_required = fresh or column.default or column.domain_default  # older rows need a value
         if column.identity is not None and fresh:
-            parts.append(f"GENERATED {'BY DEFAULT' if column.identity else 'ALWAYS'} AS IDENTITY")
+            parts.append(f"GENERATED {'BY DEFAULT' if column.identity else 'ALWAYS'} AS IDENTITY{column.steps or ''}")
         elif column.not_null and may_be_required:
             parts.append(f"{self._constraint(column.not_null)}NOT NULL")
         elif column.domain_not_null and may_be_required and not named:
@@ -157,9 +170,12 @@ class Definitions:
         later = range(max(format.by_id) + 1, _next_id(self._primary, name))
         return any(id not in table.formats[0].by_id for id in later)
 
+    def identity_sequences(self, name: str) -> list[str]:
+        return [sequence for (sequence,) in self._primary.database.query(_IDENTITIES, [name])]
+
     def identities_keep_their_names(self, name: str) -> bool:
         """The journal gives a sequence's values by name, and an identity column's name comes from a counter."""
-        theirs = [sequence for (sequence,) in self._primary.database.query(_IDENTITIES, [name])]
+        theirs = self.identity_sequences(name)
         last = self._replica.database.value("SELECT GEN_ID(RDB$GENERATOR_NAME, 0) FROM RDB$DATABASE")
         return theirs == [f"RDB${last + n + 1}" for n in range(len(theirs))]
 
@@ -183,42 +199,72 @@ class Definitions:
 
         `whole` says that the replica will get no DDL which the primary's table has had.
         """
+        return [*self.bare_table(name, format, whole=whole), *self._keys(name)]
+
+    def bare_table(self, name: str, format: Format, *, whole: bool) -> list[str]:
+        """The same with no key."""
         columns, drops = self._columns(name, format, range(self._end(name, format, whole=whole)), fresh=True)
         body = ",\n".join(f"    {column}" for column in columns)
-        return [f"CREATE TABLE {self._quote(name)} (\n{body}\n)", *drops, *self._keys(name)]
+        return [f"CREATE TABLE {self._quote(name)} (\n{body}\n)", *drops]
 
-    def _index(self, table: Table, key: UniqueKey) -> str:
+    def index(self, name: str) -> list[str]:
+        """One that no constraint owns."""
         database = self._primary.database
-        expression, condition, on_expression = objects.index_source(database, key.index)
-        descending = database.value("SELECT RDB$INDEX_TYPE FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?", [key.index])
-        parts = ["CREATE UNIQUE DESCENDING INDEX" if descending else "CREATE UNIQUE INDEX", self._quote(key.index)]
-        parts += ["ON", self._quote(table.name)]
+        ((table, is_unique, is_descending, is_inactive),) = database.query(_INDEX, [name])
+        expression, condition, on_expression = objects.index_source(database, name)
+        parts = ["CREATE"]
+        if is_unique:
+            parts.append("UNIQUE")
+        if is_descending:
+            parts.append("DESCENDING")
+        parts += ["INDEX", self._quote(name), "ON", self._quote(table)]
         if on_expression:
             parts.append(f"COMPUTED BY {expression}")
         else:
-            parts.append(f"({self._names(table.column_names(key.fields[: key.segments]))})")
+            parts.append(f"({self._names(column for (column,) in database.query(_SEGMENTS, [name]))})")
         if condition != "TRUE":
             parts.append(f"WHERE {condition}\n")  # a source can end in a comment
-        return " ".join(parts)
+        creation = " ".join(parts)
+        return [creation, f"ALTER INDEX {self._quote(name)} INACTIVE"] if is_inactive else [creation]
+
+    def unique_constraint(self, table: Table, key: UniqueKey) -> str:
+        kind = "PRIMARY KEY" if key.primary else "UNIQUE"
+        return f"{self._add(table.name, key.name)}{kind} ({self._names(table.column_names(key.fields))})"
+
+    def foreign_key(self, table: Table, key: ForeignKey) -> str:
+        parent = self._primary.table(key.parent)
+        assert parent
+        own = self._names(table.column_names(key.fields))
+        target = f"REFERENCES {self._quote(parent.name)} ({self._names(parent.column_names(key.target.fields))})"
+        (rules,) = self._primary.database.query(_RULES, [key.constraint])
+        events = zip(("UPDATE", "DELETE"), rules, strict=True)
+        actions = "".join(f" ON {event} {rule}" for event, rule in events if rule != "RESTRICT")
+        return f"{self._add(table.name, key.constraint)}FOREIGN KEY ({own}) {target}{actions}"
+
+    def missing_checks(self, table: str) -> list[str]:
+        """The table's CHECK constraints whose text the replica's table lacks."""
+        held = {source for _, source in self._replica.database.query(_CHECKS, [table])}
+        checks = self._primary.database.query(_CHECKS, [table])
+        return [f"{self._add(table, name)}{source}" for name, source in checks if source and source not in held]
+
+    def _add(self, table: str, constraint: str) -> str:
+        return f"ALTER TABLE {self._quote(table)} ADD {self._constraint(constraint)}"
 
     def _keys(self, name: str) -> Iterator[str]:
         table = self._primary.table(name)
-        alter = f"ALTER TABLE {self._quote(name)} ADD"
         assert table
         for key in table.unique_keys:
-            if key.constraint:
-                kind = "PRIMARY KEY" if key.primary else "UNIQUE"
-                columns = self._names(table.column_names(key.fields))
-                yield f"{alter} {self._constraint(key.constraint)}{kind} ({columns})"
-            else:
-                yield self._index(table, key)
+            yield from [self.unique_constraint(table, key)] if key.constraint else self.index(key.index)
         for foreign in table.foreign_keys:
-            parent = self._primary.table(foreign.parent)
-            if parent and (foreign.parent == name or self._replica.table(foreign.parent)):
-                own = table.column_names(foreign.fields)
-                theirs = parent.column_names(foreign.target.fields)
-                target = f"REFERENCES {self._quote(parent.name)} ({self._names(theirs)})"
-                yield f"{alter} {self._constraint(foreign.constraint)}FOREIGN KEY ({self._names(own)}) {target}"
+            if foreign.parent == name or self._replica.table(foreign.parent):
+                yield self.foreign_key(table, foreign)
+
+    def type_of(self, domain: str) -> str:
+        """The data type of a domain, or of the nameless one behind a column or a parameter."""
+        database = self._primary.database
+        field = declared_field(0, domain, 0, 0, *database.query(_ELEMENT, [domain])[0])
+        precision = database.value("SELECT RDB$FIELD_PRECISION FROM RDB$FIELDS WHERE RDB$FIELD_NAME = ?", [domain])
+        return self._type(field, domain, precision)
 
     def _retype(self, name: str, field: Field) -> str:
         """A column must stay with its domain, or it would miss the next change of that."""

@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _WITH_HOST = re.compile(r"\w+://|(\[[^\]]+\]|[^/\\:]{2,})(/[\w-]+)?:")
@@ -63,6 +63,16 @@ class Login:
     def is_on_the_server_of(self, other: "Login") -> bool:
         """False also if the two names of the hosts differ and cannot be told to mean this machine."""
         return _server(self.dsn) == _server(other.dsn)
+
+    @property
+    def server_port(self) -> str | None:
+        """The port in the database's name, if it is not the default."""
+        port = _server(self.dsn)[1]
+        return None if port in ("", "3050") else port
+
+    def beside(self, path: Path) -> "Login":
+        """The same login, for another file on the same server."""
+        return replace(self, database=self.dsn.removesuffix(without_host(self.dsn)) + str(path))
 
     def gfix(self, *options: str) -> list[str]:
         """The gfix command with these options for this database. It takes the password from ISC_PASSWORD."""

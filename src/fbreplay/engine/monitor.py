@@ -4,11 +4,12 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, FrozenDatabase
 
 PRIVILEGES = ("REPLICATE_INTO_DATABASE", "MONITOR_ANY_ATTACHMENT", "IGNORE_DB_TRIGGERS")
 _TAG = "FBREPLAY_SOURCE"
 _READ_WRITE = 2
+_MOST_COLUMNS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def tables_being_written(database: Database) -> set[str]:
 
 def commit_number(database: Database, transaction: int) -> int:
     """Its place in the order of commits; 0 or less if it has not committed."""
-    return int(database.value(f"SELECT RDB$GET_TRANSACTION_CN({transaction:d}) FROM RDB$DATABASE") or 0)
+    return commit_numbers(database, [transaction])[transaction]
 
 
 def server_appliers(database: Database) -> list[int]:
@@ -155,3 +156,21 @@ def age_of_oldest_client(database: Database) -> int | None:
              WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
     age = database.value(sql)
     return None if age is None else int(age)
+
+
+def commit_numbers(database: Database, transactions: list[int]) -> dict[int, int]:
+    """Each one's place in the order of commits. It is 0 for an open one, -1 in limbo, and -2 for a dead one."""
+    found: dict[int, int] = {}
+    for start in range(0, len(transactions), _MOST_COLUMNS):
+        page = transactions[start : start + _MOST_COLUMNS]
+        columns = ", ".join(f"COALESCE(RDB$GET_TRANSACTION_CN({number:d}), 0)" for number in page)
+        found |= dict(zip(page, database.query(f"SELECT {columns} FROM RDB$DATABASE")[0], strict=True))
+    return found
+
+
+def not_yet_visible(database: Database, transactions: list[int]) -> set[int]:
+    """Those that had not ended when the snapshot was taken: a frozen database's own, or else a new one."""
+    with database.transaction() as snapshot:
+        ((taken_at,),) = snapshot.query("SELECT RDB$GET_CONTEXT('SYSTEM', 'SNAPSHOT_NUMBER') FROM RDB$DATABASE")
+        numbers = commit_numbers(FrozenDatabase(database, snapshot), transactions)
+    return {transaction for transaction, number in numbers.items() if number in (0, -1) or number > int(taken_at)}

@@ -53,7 +53,7 @@ def refuse_other_primary(
         message = f"{dsn} is database {format_guid(facts.guid)}, but the journal is from {format_guid(source)}."
         hint = (
             "Give --primary the database that writes this journal. A primary that gbak has restored has a new GUID, "
-            "and needs a new replica."
+            "and needs a new replica: `fbreplay seed` prints the steps."
         )
         raise RefusedError(message, hint)
     if facts.is_replica and replica_path and same_path(facts.path, replica_path):

@@ -69,6 +69,8 @@ _QUERIES = {
         "SELECT RDB$PACKAGE_HEADER_SOURCE, RDB$PACKAGE_BODY_SOURCE FROM RDB$PACKAGES WHERE RDB$PACKAGE_NAME = ?",
     ),
 }
+OWN_PREFIX = "FBREPLAY"
+"""How the name of fbreplay's marker begins, and that of the role which its manual has an administrator make."""
 _NO_TABLE = "CAST(NULL AS CHAR(1))"
 _USER_OBJECTS = {
     "TABLE": ("RDB$RELATION_NAME", "RDB$RELATION_NAME", "RDB$RELATIONS", "RDB$VIEW_BLR IS NULL"),

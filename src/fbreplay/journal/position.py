@@ -52,3 +52,7 @@ class Checkpoint:
     def next_segment(self) -> int:
         """The first that has not been applied to its end."""
         return segment_of(self.at) + (offset_of(self.at) == FINISHED)
+
+
+NOWHERE = Checkpoint(position(0, FINISHED))
+"""Stands in for a position that is not known."""

@@ -57,6 +57,7 @@ class Action(StrEnum):
     DELETE = auto()
     STEP = auto()
     UNDO = auto()
+    SEED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,7 @@ class Decision:
         if self.action == Action.CONFLICT:
             return self.details.get("resolution") == "overwrite" and self.details.get("conflict") != "delete_missing"
         if self.action == Action.FIX:
-            return self.details.get("kind") != "sequence"
+            return self.details.get("kind") not in ("sequence", "definition")
         if self.action == Action.UNDO:
             return not self.details.get("was_gone")
         return self.action in (Action.FETCH, Action.OVERWRITE, Action.DELETE)

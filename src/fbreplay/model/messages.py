@@ -45,11 +45,8 @@ _ACCESS = "Give the account that runs Firebird read and write access to the sour
 _NO_TABLE = r"Table .* is not found"
 _NO_FORMAT = r"Record format with length \d+ is not found"
 _NO_UNIQUE_KEY = r"Table .* has no unique key"
-RECREATE = (
-    "Recreate the replica, with the sequence kept. On the primary, run nbackup -L, copy the file, and run "
-    "nbackup -N. On the copy, run nbackup -SEQ -F and gfix -replica read_only. Stop the replica's server, put the copy "
-    "in place, move the control file out of the source directory, and start the server."
-)
+RESYNC = "Run `fbreplay resync --primary DSN`, which takes a new position and mends the rows that differ."
+SEED = "Make the replica again from a new copy of the primary: `fbreplay seed` prints the steps."
 
 CONFIGURATION_ERROR = Message(
     r"Incorrect entry in ",
@@ -129,14 +126,14 @@ _OF_THE_LOOP = (
         Cause.CONTROL_FILE,
         "The replica's file was replaced by a copy with no replication sequence: one that was restored by gbak, or "
         "fixed up by nbackup without -SEQ. The control file does not belong to that copy.",
-        RECREATE,
+        RESYNC,
         Ending.MOVED,
     ),
     Message(
         r"Replica database was replaced",
         Cause.CONTROL_FILE,
         "The replica's file was replaced by an older copy. It lacks changes that the control file counts as applied.",
-        RECREATE,
+        RESYNC,
         Ending.MOVED,
     ),
     Message(

@@ -32,6 +32,7 @@ class StepKind(StrEnum):
     EXCLUDE_SEQUENCE = auto()
     QUARANTINE = auto()
     SKIP = auto()
+    RESYNC = auto()
 
     @classmethod
     def named(cls, name: str, where: str) -> "StepKind":
@@ -54,9 +55,10 @@ LOSSY = frozenset(
         StepKind.EXCLUDE_SEQUENCE,
         StepKind.QUARANTINE,
         StepKind.SKIP,
+        StepKind.RESYNC,
     ]
 )
-"""After these, the replica may differ from the primary. Each of the others loses nothing, if that is proved."""
+"""These leave changes out, or replace the replica's rows. Each of the others loses nothing, if that is proved."""
 
 ONLY_BY_NAME = frozenset(
     [StepKind.BRING_ONLINE, StepKind.MAKE_WRITABLE, StepKind.MAKE_REPLICA, StepKind.MOVE_STRAY_FILES]
@@ -95,9 +97,16 @@ CAUSES_OF: dict[StepKind, tuple[Cause, ...]] = {
     StepKind.SKIP_OP: (Cause.DUPLICATE_KEY, Cause.DDL_FAILED),
     StepKind.EXCLUDE_TABLE: (Cause.MISSING_TABLE,),
     StepKind.EXCLUDE_SEQUENCE: (Cause.MISSING_SEQUENCE,),
+    StepKind.RESYNC: (
+        Cause.MISSING_SEGMENT,
+        Cause.DAMAGED_SEGMENT,
+        Cause.MISSING_START,
+        Cause.CONTROL_FILE,
+        Cause.FAST_FORWARD,
+    ),
 }
 """The causes for which a kind is ever taken."""
 
 NEED_THE_PRIMARY = frozenset(
-    [StepKind.FETCH_PARENTS, StepKind.DELETE_OWN_ROWS, StepKind.COPY_DEFINITION, StepKind.DROP_OWN_KEY]
+    [StepKind.FETCH_PARENTS, StepKind.DELETE_OWN_ROWS, StepKind.COPY_DEFINITION, StepKind.DROP_OWN_KEY, StepKind.RESYNC]
 )

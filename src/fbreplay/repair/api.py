@@ -10,8 +10,8 @@ from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import RefusedError
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.results import ApplyResult, Preview
-from fbreplay.repair.on_copy import as_dry_run, check_stays_in_copy, scratch_replica
 from fbreplay.replay.dry_run import DryRun
+from fbreplay.replay.on_copy import as_dry_run, check_stays_in_copy, scratch_replica
 from fbreplay.replay.preview import preview
 from fbreplay.replay.real_run import RealRun
 from fbreplay.replay.release import taking_over

@@ -10,18 +10,24 @@ from pathlib import Path
 from fbreplay.diagnosis.examination import Examination
 from fbreplay.diagnosis.files import Files, stray_files
 from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.diagnosis.ways_out import RESYNC_SUMMARY
 from fbreplay.engine import connection
 from fbreplay.engine.failures import EngineError
 from fbreplay.model.causes import Cause
+from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.states import Outcome
 from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
 from fbreplay.polling import until
 from fbreplay.repair.report import PlannedStep
 from fbreplay.replica import Replica
+from fbreplay.resync.api import run_resync
+from fbreplay.resync.report import Resynchronization, ResyncOptions
 from fbreplay.state import files
 from fbreplay.steps.plan import OnBacklog, OnRepair, RepairPlan
 from fbreplay.system import system
 
+_REPLACES = "Rows that differ are replaced or deleted, and kept. `fbreplay resync --dry-run` shows them."
 _MODES = {
     StepKind.BRING_ONLINE: ("Bring the database online", connection.bring_online),
     StepKind.MAKE_WRITABLE: ("Let the database file be written; it stays a replica", connection.make_writable),
@@ -34,7 +40,8 @@ class Condition:
     """Something outside the backlog that stops the server, and the step that ends it."""
 
     step: PlannedStep
-    mend: Callable[[], None]
+    mend: Callable[[], ApplyResult | None]
+    """It may return what it has done to rows and to the position."""
 
 
 def find_condition(replica: Replica, examination: Examination, found: Diagnosis, wait: float) -> Condition | None:
@@ -49,6 +56,32 @@ def find_condition(replica: Replica, examination: Examination, found: Diagnosis,
     if StepKind.MOVE_STRAY_FILES in kinds and examination.files:
         return _strays(replica, examination.files)
     return None
+
+
+def resync_condition(replica: Replica, options: ResyncOptions, cause: Cause, run: str) -> Condition:
+    step = PlannedStep(kind=StepKind.RESYNC, cause=cause, summary=RESYNC_SUMMARY, lossless=False, doubts=[_REPLACES])
+    return Condition(step, lambda: _as_result(run_resync(replica, options, run)))
+
+
+def _as_result(done: Resynchronization) -> ApplyResult:
+    assert done.fix
+    rows = sum(done.fix.done[kind] for kind in ("missing", "extra", "changed"))
+    summary = f"The resync has mended {count(rows, 'row')}, and has run {count(len(done.sql), 'DDL statement')}."
+    left = [*done.fix.left.listed, *done.undecided.listed]
+    texts = (" ".join(filter(None, [each.table and f"{each.table}:", each.explanation])) for each in left)
+    return ApplyResult(
+        outcome=Outcome.APPLIED if done.ok else Outcome.INCOMPLETE,
+        transactions=done.replayed,
+        quarantined=done.fix.quarantined,
+        decisions=done.fix.decisions,
+        failures=[
+            Failure(cause=Cause.UNDECIDED, transaction=None, operation=None, message=None, explanation=text)
+            for text in dict.fromkeys(texts)
+        ],
+        position=done.position,
+        handed_back=done.handed_back,
+        notes=[summary, *done.notes],
+    )
 
 
 def finishing_step(plan: RepairPlan) -> PlannedStep:

@@ -6,20 +6,22 @@ from fbreplay.diagnosis.examination import Examination, while_segments_go
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis, Finding
 from fbreplay.diagnosis.trial import same_place
-from fbreplay.errors import BusyError
+from fbreplay.diagnosis.ways_out import cause_for_resync
+from fbreplay.errors import BusyError, RefusedError
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.policy import Use
 from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.model.runs import new_run_id
 from fbreplay.model.states import Outcome, State
-from fbreplay.model.step_kinds import StepKind
+from fbreplay.model.step_kinds import CAUSES_OF, StepKind
 from fbreplay.repair.api import run_plan
-from fbreplay.repair.conditions import Condition, find_condition, finishing_step
+from fbreplay.repair.conditions import Condition, find_condition, finishing_step, resync_condition
 from fbreplay.repair.planning import Evidence, Terms, plan_stage
 from fbreplay.repair.report import PlannedStep, RepairResult
 from fbreplay.repair.stage import Stage
 from fbreplay.replica import Replica
+from fbreplay.resync.report import ResyncOptions
 from fbreplay.steps.options import ApplyOptions, stored_plan
 from fbreplay.steps.plan import OnRepair, RepairPlan, RunSettings
 from fbreplay.steps.step import RepairStep
@@ -51,9 +53,35 @@ class Course:
         self._doubts: list[str] = []
         self._unproved: list[Use] = []
         self._failed_sql: Failure | None = None
+        self._cause_for_resync: Cause | None = None
 
     def next_stage(self, failed: Failure | None = None) -> Stage:
         """`failed` is where the last stage has stopped, if its plan did not foresee that."""
+        try:
+            stage = self._next_in_the_journal(failed)
+        except RefusedError as error:
+            resync = self._resync(error.cause)
+            if resync and self._admits(resync.step):
+                return self._stage_for(resync)
+            raise
+        stop = next(iter(stage.failures), None)
+        unexplained = None if stage.has_work else self._cause_for_resync
+        resync = self._resync(stop.cause if stop else unexplained)
+        if resync and self._admits(resync.step):
+            return self._stage_for(resync)
+        if resync:
+            stage.choices.insert(0, self._terms.choice(resync.step))
+        return stage
+
+    def _resync(self, cause: str | None) -> Condition | None:
+        """The step for a fault that the journal cannot get past. One repair takes it only once."""
+        primary = self.evidence.primary
+        if self._is_copy or not primary or cause not in CAUSES_OF[StepKind.RESYNC] or StepKind.RESYNC in self._mended:
+            return None
+        options = ResyncOptions(primary=primary, archive=self.evidence.archive, wait=self._terms.options.wait)
+        return resync_condition(self._replica, options, Cause(cause), self.run_id)
+
+    def _next_in_the_journal(self, failed: Failure | None) -> Stage:
         if not (self._is_copy or failed) and (stage := self._look()):
             return stage
         with temporary_files(), Takeover(self._replica, write=False, wait=self._terms.options.wait) as takeover:
@@ -87,6 +115,7 @@ class Course:
             logged=found.logged,
             has_sql_failed=self._failed_sql is not None,
         )
+        self._cause_for_resync = cause_for_resync(found)
         if self._terms.options.primary and not (examination.primary or self.has_tried_to_write) and examination.lacking:
             raise examination.lacking[0]
         if condition := find_condition(self._replica, examination, found, self._terms.options.wait):
@@ -155,7 +184,7 @@ class Course:
                     stage.failures = stage.failures or [failed]
                     break
             elif stage.condition:
-                stage = self.next_stage()
+                stage = self.next_stage() if self.result.ok else Stage()
             elif self._is_copy or not self.result.ok or arrivals == _MOST_ROUNDS_OF_ARRIVALS:
                 break
             else:
@@ -188,10 +217,7 @@ class Course:
         for step in steps:
             self._replica.log_if_possible(_decision(step), self.run_id)
         if stage.condition:
-            stage.condition.mend()
-            self._mended.add(stage.condition.step.kind)
-            self.result.steps += stage.steps
-            self.result.outcome = Outcome.APPLIED
+            self._mend(stage.condition)
             return None
         assert stage.plan
         settings = RunSettings(wait=self._terms.options.wait, primary=stage.primary, run=self.run_id)
@@ -209,6 +235,17 @@ class Course:
         self.result.steps = [step for step in steps if not step.is_plain_replay] or steps[:1]
         self._add(done)
         return failed
+
+    def _mend(self, condition: Condition) -> None:
+        done = condition.mend()
+        self._mended.add(condition.step.kind)
+        self.result.steps.append(condition.step)
+        self.result.outcome = Outcome.APPLIED
+        if done:
+            self.has_tried_to_write = True
+            self.carried = []  # the position has passed their work
+            self._doubts += done.notes
+            self._add(done)
 
     def _add(self, done: ApplyResult) -> None:
         result = self.result
@@ -233,8 +270,9 @@ class Course:
         if stage.failures and (result.failures or not stage.has_work):
             is_same = result.failures and same_place(result.failures[0], stage.failures[0])
             result.failures = [*result.failures[:1], *stage.failures[1:]] if is_same else stage.failures
-            result.choices = stage.choices
             result.outcome = Outcome.FAILED if result.failures[0].operation else Outcome.INCOMPLETE
+        if result.failures or not stage.has_work:
+            result.choices = stage.choices
         if self._failed_sql:
             result.failures = [self._failed_sql, *(each for each in result.failures if each != self._failed_sql)]
             result.outcome = Outcome.FAILED

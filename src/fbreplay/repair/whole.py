@@ -12,17 +12,15 @@ from fbreplay.model.policy import rules_allowing
 from fbreplay.model.states import Outcome
 from fbreplay.repair.allowance import Allowance
 from fbreplay.repair.course import Course
-from fbreplay.repair.on_copy import as_dry_run, check_stays_in_copy, scratch_replica
 from fbreplay.repair.planning import Terms
 from fbreplay.repair.report import RepairOptions, RepairPreview, RepairResult
 from fbreplay.repair.stage import Stage
+from fbreplay.replay.on_copy import SMALL, as_dry_run, check_stays_in_copy, scratch_replica
 from fbreplay.replica import Replica
 from fbreplay.steps.options import Progress
 from fbreplay.takeover.takeover import Takeover
 
 _DEFAULTS = RepairOptions()
-_SMALL = 1 << 30
-"""Before a real run, a replica and its backlog are copied to work the plan out only up to this many bytes."""
 _MOST_DECISIONS = 50
 
 
@@ -71,7 +69,7 @@ def _preview(course: Course, stage: Stage, terms: Terms) -> RepairPreview:
     if not (shown.untried and stage.backlog):
         return shown
     with suppress(OSError, NoCopyError, RefusedError):
-        if Path(stage.backlog.database).stat().st_size + stage.backlog.size <= _SMALL:
+        if Path(stage.backlog.database).stat().st_size + stage.backlog.size <= SMALL:
             whole = _on_copy(course, stage, terms, past_decisions=False)
             return replace(shown, steps=whole.steps, stops_at=next(iter(whole.failures), None), untried=None)
     return shown

@@ -1,12 +1,14 @@
 """What happens to the fence when a run ends in an error: it comes down if it can, and otherwise the error says so."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from fbreplay.engine.failures import ConnectionLostError
 from fbreplay.errors import FbreplayError, InputError, RefusedError, StopRequested
+from fbreplay.journal.source import Gap
 from fbreplay.model.results import ApplyResult
-from fbreplay.planner.plan import Planner
+from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.replay.explain import Explainer
 from fbreplay.replay.handback import HandBack
 from fbreplay.replay.scope import find_scope
@@ -25,9 +27,11 @@ _KEPT_OUT = (
 
 
 @contextmanager
-def taking_over(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Iterator[Takeover]:
-    """Take the replica over for a run of this plan."""
-    takeover = Takeover(replica, write=not settings.dry_run, wait=settings.wait)
+def taking_over(
+    replica: Replica, plan: RepairPlan, settings: RunSettings, *, anew_for: uuid.UUID | None = None
+) -> Iterator[Takeover]:
+    """Take the replica over for a run of this plan. `anew_for` is as for `Takeover`."""
+    takeover = Takeover(replica, write=not settings.dry_run, wait=settings.wait, anew_for=anew_for)
     entered = False
     try:
         with takeover, temporary_files():
@@ -47,6 +51,8 @@ def _may_release(takeover: Takeover, error: BaseException) -> bool:
     ledger = takeover.ledger
     if not isinstance(error, Exception | StopRequested) or isinstance(error, ConnectionLostError) or ledger.found_held:
         return False
+    if ledger.is_void or ledger.doubt:
+        return False
     return ledger.moved or not (ledger.found_fenced and isinstance(error, RefusedError | InputError))
 
 
@@ -56,17 +62,22 @@ def _server_would_undo(takeover: Takeover, plan: RepairPlan) -> bool:
 
 
 def _release(failed: Takeover) -> bool:
-    """Take over afresh, and so recover as after a crash. Then hand back where the last commit left the replica."""
+    """Take over again, and so recover as after a crash. Then hand back where the last commit left the replica."""
     with suppress(Exception), Takeover(failed.replica, write=True, wait=failed.wait) as takeover:
         assert failed.ledger.run
         takeover.start_run(failed.ledger.plan, failed.ledger.run, sends=True)
-        scope = find_scope(takeover, RepairPlan())
-        planner = Planner(takeover.journal, takeover.keys)
-        with closing(BacklogIndex(takeover, scope.start)) as backlog:
-            explainer = Explainer(takeover.keys, backlog, scope.exclusions)
-            HandBack(takeover, ApplyResult()).finish(takeover.ledger.checkpoint, planner, explainer, scope.gap)
-        return not takeover.ledger.control.fenced
+        return hand_back_in_place(takeover, find_scope(takeover, RepairPlan()).gap).handed_back
     return False  # the first error is the one to report
+
+
+def hand_back_in_place(takeover: Takeover, gap: Gap | None) -> ApplyResult:
+    """End a run at the ledger's position, as a replay that has got there does."""
+    result = ApplyResult()
+    checkpoint = takeover.ledger.checkpoint
+    with closing(BacklogIndex(takeover, checkpoint)) as backlog:
+        explainer = Explainer(takeover.keys, backlog, Exclusions())
+        HandBack(takeover, result).finish(checkpoint, Planner(takeover.journal, takeover.keys), explainer, gap)
+    return result
 
 
 def _tell(error: BaseException, text: str) -> None:

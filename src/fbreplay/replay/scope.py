@@ -12,6 +12,7 @@ from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.messages import RESYNC
 from fbreplay.model.results import Consequence
 from fbreplay.planner.forecast import forecast
 from fbreplay.planner.plan import Exclusions, Planner
@@ -162,8 +163,7 @@ def _damage_behind(takeover: Takeover, start: Checkpoint) -> DamagedSegmentError
         raise RefusedError(
             f"The control file stands at {describe(start.at)}, where no block begins. This means that the server "
             "moved its position through a damaged copy of this segment, and that the file was replaced afterwards.",
-            "Put the damaged file back, and give the folder of the good copy as --archive. Or recreate the "
-            "replica from a copy of the primary.",
+            f"Put the damaged file back, and give the folder of the good copy as --archive. Otherwise: {RESYNC}",
             cause=Cause.DAMAGED_SEGMENT,
         )
     return None

@@ -46,6 +46,8 @@ class RunRecord:
     """The control file's position when this was written."""
     run: str | None = None
     """The run's ID."""
+    is_void: bool = False
+    """The replica's rows match no position, so `checkpoint` means nothing. Only `resync` or `seed` can go on."""
 
 
 class RunRecordFile:
@@ -74,6 +76,7 @@ class RunRecordFile:
                 content["marker"],
                 int(content["control_at"]),
                 content.get("run"),
+                bool(content.get("is_void")),
             )
         except (KeyError, TypeError, ValueError, AttributeError):
             raise files.damaged(self.path) from None
@@ -91,6 +94,7 @@ class RunRecordFile:
             "marker": record.marker,
             "control_at": record.control_at,
             "run": record.run,
+            "is_void": record.is_void,
             "intent": intent
             and {**{name: getattr(intent, name) for name in intent.__slots__}, "after": _json(intent.after)},
         }

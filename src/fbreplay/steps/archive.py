@@ -9,9 +9,10 @@ from fbreplay.journal import operations as op
 from fbreplay.journal.position import Checkpoint, describe, position, segment_of
 from fbreplay.journal.reader import Journal, damage_in
 from fbreplay.journal.segment import BEGINS, ENDS, HEADER, Block, DamagedSegmentError, Segment
-from fbreplay.journal.source import scan_archive
+from fbreplay.journal.source import SourceDirectory, scan_archive
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.messages import RESYNC
 from fbreplay.state import files
 from fbreplay.steps.step import RepairStep
 from fbreplay.system import system
@@ -125,7 +126,7 @@ class _Archive:
             raise RefusedError(
                 f"{bad.path} is damaged from {describe(first.at)}, and the server has gone on past that, to "
                 f"{describe(start.at)}. fbreplay cannot tell which changes the server missed, and which it applied.",
-                "Recreate the replica from a copy of the primary.",
+                RESYNC,
                 cause=Cause.DAMAGED_SEGMENT,
             )
         # No commit in the damaged block can have run, since a commit is its block's last byte.
@@ -171,15 +172,20 @@ class _Archive:
 
 
 def install(takeover: Takeover, supply: Supply) -> None:
-    """Keep each damaged file as evidence, and rename its replacement into the source directory."""
-    source = takeover.source.path
-    control = takeover.source.control_path(takeover.guid)
-    kept = takeover.replica.need_state_dir() / "damaged"
     takeover.journal.close()  # on Windows, an open file cannot be replaced
+    install_copies(takeover.source, takeover.replica.need_state_dir(), supply)
+    takeover.rescan()
+
+
+def install_copies(directory: SourceDirectory, state_dir: Path, supply: Supply) -> None:
+    """Keep each damaged file as evidence, and rename its replacement into the source directory."""
+    source = directory.path
+    kept = state_dir / "damaged"
     for spare, bad in supply.copies:
+        control = directory.control_path(spare.guid)
         draft = source / _DRAFT
         target = bad.path if bad else source / spare.path.name
-        replaces = bad is not None or takeover.source.stubs.get(spare.sequence) == target
+        replaces = bad is not None or directory.stubs.get(spare.sequence) == target
         if not replaces and (target.exists() or set("{}") <= set(target.name)):
             target = source / f"fbreplay.journal.{spare.sequence:09}"
         with files.writing(source):
@@ -196,4 +202,3 @@ def install(takeover: Takeover, supply: Supply) -> None:
                 raise RefusedError(f"{spare.path} changed while it was being copied.", "Run the same command again.")
             system.rename(draft, target)
             system.sync_directory(source)
-    takeover.rescan()

@@ -69,7 +69,25 @@ class OnKeptRows:
     """Take back what can be taken back, and leave the rest."""
 
 
-Work = OnBacklog | OnRepair | OnEntries | OnDifferences | OnKeptRows
+@dataclass(frozen=True)
+class OnSnapshot:
+    """The plan gives the replica the rows of a snapshot of the primary, and that snapshot's position."""
+
+    kind: ClassVar[str] = "snapshot"
+    archive: str | None = None
+
+
+@dataclass(frozen=True)
+class OnCopy:
+    """The plan puts a physical copy of the primary in the replica's place."""
+
+    kind: ClassVar[str] = "copy"
+    file: str
+    archive: str | None = None
+    cascade: bool = False
+
+
+Work = OnBacklog | OnRepair | OnEntries | OnDifferences | OnKeptRows | OnSnapshot | OnCopy
 
 
 @dataclass(frozen=True)
@@ -202,6 +220,10 @@ class RepairPlan:
                 return ["verify", "--fix"], self.steps
             case OnKeptRows(run=run):
                 return ["undo", run], self.steps
+            case OnSnapshot():
+                return ["resync"], self.steps
+            case OnCopy(file=file, cascade=cascade):
+                return ["seed", "--from", file, *(["--cascade"] if cascade else [])], self.steps
         return ["apply"], self.steps
 
     def _work_options(self) -> list[str]:
@@ -210,7 +232,7 @@ class RepairPlan:
                 return []
             case OnBacklog(until=int(segment)):
                 return ["--until", str(segment)]
-            case OnEntries(archive=str(folder)):
+            case OnEntries(archive=str(folder)) | OnSnapshot(archive=str(folder)) | OnCopy(archive=str(folder)):
                 return ["--archive", folder]
             case OnDifferences(tables=tables):
                 return repeated("--table", tables)

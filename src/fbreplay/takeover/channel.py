@@ -23,9 +23,9 @@ _ANSWER = "FBREPLAY_ANSWER"
 _SLICE = 250
 
 
-def statement(text: str) -> Statement:
+def statement(text: str, user: str = "SYSDBA") -> Statement:
     # REPLICATE_INTO_DATABASE lets a block name any user; the journal's own DDL relies on that too.
-    return Statement(op.SQL, NUMBER, 0, "SYSDBA", op.UTF8_CHARSET, text.encode())
+    return Statement(op.SQL, NUMBER, 0, user, op.UTF8_CHARSET, text.encode())
 
 
 @dataclass(slots=True)
@@ -193,3 +193,14 @@ class Channel:
             END"""
         )
         return "".join(part for (part,) in slices)
+
+
+def run_statements(database: Database, *texts: str) -> None:
+    """In one commit, on a copy that nobody else uses. A read-only replica takes them too."""
+    channel = Channel(database, lambda _: b"")
+    try:
+        channel.begin()
+        channel.send(map(statement, texts))
+        channel.commit()
+    finally:
+        channel.close()

@@ -9,7 +9,7 @@ from fbreplay.errors import RefusedError, UnavailableError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.installation import path_key, same_path
 from fbreplay.model.causes import Cause
-from fbreplay.model.messages import RECREATE
+from fbreplay.model.messages import RESYNC
 from fbreplay.replica import Replica
 from fbreplay.sql import quote
 from fbreplay.system import system
@@ -89,15 +89,15 @@ def check_sequence(facts: DatabaseFacts, state: ControlState, situation: Situati
     )
     if facts.sequence == 0:
         why = "this is probably a copy that was fixed up without -SEQ (by plain nbackup -F), or restored by gbak"
-        hint = f"Check --database. {RECREATE}"
+        hint = f"Check --database. {RESYNC}"
     elif facts.sequence < state.database_sequence:
         why = "this is another database, or an older copy has replaced it"
-        hint = f"Check --database. {RECREATE}"
+        hint = f"Check --database. {RESYNC}"
     else:
         why = "this is another database, or it has been replaced"
         hint = (
             "Check --database. If the replica is a fresh copy of the primary, wait until the server has read one "
-            "segment, and try again."
+            f"segment, and try again. If the control file was deleted, or the server does not go on: {RESYNC}"
         )
     if not situation.known:
         hint += " If the replica has a journal of its own, give --config the server's replication.conf."

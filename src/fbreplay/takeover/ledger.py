@@ -23,9 +23,10 @@ from fbreplay.engine.monitor import replication_sequence
 from fbreplay.errors import FormatError, RefusedError
 from fbreplay.journal.control import ControlState
 from fbreplay.journal.installation import same_path
-from fbreplay.journal.position import Checkpoint, describe, split
+from fbreplay.journal.position import NOWHERE, Checkpoint, describe, split
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision, now
+from fbreplay.model.messages import RESYNC
 from fbreplay.replica import Replica
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
@@ -40,6 +41,7 @@ from fbreplay.takeover.situation import Situation
 
 Staged = tuple[QuarantineEntry, Iterable[bytes]]
 Kept = tuple[KeptCommit, Iterable[bytes]]
+_IF_IT_IS_LOST = f"If that record is lost: {RESYNC}"
 
 
 class Ledger:
@@ -49,8 +51,18 @@ class Ledger:
     """
 
     def __init__(
-        self, replica: Replica, guid: uuid.UUID, lock: ControlLock, database: Database, situation: Situation
+        self,
+        replica: Replica,
+        guid: uuid.UUID,
+        lock: ControlLock,
+        database: Database,
+        situation: Situation,
+        *,
+        needs_position: bool = True,
     ) -> None:
+        """Without `needs_position`, a position that is not known is no refusal. `doubt` then says why it is not."""
+        self._needs_position = needs_position
+        self.doubt: str | None = None
         self._state_dir = replica.need_state_dir()
         self._source_dir = str(replica.need_source_dir())
         files.check_access(self._state_dir)
@@ -71,13 +83,19 @@ class Ledger:
         if self.record and self._committed:
             self.record = replace(self.record, checkpoint=self._committed.after)
         if self.record and self.control.fenced and not _is_latest(self.record, self.control, self._marker):
-            raise RefusedError(
+            self.cast_doubt(
                 f"An interrupted run fenced {lock.path}, and the record in {self._state_dir} does not match the "
                 "control file and the database. One of the three is an older copy, so fbreplay cannot tell which "
                 "changes have been applied.",
                 "Give the --state-dir that the last run used, with its files unchanged. Do not delete or edit the "
-                "control file.",
-                cause=Cause.CONTROL_FILE,
+                f"control file. {_IF_IT_IS_LOST}",
+            )
+        self.is_void = bool(self.record and self.record.is_void and self.control.fenced)
+        """The replica's rows match no position."""
+        if self.is_void:
+            self.cast_doubt(
+                "A run of `resync` or `seed` was interrupted, so the replica's rows match no position in the journal.",
+                "Run that command again. `fbreplay diagnose` prints it.",
             )
         self.checkpoint = self.record.checkpoint if self.record and self.control.fenced else self.control.checkpoint
         self.plan: dict[str, Any] = {}
@@ -87,24 +105,37 @@ class Ledger:
         self.found_held = bool(self.found_fenced and self.record and self.record.waiting_for)
         """An earlier run had left the fence up on purpose."""
 
+    def cast_doubt(self, message: str, hint: str) -> None:
+        """The position is not known. That is a refusal, unless the run can do without."""
+        if self._needs_position:
+            raise RefusedError(message, hint, cause=Cause.CONTROL_FILE)
+        self.doubt = self.doubt or message
+
     def _read(self) -> tuple[RunRecord | None, ControlState]:
+        control = ControlState(NOWHERE, 0)
+        record = None
         try:
             control = self._lock.read()
+        except FormatError as error:
+            self.cast_doubt(error.message, f"{error.hint} {RESYNC}")
+        try:
             record = self._file.load()
         except FormatError as error:
-            raise RefusedError(error.message, error.hint, cause=Cause.CONTROL_FILE) from None
+            self.cast_doubt(error.message, f"{error.hint} {_IF_IT_IS_LOST}")
+        if self.doubt and record and record.source == self._guid and same_path(record.source_dir, self._source_dir):
+            return record, control  # the marker can still confirm its last commit
         same_database = record and (record.database_sequence == control.database_sequence or self._has_own_journal)
         ours = record and same_database and record.source == self._guid
         if control.fenced:
             if not (record and ours and record.active):
-                raise RefusedError(
+                self.cast_doubt(
                     f"An interrupted run fenced {self._lock.path}, and the record of that run is not in "
                     f"{self._state_dir}. Without the record, fbreplay cannot tell whether the run's last commit "
                     "happened.",
-                    "Give the --state-dir that the run used. Do not delete or edit the control file.",
-                    cause=Cause.CONTROL_FILE,
+                    f"Give the --state-dir that the run used. Do not delete or edit the control file. {_IF_IT_IS_LOST}",
                 )
-            return record, control
+            else:
+                return record, control
         here = record and record.source == self._guid and same_path(record.source_dir, self._source_dir)
         if record and not (ours and here):
             if record.active and not here:  # here, but not ours: a fresh copy has replaced that run's database
@@ -163,11 +194,13 @@ class Ledger:
         self._discard_pending()
         if self.record and self.interrupted:
             fate = "had happened, and is confirmed" if self._committed else "is discarded, if it had begun one"
-            reason = (
-                f"A run was interrupted. Its last commit {fate}; the replica stands at {describe(self.checkpoint.at)}."
+            where = (
+                "its position is not known" if self.doubt else f"the replica stands at {describe(self.checkpoint.at)}"
             )
+            reason = f"A run was interrupted. Its last commit {fate}; {where}."
             decisions.append(Decision(Action.RECOVER, reason, None, *split(self.checkpoint.at)))
             self.log.append(decisions[-1:])
+            self.is_void = self.control.fenced and self.doubt is not None
             self._save(self.checkpoint if self.control.fenced else self.record.checkpoint, active=self.control.fenced)
         self._committed = None
         return decisions
@@ -223,8 +256,29 @@ class Ledger:
         self._save(checkpoint, active=True)
         self.log.append([decision])
 
+    def void_position(self, sequence: int) -> None:
+        """Call before a write after which the rows match no position. `sequence` is the replica's.
+
+        The fence then stays up, whatever happens, until `place` has been called.
+        """
+        self.is_void = True
+        self.control = replace(self.control, database_sequence=sequence)
+        self._fence(None)
+
+    def place(self, checkpoint: Checkpoint, decision: Decision, plan: dict[str, Any]) -> None:
+        """The rows match this position. `plan` is what finishes the run from here on."""
+        self._fence(None)
+        self.is_void = False
+        self.doubt = None
+        self.plan = plan
+        self.checkpoint = checkpoint
+        self.moved = True
+        self._save(checkpoint, active=True)
+        self.log.append([decision])
+
     def finish(self, channel: Channel, checkpoint: Checkpoint, waiting_for: str | None = None) -> None:
         """Hand back to the server at this spelling of the position; or, with a reason, leave the fence up."""
+        assert not self.is_void
         self.checkpoint = checkpoint
         if waiting_for:
             self._fence(None, waiting_for)
@@ -271,6 +325,7 @@ class Ledger:
             marker=self._marker,
             control_at=self.control.checkpoint.at,
             run=self.run,
+            is_void=self.is_void,
         )
         self._file.save(record)
         self.record = record

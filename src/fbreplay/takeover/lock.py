@@ -1,6 +1,8 @@
 """The control file, under a lock that keeps the server out."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fbreplay.errors import RefusedError, unreadable
@@ -17,12 +19,16 @@ class ControlLock:
     The file is only ever written in place: the server may be waiting on this very inode, and must own it.
     """
 
-    def __init__(self, path: Path, *, write: bool) -> None:
+    def __init__(self, path: Path, *, write: bool, may_be_gone: bool = False) -> None:
+        """With `may_be_gone`, a file that is not there counts as empty, and locks nobody out."""
         self.path = path
         self._write = write
+        self._may_be_gone = may_be_gone
         self._descriptor: int | None = None
 
     def acquire(self) -> bool:
+        if self._may_be_gone and not self.path.exists():
+            return True
         try:
             descriptor = self._descriptor = system.open_control(self.path, write=self._write)
             if descriptor is not None and try_lock(descriptor, self.path) and system.is_still_at(descriptor, self.path):
@@ -39,7 +45,9 @@ class ControlLock:
             self._descriptor = None
 
     def raw(self) -> bytes:
-        assert self._descriptor is not None
+        if self._descriptor is None:
+            assert self._may_be_gone
+            return b""
         return system.read_at(self._descriptor, min(os.fstat(self._descriptor).st_size, MAX_SIZE), 0)
 
     def read(self) -> ControlState:
@@ -73,3 +81,23 @@ class ControlLock:
                     data = data[written:]
                     offset = offset + written
                 os.fsync(self._descriptor)
+
+
+@contextmanager
+def control_file_to_lock(path: Path, model: Path) -> Iterator[None]:
+    """Make an empty control file if there is none, with the owner of `model`. The server treats the two cases alike.
+
+    The file is removed in the end if it is still empty, unless the server has a segment for which it may be waiting.
+    """
+    is_new = False
+    with writing(path), suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        is_new = True
+        if not system.copy_access(model, path):
+            path.chmod(0o666)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if is_new and path.stat().st_size == 0 and list(path.parent.iterdir()) == [path]:
+                system.remove(path)

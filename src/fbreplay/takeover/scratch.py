@@ -5,19 +5,18 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from fbreplay.engine import objects
 from fbreplay.engine.connection import Database
-from fbreplay.engine.login import Login, without_host
+from fbreplay.engine.login import Login
 from fbreplay.errors import NoCopyError, RefusedError
 from fbreplay.polling import until
 from fbreplay.state import files
 from fbreplay.system import system
-from fbreplay.takeover.channel import Channel, statement
+from fbreplay.takeover.channel import run_statements
 from fbreplay.takeover.situation import Situation
 
 _SUFFIX = ".fbreplay-copy-"
@@ -49,12 +48,10 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
             system.remove(stale)
     _check_space(original, backlog)
     copy = original.with_name(original.name + _SUFFIX + secrets.token_hex(4))
-    login = database.login
-    host = login.dsn[: len(login.dsn) - len(without_host(login.dsn))]
     try:
         with files.writing(copy):
             _copy_at_rest(original, copy, database.value("SELECT MON$PAGE_SIZE FROM MON$DATABASE"))
-        scratch = replace(login, database=host + str(copy))
+        scratch = database.login.beside(copy)
         _isolate(scratch)
         yield scratch
     finally:
@@ -107,10 +104,4 @@ def _catch_up(source: BinaryIO, target: BinaryIO, page_size: int) -> bool:
 def _isolate(scratch: Login) -> None:
     """A copy of a cascading replica must send nothing downstream. One that lingers would stay open after its use."""
     with Database(scratch) as database:
-        channel = Channel(database, lambda _: b"")
-        try:
-            channel.begin()
-            channel.send([statement("ALTER DATABASE DISABLE PUBLICATION"), statement("ALTER DATABASE DROP LINGER")])
-            channel.commit()
-        finally:
-            channel.close()
+        run_statements(database, "ALTER DATABASE DISABLE PUBLICATION", "ALTER DATABASE DROP LINGER")

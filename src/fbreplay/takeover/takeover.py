@@ -1,5 +1,6 @@
 """Taking a replica over from the server's apply loop."""
 
+import uuid
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Decision
+from fbreplay.model.messages import RESYNC
 from fbreplay.planner.keys import Keys
 from fbreplay.polling import until
 from fbreplay.replica import Replica
@@ -26,7 +28,7 @@ from fbreplay.takeover.guard import Guard
 from fbreplay.takeover.indexes import UniqueIndexes
 from fbreplay.takeover.leaks import LeakWatch
 from fbreplay.takeover.ledger import Ledger
-from fbreplay.takeover.lock import ControlLock
+from fbreplay.takeover.lock import ControlLock, control_file_to_lock
 from fbreplay.takeover.lookup import RowLookup
 from fbreplay.takeover.rehearsal_log import marking_rehearsal
 from fbreplay.takeover.resuming import notes_after_run
@@ -51,8 +53,13 @@ class Takeover:
     While this is entered, the server applies nothing, and has nothing half applied.
     """
 
-    def __init__(self, replica: Replica, *, write: bool, wait: float) -> None:
+    def __init__(self, replica: Replica, *, write: bool, wait: float, anew_for: uuid.UUID | None = None) -> None:
+        """`anew_for` is for a run that gives the replica a new position in the journal of this primary.
+
+        Such a run goes on whatever has become of the control file. `ledger.doubt` says what is wrong with it.
+        """
         self.replica = replica
+        self._anew_for = anew_for
         self.write = write
         self.wait = wait
         self._exits = ExitStack()
@@ -83,23 +90,33 @@ class Takeover:
         with suppress(FbreplayError):
             self.channel.abandon()
             sequence = monitor.replication_sequence(self.live)
-            if sequence != self.facts.sequence and not self.ledger.control.fenced:
+            if sequence != self.facts.sequence and not (self.ledger.control.fenced or self.ledger.doubt):
                 self.ledger.follow_sequence(sequence)
 
     def why_server_would_discard(self, position: Checkpoint) -> str | None:
         """Before 4.0.6 and 5.0.2, the loop deletes every segment up to the sequence, whatever the control file says."""
-        if self.situation.journal_dir is None:
-            return None
         sequence = monitor.replication_sequence(self.live)
         version = self.live.server_version()
         if sequence < min([position.next_segment, *position.open.values()]):
             return None
         if version and monitor.scans_to_the_sequence(version):
             return None
+        if self.situation.journal_dir is None:
+            return self._why_open_transactions_would_be_lost(position, sequence) if version else None
         return (
             f"The replica's own journal has moved its sequence to {sequence}, and a server before 4.0.6 or 5.0.2 would "
             "delete the segments up to that number without applying them, so the server is kept out. Run `fbreplay "
             f"apply` when segment {sequence} has arrived, or upgrade the server."
+        )
+
+    def _why_open_transactions_would_be_lost(self, position: Checkpoint, sequence: int) -> str | None:
+        early = sorted(number for number, first in position.open.items() if first <= sequence)
+        if not early:
+            return None
+        return (
+            f"Transaction {early[0]} was open on the primary when this replica was copied. A server before 4.0.6 or "
+            "5.0.2 would delete the segments with its first changes, so the server is kept out. End that transaction "
+            "on the primary, wait for its segment, and run `fbreplay apply`."
         )
 
     @property
@@ -110,20 +127,24 @@ class Takeover:
     def _take(self) -> None:
         directory = self.replica.need_source_dir()
         source = SourceDirectory.scan(directory)
-        guid = source.choose_guid(self.replica.source_guid)
+        guid = self._anew_for or source.choose_guid(self.replica.source_guid)
         self.database = self.live = self._attachment.enter_context(open_replica(self.replica))
         facts = monitor.database_facts(self.database)
         checks.check_same_system(self.database)
         checks.check_database(self.replica, facts, directory)
-        if guid is None or guid not in source.controls:
+        if guid is None or not (guid in source.controls or self._anew_for):
             raise RefusedError(
                 f"{directory} has no control file{' for its segments' if guid else ''}, so the position is not known.",
-                "The server makes one when it takes its first segment. Check --source-dir, and that the server runs.",
+                "The server makes one when it takes its first segment. Check --source-dir, and that the server runs. "
+                f"If the file was deleted: {RESYNC}",
                 cause=Cause.CONTROL_FILE,
             )
         self.guid = guid
-        self._lock = ControlLock(source.control_path(guid), write=self.write)
-        self._exits.callback(self._lock.release)
+        path = source.control_path(guid)
+        if self.write and self._anew_for:
+            self._exits.enter_context(control_file_to_lock(path, Path(facts.path)))
+        self.lock = ControlLock(path, write=self.write, may_be_gone=bool(self._anew_for) and not self.write)
+        self._exits.callback(self.lock.release)
         self.situation = find_situation(self.replica, self.database, facts, source, guid)
         self._leaks = LeakWatch(self.database)
         if not until(self._alone, self.wait):
@@ -132,9 +153,14 @@ class Takeover:
         if not self.write:
             self._exits.enter_context(marking_rehearsal(self.replica))
         self.facts = monitor.database_facts(self.database)
-        self.ledger = Ledger(self.replica, guid, self._lock, self.database, self.situation)
+        self.ledger = Ledger(
+            self.replica, guid, self.lock, self.database, self.situation, needs_position=not self._anew_for
+        )
         self._exits.callback(self.ledger.close)
-        checks.check_sequence(self.facts, self.ledger.control, self.situation)
+        try:
+            checks.check_sequence(self.facts, self.ledger.control, self.situation)
+        except RefusedError as error:
+            self.ledger.cast_doubt(error.message, error.hint)
         self.sequence_has_moved = self.facts.sequence != self.ledger.control.database_sequence
         self.journal = Journal(())
         self._exits.callback(lambda: self.journal.close())
@@ -146,12 +172,12 @@ class Takeover:
         """The lock alone is not enough: between segments the server keeps its position and open work in memory."""
         if system.is_windows and not self._may_leak and self._find_appliers():
             return False  # between two segments, the lock would make a working server fail, and sleep
-        if not self._lock.acquire():
+        if not self.lock.acquire():
             self._appliers = []
             return False
         if not self._find_appliers() or self._get_past_leaks():
             return True
-        self._lock.release()
+        self.lock.release()
         return False
 
     def _find_appliers(self) -> bool:
@@ -166,7 +192,7 @@ class Takeover:
 
     def _get_past_leaks(self) -> bool:
         """Leaked appliers do no harm to a look. A run that writes ends them, in case one is only slow."""
-        if not (self._may_leak and self._leaks.are_leaked(self._appliers, self._lock.raw())):
+        if not (self._may_leak and self._leaks.are_leaked(self._appliers, self.lock.raw())):
             return False
         return not self.write or self._end_attachments(self._appliers)
 
@@ -265,6 +291,8 @@ class Takeover:
 
     def start_run(self, plan: dict[str, Any], run: str, *, sends: bool) -> list[Decision]:
         """Get ready to run the plan that has this JSON. Returns the decisions of recovering from an earlier run."""
+        if self.ledger.run:  # a replay within a resync belongs to that run
+            return []
         if self.write:
             self.ledger.open_for_writing(plan, run)
             return self.ledger.recover()
@@ -280,6 +308,12 @@ class Takeover:
         """What this takeover may have done to the server. Call at its end."""
         ledger = self.ledger
         return notes_after_run(self.replica, was_fenced=ledger.found_fenced, is_fenced=ledger.control.fenced)
+
+    def detach(self) -> None:
+        """Close the connection for good, and keep the lock."""
+        self._ready = False
+        self._attachment.close()
+        self.journal.close()
 
     def reconnect(self) -> None:
         """An attachment remembers a sequence's id by name, even after DDL has given the name to a new one."""

@@ -21,7 +21,7 @@ from fbreplay.temporary import temporary_files
 from fbreplay.verification import limits
 from fbreplay.verification.backlog import BacklogReader
 from fbreplay.verification.check import Check, Status
-from fbreplay.verification.fix import Fixer, refuse_formats
+from fbreplay.verification.fix import Compared, Fixer, refuse_formats
 from fbreplay.verification.report import Verification, VerifyOptions, fix_plan
 from fbreplay.verification.suspects import Suspects
 
@@ -97,11 +97,12 @@ def _fix(
     refuse_formats(table for table, kind in found.differences.counts if kind == "format")
     if approve and not options.dry_run:
         approve(found)
+    compared = Compared(check.suspects, check.layouts, found, check.sequences.behind)
     settings = RunSettings(dry_run=options.dry_run, wait=max(options.wait, _LOCK_WAIT))
     with amending(replica, fix_plan(options), settings) as amendment:
         takeover = amendment.takeover
         with closing(BacklogIndex(takeover, takeover.ledger.checkpoint)) as backlog:
-            found.fix = Fixer(takeover, primary, check, status, backlog).run()
+            found.fix = Fixer(takeover, primary, compared, status, backlog).run()
     found.fix.decisions = amendment.decisions
     found.fix.run = takeover.ledger.run or settings.run
     found.notes += takeover.closing_notes()

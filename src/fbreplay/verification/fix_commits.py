@@ -28,8 +28,9 @@ _REASONS = {
 class FixCommits:
     """Commits whenever enough rows have been fixed."""
 
-    def __init__(self, takeover: Takeover, fix: Fix, status: Status | None) -> None:
+    def __init__(self, takeover: Takeover, fix: Fix, status: Status | None, command: str) -> None:
         self._takeover = takeover
+        self._command = command
         self._fix = fix
         self._status = status
         self._decisions: list[tuple[Decision, bool]] = []
@@ -41,7 +42,7 @@ class FixCommits:
         """These go into one commit."""
         for row_fix in row_fixes:
             layout = row_fix.layout
-            kind = row_fix.suspect.kind
+            kind = row_fix.kind
             row = row_fix.old or row_fix.new
             assert row
             key = layout.key_of(row.image)
@@ -62,7 +63,8 @@ class FixCommits:
             self._takeover.transaction.begin()
 
     def add_sequence(self, name: str, held: int | None, value: int) -> None:
-        reason = f"Raised sequence {name} from {held} to the primary's {value}."
+        verb = "Lowered" if held is not None and held > value else "Raised"
+        reason = f"{verb} sequence {name} from {held} to the primary's {value}."
         self._decisions.append(
             (Decision(Action.FIX, reason, details={"kind": "sequence", "key": {"name": name}}), False)
         )
@@ -93,7 +95,7 @@ class FixCommits:
             id=0,
             transaction=None,
             kind=REPLACED,
-            reason=f"{count(len(rows), 'row')} of the replica that `verify --fix` replaced or deleted.",
+            reason=f"{count(len(rows), 'row')} of the replica that `{self._command}` replaced or deleted.",
             source=str(takeover.guid),
             segment=segment,
             offset=offset,

@@ -1,6 +1,7 @@
 """What a comparison leaves out, and what it settles beyond its own report."""
 
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,9 +22,11 @@ from fbreplay.state.log_marks import load_marks, save_marks
 _MOST_TABLES = 8
 
 
-def left_out(primary: Database, replica: Database, compared: Sequence[str]) -> Iterator[str]:
-    """The tables that were not compared."""
-    theirs = objects.stored_tables(primary)
+def left_out(
+    primary: Database, replica: Database, compared: Sequence[str], filtered: Sequence[str] = ()
+) -> Iterator[str]:
+    """The tables that were not compared. Those in `filtered` count as unpublished."""
+    theirs = objects.stored_tables(primary) | dict.fromkeys(filtered, False)
     others = [name for name in theirs if name not in compared]
     yield from unchecked.unpublished([name for name in others if not theirs[name]])
     if unnamed := [name for name in others if theirs[name]]:
@@ -57,8 +60,13 @@ def answer_warnings(replica: Replica, primary: Database, warnings: list[Event]) 
                 "Its commits may never arrive. Reconnect the primary's clients, and verify again as SYSDBA."
             )
             return
-    if own:
+    mark_answered(replica, facts.guid, own)
+
+
+def mark_answered(replica: Replica, source: uuid.UUID, warnings: list[Event]) -> None:
+    """These entries of the log, and all earlier ones, no longer keep a diagnosis from being green."""
+    if warnings:
         marks = load_marks(replica.state_dir)
-        verified = marks.verified | {format_guid(facts.guid): max(each.written or 1 for each in own)}
+        verified = marks.verified | {format_guid(source): max(each.written or 1 for each in warnings)}
         with suppress(FbreplayError):
             save_marks(replica.make_state_dir(), replace(marks, verified=verified))

@@ -79,6 +79,10 @@ class Findings:
             self.listed.append(difference)
         self.counts[difference.table, difference.kind] += 1
 
+    def absorb(self, other: "Findings") -> None:
+        self.listed += other.listed
+        self.counts += other.counts
+
     def sort(self) -> None:
         """By table and kind as they were found, then by key."""
         groups = {group: index for index, group in enumerate(self.counts)}
@@ -137,7 +141,7 @@ class Verification:
 
     @property
     def outcome(self) -> str:
-        if self.fix is None or not (self.differences or self.fix.done):
+        if self.fix is None or not (self.differences or self.fix.done or self.fix.left):
             if self.differences:
                 return "different"
             return "undecided" if self.undecided else "equal"

@@ -32,6 +32,12 @@ class RowFix:
     """Of `new`."""
 
     @property
+    def kind(self) -> str:
+        if self.old and self.new:
+            return "changed"
+        return "extra" if self.old else "missing"
+
+    @property
     def written(self) -> Row | None:
         return as_insert(self.layout.name, self.new) if self.new else None
 
@@ -48,7 +54,8 @@ class ObstacleError(Exception):
 class RowFixer:
     """Writes each row's fix through the replica's transaction."""
 
-    def __init__(self, takeover: Takeover, backlog: BacklogIndex) -> None:
+    def __init__(self, takeover: Takeover, backlog: BacklogIndex | None) -> None:
+        """With no `backlog`, the primary's rows are those of the position at which the server will go on."""
         self._backlog = backlog
         self._takeover = takeover
         self._transaction = takeover.transaction
@@ -62,6 +69,8 @@ class RowFixer:
 
     def check_backlog(self, fix: RowFix) -> None:
         """A change made with publication off can be younger than the backlog, which must then go in first."""
+        if self._backlog is None:
+            return
         table = fix.layout.name
         before, after = (self._keys.unique(table, row.image if row else b"") for row in (fix.old, fix.new))
         for key in after - before:
@@ -83,7 +92,7 @@ class RowFixer:
                 if fix.old and fix.new and self._keeps_its_key(fix, fix.old, fix.new):
                     self._update(fix.old.image, as_insert(fix.layout.name, fix.new))
                 else:
-                    self._remove(fix)
+                    self.remove(fix)
                     self._insert(fix, fix.written)
                 self._check_children(fix)
             except ObstacleError as obstacle:
@@ -97,7 +106,7 @@ class RowFixer:
 
         All are removed, inserted without their references, and given them back. Returns those that went in.
         """
-        steps: list[Callable[[RowFix], None]] = [self._remove, self._insert_loose, self._tie, self._check_children]
+        steps: list[Callable[[RowFix], None]] = [self.remove, self._insert_loose, self._tie, self._check_children]
         for _ in range(_KNOT_TRIES):
             going = fixes
             with self._transaction.savepoint() as savepoint:
@@ -135,7 +144,7 @@ class RowFixer:
     def _update(self, old: bytes, row: Row) -> None:
         self._check(self._editor.update(old, row), row)
 
-    def _remove(self, fix: RowFix) -> None:
+    def remove(self, fix: RowFix) -> None:
         if fix.old:
             row = as_insert(fix.layout.name, fix.old)
             for place in fix.places:

@@ -111,9 +111,19 @@ class Sequences:
             )
 
 
+def user_sequences(database: Database) -> list[str]:
+    """Those of identity columns too."""
+    return [name for name, _ in database.query(_SEQUENCES)]
+
+
+def name_on_replica(name: str, primary: Database, replica: Database) -> str | None:
+    """An identity column's sequence is found through the column."""
+    column = objects.identity_column(primary, name)
+    return objects.identity_sequence(replica, *column) if column else name
+
+
 def _lags(lag: SequenceLag, primary: Catalog, replica: Catalog, coming: int | None = None) -> bool:
-    column = objects.identity_column(primary.database, lag.name)
-    lag.own = objects.identity_sequence(replica.database, *column) if column else lag.name
+    lag.own = name_on_replica(lag.name, primary.database, replica.database)
     lag.held = value_of(replica, lag.own) if lag.own else None
     if lag.held is None:
         return True

@@ -177,6 +177,11 @@ class Suspects:
         query = "SELECT COUNT(*) FROM suspect WHERE tab = ? AND state = ?"
         return int(self.store.execute(query, [layout.name, state]).fetchone()[0])
 
+    def copies_in(self, state: RowState) -> int:
+        """The number of rows in this state, in all tables. Equal rows with no key count one by one."""
+        query = "SELECT SUM(MAX(ABS(COALESCE(pn, 0) - COALESCE(rn, 0)), 1)) FROM suspect WHERE state = ?"
+        return int(self.store.execute(query, [state]).fetchone()[0] or 0)
+
     def forget(self, layout: Layout) -> None:
         for table in ("suspect", "home", "seen"):
             self.store.execute(f"DELETE FROM {table} WHERE tab = ?", [layout.name])

@@ -27,6 +27,8 @@ from fbreplay.takeover.resuming import notes_after_run
 from fbreplay.takeover.takeover import Takeover
 
 R = TypeVar("R", bound=ApplyResult)
+SMALL = 1 << 30
+"""Before a real run, a replica is copied to work the plan out only up to this many bytes."""
 
 
 def check_stays_in_copy(takeover: Takeover, plan: RepairPlan) -> None:

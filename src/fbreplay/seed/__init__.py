@@ -1,0 +1,1 @@
+"""`seed`: a replica from a physical copy of the primary."""

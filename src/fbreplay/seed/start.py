@@ -1,0 +1,112 @@
+"""Checks a copy against the segments at hand, and finds the position at which the new replica starts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fbreplay.engine import monitor
+from fbreplay.engine.connection import Database
+from fbreplay.errors import RefusedError
+from fbreplay.journal.at_hand import SegmentsAtHand
+from fbreplay.journal.position import FINISHED, Checkpoint, position
+from fbreplay.journal.reader import Journal
+from fbreplay.journal.segment import Segment, format_guid
+from fbreplay.journal.source import SourceDirectory
+from fbreplay.model.causes import Cause
+from fbreplay.planner.cuts import Cut, find_cut
+from fbreplay.planner.transactions import Fate
+from fbreplay.replica import Replica
+from fbreplay.seed.database_file import NEW_COPY, DatabaseFile
+from fbreplay.steps.archive import Supply
+
+_OR_A_NEW_COPY = f"Give --archive a folder that has that segment. Or: {NEW_COPY}"
+
+
+def check_guid(replica: Replica, copy: DatabaseFile, source: SourceDirectory) -> list[Path]:
+    """Returns the files of another primary, which must leave the source directory."""
+    if replica.other_feeds:
+        raise RefusedError(
+            f"replication.conf feeds {replica.path} from several primaries, and a copy has the rows of only one.",
+            "Run `fbreplay resync --primary DSN` for each feed instead.",
+        )
+    configured = replica.feed.source_guid if replica.feed else None
+    expected = configured or source.choose_guid(replica.source_guid)
+    if expected and expected != copy.guid:
+        guid = format_guid(copy.guid)
+        change = "correct source_guid in replication.conf, and restart the server"
+        raise RefusedError(
+            f"{copy.path} is a copy of database {guid}, but this replica's journal is from {format_guid(expected)}.",
+            "Give --from a copy of the primary that writes this journal. If the primary has a new GUID, as after a "
+            f"gbak restore, {change if configured else f'add --source-guid {copy.guid}'}.",
+            cause=Cause.FOREIGN_SEGMENT,
+        )
+    if len(replica.feeds_from_its_source) > 1:
+        return []
+    controls = [source.control_path(guid) for guid in source.controls if guid != copy.guid]
+    return controls + [segment.path for segment in source.segments if segment.guid != copy.guid]
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Where the new replica starts, and the segments that it needs from there on."""
+
+    supply: Supply
+    has_rollback_with_no_start: bool
+    """The server would stop at it, and a replay does not."""
+    has_seen_the_last_segment: bool
+
+
+class StartSearch:
+    """`passed` is the last segment that the old replica's server has taken, and so has deleted."""
+
+    def __init__(self, copy: DatabaseFile, at_hand: SegmentsAtHand, passed: int) -> None:
+        self._copy = copy
+        self._at_hand = at_hand
+        self._later = at_hand.onwards(copy.sequence + 1)
+        self._passed = passed
+
+    def check(self) -> Start:
+        """As far as that can be told before the copy is opened."""
+        lacking = self._copy.sequence + len(self._later) + 1
+        if lacking <= max(self._passed, self._at_hand.newest - 1):
+            raise RefusedError(
+                f"{self._copy.path} has the changes up to segment {self._copy.sequence}. The new replica would need "
+                f"segment {lacking}, which is gone or damaged.",
+                _OR_A_NEW_COPY,
+                cause=Cause.MISSING_SEGMENT,
+            )
+        return self.find(None)
+
+    def find(self, opened: Database | None) -> Start:
+        """A commit that was in the journal when the lock was taken can still be missing from the copy."""
+        sequence = self._copy.sequence
+        first = min([*self._at_hand.delivered, sequence - 1])
+        earlier, cut = self._cut(first, opened)
+        while cut.lost_starts and earlier and earlier[0].sequence == first:  # look further back in the archive
+            first -= len(earlier)
+            earlier, cut = self._cut(first, opened)
+        if not cut.is_clean:
+            raise RefusedError(f"{self._copy.path} has commits in another order than the journal.", NEW_COPY)
+        for number, fate in cut.lost_starts.items():
+            if fate is not Fate.ROLLED_BACK:
+                raise RefusedError(
+                    f"Transaction {number} was open while {self._copy.path} was made. Its first changes are in segment "
+                    f"{sequence - len(earlier)} or earlier, and that segment is gone.",
+                    _OR_A_NEW_COPY,
+                    cause=Cause.MISSING_START,
+                )
+        start: Checkpoint = cut.checkpoint
+        oldest = min([start.next_segment, *start.open.values()])
+        needed = [segment for segment in (*earlier, *self._later) if segment.sequence >= oldest]
+        return Start(
+            Supply(start, self._at_hand.to_supply(needed)), bool(cut.lost_starts), bool(earlier) or not sequence
+        )
+
+    def _cut(self, first: int, opened: Database | None) -> tuple[list[Segment], Cut]:
+        def lacking(transactions: list[int]) -> set[int]:
+            numbers = monitor.commit_numbers(opened, transactions) if opened else {}
+            return {transaction for transaction, number in numbers.items() if number <= 0}
+
+        sequence = self._copy.sequence
+        earlier = self._at_hand.unbroken(first, sequence)
+        with Journal([*earlier, *self._later]) as journal:
+            return earlier, find_cut(journal, position(sequence, FINISHED), lacking, position(max(sequence - 1, 0), 0))
