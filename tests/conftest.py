@@ -15,7 +15,7 @@ from lab import Lab  # noqa: E402
 from lab.containers import COMPOSE_FILE, Container, compose_variables  # noqa: E402
 from lab.providers import local_provider  # noqa: E402
 from lab.server import Server, build_template, clone_template  # noqa: E402
-from lab.setups import SETUPS, SetupFactory  # noqa: E402
+from lab.setups import LOOPS, SETUPS, SetupFactory  # noqa: E402
 
 ENGINES = ("4.0", "5.0")
 Lab.may_fork = True
@@ -88,6 +88,25 @@ def open_setup(tmp_path_factory):
 def setup_lab(request, open_setup):
     """Each set-up in turn. For some: `@pytest.mark.parametrize("setup_lab", ["standby"], indirect=True)`."""
     with open_setup(request.param) as lab:
+        yield lab
+
+
+@pytest.fixture(params=LOOPS)
+def each_loop(request, open_setup):
+    """The servers' loops differ in what they do when a replica's sequence has changed."""
+    with open_setup(request.param) as lab:
+        yield lab
+
+
+@pytest.fixture
+def new_loop(open_setup):
+    with open_setup("loop-4.0.7") as lab:
+        yield lab
+
+
+@pytest.fixture
+def old_loop(open_setup):
+    with open_setup("loop-4.0.5") as lab:
         yield lab
 
 

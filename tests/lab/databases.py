@@ -80,6 +80,16 @@ class Databases:
         self.tool("gfix", "-replica", "read_only", self.replica_path)
         self.start()
 
+    def primary_skips_a_segment(self) -> None:
+        """Raise the sequence in the primary's header, so that one number is never issued. This restarts the server."""
+        sequence = self.replication_sequence("primary")
+        self.stop()
+        with self.primary_path.open("r+b") as file:
+            item = bytes([11, 8])
+            file.seek(file.read(1024).index(item + sequence.to_bytes(8, "little")))
+            file.write(item + (sequence + 1).to_bytes(8, "little"))
+        self.start()
+
     def replication_sequence(self, on: str = "replica") -> int:
         """The sequence in the database's header."""
         return int(self.rows(_SEQUENCE, on)[0][0])

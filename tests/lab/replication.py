@@ -38,6 +38,21 @@ class Replication(Databases):
         self.cut()
         return self._copy(only)
 
+    def withhold(self) -> list[int]:
+        """Never ship the segments that wait now. They stay in the archive. Returns their sequences."""
+        self.cut()
+        sequences = sorted(set(map(files.sequence_of, self._spares())) - self._shipped)
+        self._shipped.update(sequences)
+        return sequences
+
+    def lose(self) -> list[int]:
+        """The same, and delete them from the archive too."""
+        sequences = self.withhold()
+        for path in self._spares():
+            if files.sequence_of(path) in sequences:
+                path.unlink()
+        return sequences
+
     def ship_archived(self) -> list[Path]:
         """Ship what the primary has archived by itself, while it is being written to. The newest may not be whole."""
         self._archived.update(self._spares()[:-1])

@@ -40,6 +40,8 @@ SETUPS = {
     "cascade-4.0": Setup("4.0", "4.0.7", layout=Cascade),
     "cascade-5.0": Setup("5.0", "4.0.7", layout=Cascade),
 }
+LOOPS = {"loop-4.0.5": Setup("4.0", "4.0.5"), "loop-4.0.7": Setup("5.0", "4.0.7")}
+"""One set-up for each apply loop. With a Firebird 5 installation, the second runs that server's loop."""
 
 
 class SetupFactory:
@@ -52,7 +54,7 @@ class SetupFactory:
 
     @contextmanager
     def open(self, name: str) -> Iterator[Lab]:
-        setup = SETUPS[name]
+        setup = (SETUPS | LOOPS)[name]
         provider, template = self._template(setup)
         root = self._new_folder(setup, "lab")
         clone_template(template, root)

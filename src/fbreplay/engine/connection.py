@@ -189,7 +189,9 @@ def bring_online(login: Login) -> None:
 
 def shut_down(login: Login) -> None:
     """As `gfix -shut full -force 0` does. It ends every attachment."""
-    _set(login, _SHUT_DOWN, _FULLY_AND_BY_FORCE)
+    error = refusal(lambda: _set(login, _SHUT_DOWN, _FULLY_AND_BY_FORCE))
+    if error and failures.SHUT_DOWN not in error.codes:  # the engine turns this very attachment away in the end
+        raise error
 
 
 def close_without_linger(login: Login) -> None:

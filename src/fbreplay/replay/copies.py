@@ -133,6 +133,8 @@ def _rows_already_there(
                 target = takeover.lookup.target(row, row.new)
                 if target is None or (target.keyless and scans[row.table] >= _MOST_SCANS_OF_A_TABLE):
                     continue
+                if target.keyless and not as_copied:
+                    continue  # an equal row may be older
                 scans[row.table] += target.keyless
                 condition = f"{target.by_key} AND {target.alike}"
             except DecodeError:

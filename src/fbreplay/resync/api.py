@@ -82,8 +82,10 @@ def _check_primary(replica: Replica, options: ResyncOptions) -> PrimaryState:
     source = SourceDirectory.scan(replica.need_source_dir())
     state = PrimaryState.read(options.primary, replica)
     facts = state.facts
-    if replica.source_guid or facts.guid not in source.controls:
-        refuse_other_primary(options.primary, facts, source.choose_guid(replica.source_guid), replica.path)
+    is_a_feed = facts.guid in source.controls and not replica.source_guid
+    refuse_other_primary(
+        options.primary, facts, None if is_a_feed else source.choose_guid(replica.source_guid), replica.path
+    )
     dsn = options.primary.dsn
     if facts.is_replica and not (state.section and state.section.journal_dir):
         message = f"{dsn} is a replica, and fbreplay cannot see that it writes this journal."

@@ -168,6 +168,9 @@ class _Mender(Fixer):
     def _look_again(self, layout: Layout) -> None:
         """The comparison was made under the lock."""
 
+    def _raise_sequences(self, primary: Catalog) -> None:
+        """They are set once, after all rows."""
+
     def _read(self, layout: Layout, suspect: Suspect) -> RowFix:
         if self._store.execute("SELECT 1 FROM lifted WHERE number = ?", [suspect.number]).fetchone():
             return RowFix(layout, suspect, None, [], self._copy(layout, self._primary, suspect.primary_now), 1)

@@ -1,0 +1,1 @@
+"""`resync` and `seed`."""
