@@ -137,6 +137,7 @@ class Hunt:
         found = self._judge.look(command.name, words).document
         ahead = [group["remedy"] for group in found.get("ahead", []) if group["remedy"]]
         remedies = [remedy for remedy in found.get("remedies") or ahead[:1] if remedy["command"]]
+        remedies = [each for each in remedies if each["command"][1] not in ("resync", "seed")]  # see LossHunt
         if remedies:
             self._follow(self._command_rng.choice([remedies[0], remedies[0], *remedies]))
 

@@ -49,9 +49,9 @@ class Judge:
         self._counts["judged: commands that only look"] += 1
         return done
 
-    def ask(self, words: list[str]) -> Finished:
-        """A look for its verdict alone. The replica's files may be in no state for the oracle."""
-        return self._run(words[0], words)
+    def ask(self, words: list[str], kill_at: int | None = None) -> Finished:
+        """The caller judges this one. The replica's files may be in no state for the oracle."""
+        return self._run(words[0], words, kill_at)
 
     def write(self, name: str, words: list[str], effect: Effect, kill_at: int | None = None) -> Finished:
         """A command that is killed is run again, and the two runs are judged as one."""

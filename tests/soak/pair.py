@@ -122,6 +122,13 @@ class Pair:
         self.undelivered = [number for number in self.undelivered if number == withheld]
         self.story.append(f"delivered segments {wanted}, withheld {self.undelivered}")
 
+    def lose_undelivered(self, *, from_the_archive: bool) -> None:
+        self.story.append(f"segments {self.undelivered} are lost{', from the archive too' * from_the_archive}")
+        for path in self.lab.archive.iterdir():
+            if from_the_archive and files.sequence_of(path) in self.undelivered:
+                path.unlink()
+        self.undelivered = []
+
     @property
     def last_delivered(self) -> int:
         return max(self._delivered)

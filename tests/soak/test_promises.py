@@ -7,11 +7,13 @@ import pytest
 
 from soak.hunt import Hunt
 from soak.launcher import Launcher
+from soak.losses import LossHunt
 from soak.verdicts import VerdictHunt
 
 FIRST = int(os.environ.get("FBREPLAY_SOAK_FIRST", 0))
 SEEDS = int(os.environ.get("FBREPLAY_SOAK_PROMISES", 4))
 VERDICT_SEEDS = int(os.environ.get("FBREPLAY_SOAK_VERDICTS", 4))
+LOSS_SEEDS = int(os.environ.get("FBREPLAY_SOAK_LOSSES", 4))
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +45,8 @@ def test_promises(run_seed, seed):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + VERDICT_SEEDS))
 def test_verdicts(run_seed, seed):
     run_seed(VerdictHunt, seed)
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + LOSS_SEEDS))
+def test_losses(run_seed, seed):
+    run_seed(LossHunt, seed)

@@ -272,15 +272,25 @@ def test_the_open_ended_step_of_a_killed_repair_is_not_taken_further(lab5):
     assert (event["handed_back"], numbers(lab, "SELECT ID FROM ORDERS")) == (True, [1, 88])
 
 
-def test_own_children_in_a_table_that_the_policy_does_not_name_stay(lab5):
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        ("delete_own_rows", "UPDATE ORDERS SET NUM = 7 WHERE ID = 1"),
+        ("delete_in_the_way", "UPDATE ORDERS SET NUM = 7 WHERE ID = 1; ALTER TABLE ORDERS DROP NOTE"),
+    ],
+    ids=["own", "with-no-proof"],
+)
+def test_own_children_in_a_table_that_the_policy_does_not_name_stay(lab5, step, change):
     lab = strict_shop(lab5, order(1, 1), replica_only=[order(77, 7), item(70, 77)])
-    write_settings(lab, "[[replica.policy]]\nsteps = ['delete_own_rows']\ntables = ['ORDERS']\n")
-    lab.commit("UPDATE ORDERS SET NUM = 7 WHERE ID = 1")
+    policy = f"[[replica.policy]]\nsteps = ['replay']\n[[replica.policy]]\nsteps = ['{step}']\ntables = "
+    write_settings(lab, f"{policy}['ORDERS']\n")
+    for statement in change.split(";"):
+        lab.commit(statement)
     stick(lab)
     with watching(lab, "--yes") as watch:
         watch.wait("needs_decision")
         assert numbers(lab, "SELECT ID FROM ITEM") == [70]
-        write_settings(lab, "[[replica.policy]]\nsteps = ['delete_own_rows']\ntables = ['ORDERS', 'ITEM']\n")
+        write_settings(lab, f"{policy}['ORDERS', 'ITEM']\n")
         watch.wait("repaired")
     lab.assert_resumed()
 

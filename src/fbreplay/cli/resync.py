@@ -8,6 +8,7 @@ from fbreplay.cli.replaying import confirm, few
 from fbreplay.cli.screen import Screen, clearing_status, show_status
 from fbreplay.cli.terminal import print_json
 from fbreplay.errors import InputError
+from fbreplay.model.messages import SEED
 from fbreplay.resync.api import resync_replica
 from fbreplay.resync.report import Resynchronization, ResyncOptions
 
@@ -91,5 +92,8 @@ def _show_plan(screen: Screen, found: Resynchronization) -> None:
 def _show(screen: Screen, found: Resynchronization, dry_run: bool) -> None:
     show_verification(screen, found)
     screen.section("SQL", _statements(found))
-    if dry_run and found.outcome != "equal":
+    if found.fix and any(kind != "definition" for _, kind in found.fix.left.counts):
+        text = "The rows under Left still differ. Remove the cause, and run `fbreplay verify --fix`."
+        screen.section("Next", [f"{text} If you cannot: {SEED}"])
+    elif dry_run and found.outcome != "equal":
         screen.section("Next", ["Run the same command without --dry-run. It takes a new snapshot of the primary."])

@@ -7,6 +7,7 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.policy import Rule, Use
 from fbreplay.model.step_kinds import StepKind
 from fbreplay.steps.fetch_parents import FetchParents
+from fbreplay.steps.own_rows import DeleteInTheWay
 from fbreplay.steps.reorder_fk import ReorderForeignKeys
 from fbreplay.steps.step import RepairStep, TableStep
 
@@ -49,8 +50,12 @@ class Allowance:
     def fit(self, step: RepairStep, cause: Cause, *, proved: bool) -> RepairStep:
         """Narrow a step that acts at any row to the tables that the rules name. `proved` lets it leave no doubt."""
         rules = self._rules_about(step, cause, proved=proved)
-        if isinstance(step, TableStep) and rules and all(rule.tables for rule in rules):
-            step = replace(step, tables=tuple(dict.fromkeys(name for rule in rules for name in rule.table_names)))
+        is_limited = all(rule.tables for rule in rules)
+        named = tuple(dict.fromkeys(name for rule in rules for name in rule.table_names)) if is_limited else ()
+        if isinstance(step, DeleteInTheWay):
+            return replace(step, children_in=named)
+        if isinstance(step, TableStep) and named:
+            step = replace(step, tables=named)
         if isinstance(step, FetchParents):
             return replace(step, proved_only=proved or bool(step.tables), but_for=() if proved else step.tables)
         return step
@@ -60,6 +65,8 @@ class Allowance:
         return not isinstance(step, TableStep) or bool(self._rules_about(step, cause, proved=True))
 
     def _rules_about(self, step: RepairStep, cause: Cause, *, proved: bool) -> list[Rule]:
+        if isinstance(step, DeleteInTheWay):
+            return [rule for rule in self._rules if rule.is_about(StepKind.DELETE_IN_THE_WAY, cause)]
         if not isinstance(step, TableStep):
             return []
         if isinstance(step, ReorderForeignKeys):  # it may come with a fetch

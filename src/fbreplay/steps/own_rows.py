@@ -40,7 +40,7 @@ class DeleteOwnRows(TableStep):
         return ["Delete each row that is in the way of a unique key, if only the replica has it. Keep a copy."]
 
     def start(self, context: RunContext) -> Handler:
-        return _InTheWay(context, self, _Deleter(context, self, needs_proof=True))
+        return _InTheWay(context, self, _Deleter(context, self.tables, needs_proof=True))
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class DeleteInTheWay(TableStep):
     order = 74
     needs_proof = True
     needs_primary = True
+
+    children_in: tuple[str, ...] = ()
+    """The tables in which it may delete children. With none, it may do so in any."""
 
     def arguments(self) -> list[str]:
         return repeated("--delete-in-the-way", self.tables)
@@ -65,7 +68,7 @@ class DeleteInTheWay(TableStep):
 
     def start(self, context: RunContext) -> Handler:
         tables = tuple(context.table_named(name, "--delete-in-the-way").name for name in self.tables)
-        return _InTheWay(context, DeleteInTheWay(tables), _Deleter(context, DeleteOwnRows(), needs_proof=False))
+        return _InTheWay(context, DeleteInTheWay(tables), _Deleter(context, self.children_in, needs_proof=False))
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,8 @@ class _ObstacleError(Exception):
 class _Deleter:
     """Deletes one row with the rows that refer to it, or else nothing."""
 
-    def __init__(self, context: RunContext, scope: TableStep, *, needs_proof: bool) -> None:
-        """`scope` says in which tables it may delete children."""
-        self._scope = scope
+    def __init__(self, context: RunContext, children_in: tuple[str, ...], *, needs_proof: bool) -> None:
+        self._children_in = children_in
         self._takeover = context.takeover
         self._ownership = Ownership(context.takeover, context.backlog, context.lag)
         self._needs_proof = needs_proof
@@ -139,7 +141,7 @@ class _Deleter:
     def _spare(self, child: FoundRow, children: Children, at: int, change: Row | None) -> bool:
         """A child that may be the primary's stays, if the change brings a parent with the same key."""
         if self._ownership.objection(self._target(child), at) is None:
-            if not self._scope.covers(child.table.name):
+            if self._children_in and child.table.name not in self._children_in:
                 raise _ObstacleError(
                     f"Rows of {child.table.name} refer to it, and the policy does not name that table."
                 )
@@ -215,7 +217,7 @@ class _WholeTables(Handler):
     def before_rows(self) -> Iterator[Decision]:
         transaction = self._context.takeover.transaction
         transaction.begin()
-        deleter = _Deleter(self._context, DeleteOwnRows(), needs_proof=True)
+        deleter = _Deleter(self._context, (), needs_proof=True)
         try:
             decisions = [decision for name in self._names for decision in self._delete_from(name, deleter)]
         except (_ObstacleError, CannotDeleteError, NoExactCopyError) as error:

@@ -28,7 +28,7 @@ def delete_rows_in_the_way(case: Case) -> Iterator[Proposal]:
     if case.comparison is None and origins.earlier_skip(case.takeover, case.failure):
         case.notes.append("That row came from the primary, but has missed a change, which is in the quarantine.")
         return
-    steps: dict[StepKind, RepairStep] = {StepKind.DELETE_IN_THE_WAY: DeleteInTheWay((case.table,))}
+    steps: dict[StepKind, RepairStep] = {StepKind.DELETE_IN_THE_WAY: case.fit(DeleteInTheWay((case.table,)))}
     if case.comparison:
         steps = {StepKind.DELETE_OWN_ROWS: case.fit(DeleteOwnRows()), **steps}
     for kind, step in steps.items():
