@@ -52,14 +52,17 @@ def seed(
     if file is None:
         _show_steps(where, primary_options, as_json)
         return 0
-    options = SeedOptions(file=file, archive=archive, cascade=cascade, wait=wait)
+    replica = where.replica()
+    options = SeedOptions(
+        file=file, archive=archive, primary=primary_options.login(replica), cascade=cascade, wait=wait
+    )
 
     def approve(plan: SeedResult) -> None:
         _show_plan(Screen(stderr=True), plan, file)
         confirm(yes, "This replaces the replica" if plan.old_database else "This makes a replica")
 
     with clearing_status():
-        result = seed_replica(where.replica(), options, show_status, approve)
+        result = seed_replica(replica, options, show_status, approve)
     if as_json:
         print_json(result.to_json())
     else:

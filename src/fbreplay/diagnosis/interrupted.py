@@ -63,7 +63,7 @@ def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) ->
         is_lossless = not plan.work.unproved
     command = ["fbreplay", *plan.arguments(), *replica.arguments()]
     if isinstance(plan.work, OnSnapshot | OnCopy):
-        kind = StepKind.RESYNC if isinstance(plan.work, OnSnapshot) else StepKind.FINISH_RUN
+        kind = StepKind.RESYNC if isinstance(plan.work, OnSnapshot) else None
         found.remedies = [Remedy("Finish the run", False, command, doubts=[_REPLACES], kind=kind)]
         return
     found.remedies = [

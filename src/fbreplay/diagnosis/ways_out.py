@@ -30,13 +30,20 @@ def cause_for_resync(found: Diagnosis) -> Cause | None:
     return next((finding.cause for finding in found.findings if finding.cause in causes), None)
 
 
+def may_still_arrive(found: Diagnosis, stalled_after: float) -> bool:
+    """Is a segment missing or cut short, and have the later ones waited only briefly? It may be on its way."""
+    has_a_gap = any(finding.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT) for finding in found.findings)
+    return has_a_gap and (found.lag is None or found.lag.not_applied.seconds < stalled_after)
+
+
 def offer(replica: Replica, primary: Login | None, archive: Path | None, found: Diagnosis) -> None:
     """Add the remedies to a diagnosis that is otherwise complete."""
     needs_a_copy = any(finding.next_step == SEED for finding in found.findings)
     if not (needs_a_copy or cause_for_resync(found)):
         return
     if not (needs_a_copy or primary):
-        if not any(RESYNC in (finding.next_step or "") for finding in found.findings):
+        is_offered = any(remedy.kind is StepKind.RESYNC for remedy in found.remedies)
+        if not (is_offered or any(RESYNC in (finding.next_step or "") for finding in found.findings)):
             found.notes.append(f"If the journal cannot bring the replica into step: {RESYNC}")
         return
     where = replica.arguments()

@@ -18,6 +18,7 @@ from fbreplay.engine.failures import ConnectionLostError, EngineError, engine_er
 from fbreplay.engine.login import Login
 from fbreplay.errors import UnavailableError
 from fbreplay.model.causes import Cause
+from fbreplay.polling import until
 from fbreplay.system import system
 
 _FIRST_USER_TABLE = 128
@@ -197,6 +198,20 @@ def shut_down(login: Login) -> None:
 def close_without_linger(login: Login) -> None:
     """As `gfix -nolinger` does: the engine closes the file after its last attachment, this once."""
     _set(login, _NO_LINGER, 0)
+
+
+def when_alone(change: Callable[[], None], wait: float) -> None:
+    """The engine needs the database to itself to change a mode. An applier or a sweep comes and goes."""
+    errors: list[EngineError] = []
+
+    def succeeds() -> bool:
+        error = refusal(change)
+        errors[:] = [error] if error else []
+        return error is None
+
+    if not until(succeeds, min(wait, 10)):
+        errors[0].hint = "Connect as SYSDBA or the database's owner, disconnect its users, and run the command again."
+        raise errors[0]
 
 
 def _set(login: Login, item: int, value: int) -> None:

@@ -6,6 +6,7 @@ from fbreplay.engine.connection import Database
 from fbreplay.engine.objects import index_source
 
 _STORAGE = """f.RDB$FIELD_TYPE, f.RDB$FIELD_SCALE, f.RDB$FIELD_LENGTH, f.RDB$FIELD_SUB_TYPE, f.RDB$CHARACTER_SET_ID,
+              IIF(f.RDB$FIELD_SUB_TYPE > 0, COALESCE(f.RDB$FIELD_PRECISION, 0), 0),
               f.RDB$NULL_FLAG, f.RDB$DIMENSIONS, f.RDB$DEFAULT_VALUE, f.RDB$COMPUTED_BLR, f.RDB$VALIDATION_BLR"""
 _TYPE = f"{_STORAGE}, COALESCE(f.RDB$COLLATION_ID, 0)"
 _COLUMNS = f"""SELECT c.RDB$FIELD_NAME, c.RDB$FIELD_ID, COALESCE(c.RDB$COLLATION_ID, f.RDB$COLLATION_ID, 0),
@@ -94,8 +95,13 @@ _USER_OBJECTS = {
 }
 """For each kind: the column with its name, that with its table, the system table, and a condition."""
 _GRANTS = """SELECT TRIM(TRAILING FROM RDB$USER), TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$PRIVILEGE, RDB$FIELD_NAME,
-                    RDB$OBJECT_TYPE FROM RDB$USER_PRIVILEGES
-             WHERE LEFT(RDB$RELATION_NAME, 4) NOT IN ('RDB$', 'MON$', 'SEC$') AND RDB$USER NOT STARTING WITH 'CHECK_'"""
+                    RDB$OBJECT_TYPE, COALESCE(RDB$GRANT_OPTION, 0) > 0 FROM RDB$USER_PRIVILEGES
+             WHERE (LEFT(RDB$RELATION_NAME, 4) NOT IN ('RDB$', 'MON$', 'SEC$') OR RDB$PRIVILEGE = 'M')
+               AND RDB$USER NOT STARTING WITH 'CHECK_'"""
+_CONSTRAINT_NAMES = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), TRIM(TRAILING FROM RDB$CONSTRAINT_NAME)
+                       FROM RDB$RELATION_CONSTRAINTS WHERE RDB$CONSTRAINT_NAME NOT STARTING WITH 'INTEG_'"""
+_COLUMN_ORDER = """SELECT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ?
+                   ORDER BY RDB$FIELD_POSITION, RDB$FIELD_ID"""
 
 
 def user_objects(database: Database) -> dict[tuple[str, str], str | None]:
@@ -110,8 +116,18 @@ def user_objects(database: Database) -> dict[tuple[str, str], str | None]:
 
 
 def grants(database: Database) -> set[tuple[Any, ...]]:
-    """Those on users' objects. Each begins with who has it, and on what."""
+    """Those on users' objects, and of roles. Each begins with who has it, and on what."""
     return set(database.query(_GRANTS))
+
+
+def named_constraints(database: Database) -> set[tuple[str, str]]:
+    """The table and the name of each constraint that a user has named. No signature has these names."""
+    return set(database.query(_CONSTRAINT_NAMES))
+
+
+def column_order(database: Database, table: str) -> list[str]:
+    """As `SELECT *` has it. No signature has this order."""
+    return [name for (name,) in database.query(_COLUMN_ORDER, [table])]
 
 
 def signature(database: Database, kind: str, *names: str) -> list[Any] | None:

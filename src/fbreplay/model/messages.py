@@ -46,6 +46,10 @@ _NO_TABLE = r"Table .* is not found"
 _NO_FORMAT = r"Record format with length \d+ is not found"
 _NO_UNIQUE_KEY = r"Table .* has no unique key"
 RESYNC = "Run `fbreplay resync --primary DSN`, which takes a new position and mends the rows that differ."
+HELD_FROM_BEFORE = (
+    "The quarantine holds entries from before this run. Do not retry them: the replica has the primary's rows now. "
+    "See `fbreplay quarantine list`."
+)
 SEED = "Make the replica again from a new copy of the primary: `fbreplay seed` prints the steps."
 
 CONFIGURATION_ERROR = Message(

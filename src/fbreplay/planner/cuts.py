@@ -28,21 +28,21 @@ class Cut:
 
 
 def find_cut(journal: Blocks, end: int, lacking: Callable[[list[int]], set[int]], certain_before: int = 0) -> Cut:
-    """The snapshot has every commit before the position `certain_before`, and none after the position `end`.
+    """The cut is at the position `end`, or before it. The snapshot has every commit before `certain_before`.
 
-    Of the transactions that commit between the two, `lacking` says which the snapshot does not have.
+    Of the transactions that commit later, `lacking` says which the snapshot does not have.
     """
     at = end
     is_clean = True
     headless = []
     transactions = transactions_from(journal, Checkpoint(0))
     while page := [(each.number, each.fate, each.end, each.whole) for each in islice(transactions, _PAGE)]:
-        commits = {n: place for n, fate, place, _ in page if fate is Fate.COMMITTED and certain_before <= place < end}
+        commits = {n: place for n, fate, place, _ in page if fate is Fate.COMMITTED and place >= certain_before}
         absent = lacking(list(commits))
         for number, place in commits.items():
             if number in absent:
                 at = min(at, place)
-            elif place > at:
+            elif place >= at:
                 is_clean = False
         headless += [(number, fate, place) for number, fate, place, is_whole in page if not is_whole]
     lost = {number: fate for number, fate, place in headless if place >= at}

@@ -12,13 +12,11 @@ from fbreplay.diagnosis.files import Files, stray_files
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.diagnosis.ways_out import RESYNC_SUMMARY
 from fbreplay.engine import connection
-from fbreplay.engine.failures import EngineError
 from fbreplay.model.causes import Cause
 from fbreplay.model.results import ApplyResult, Failure
 from fbreplay.model.states import Outcome
 from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
-from fbreplay.polling import until
 from fbreplay.repair.report import PlannedStep
 from fbreplay.replica import Replica
 from fbreplay.resync.api import run_resync
@@ -52,7 +50,7 @@ def find_condition(replica: Replica, examination: Examination, found: Diagnosis,
             doubts = _promotion_doubts(examination) if is_mode else []
             cause = Cause.NOT_A_REPLICA if is_mode else Cause.DATABASE_UNAVAILABLE
             step = PlannedStep(kind=kind, cause=cause, summary=summary, lossless=not doubts, doubts=doubts)
-            return Condition(step, partial(_set_mode, partial(change, replica.need_login()), wait))
+            return Condition(step, partial(connection.when_alone, partial(change, replica.need_login()), wait))
     if StepKind.MOVE_STRAY_FILES in kinds and examination.files:
         return _strays(replica, examination.files)
     return None
@@ -110,20 +108,6 @@ def _promotion_doubts(examination: Examination) -> list[str]:
     return [
         "The database may have been promoted to primary. Give --primary DSN, to show that its primary is still one."
     ]
-
-
-def _set_mode(change: Callable[[], None], wait: float) -> None:
-    """The engine needs the database to itself for this, and the server's applier comes and goes."""
-    errors: list[EngineError] = []
-
-    def succeeds() -> bool:
-        error = connection.refusal(change)
-        errors[:] = [error] if error else []
-        return error is None
-
-    if not until(succeeds, min(wait, 10)):
-        errors[0].hint = "Connect as SYSDBA or the database's owner, disconnect its users, and run the command again."
-        raise errors[0]
 
 
 def _strays(replica: Replica, at_hand: Files) -> Condition:

@@ -6,7 +6,7 @@ from fbreplay.diagnosis.examination import Examination, while_segments_go
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis, Finding
 from fbreplay.diagnosis.trial import same_place
-from fbreplay.diagnosis.ways_out import cause_for_resync
+from fbreplay.diagnosis.ways_out import cause_for_resync, may_still_arrive
 from fbreplay.errors import BusyError, RefusedError
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
@@ -54,6 +54,8 @@ class Course:
         self._unproved: list[Use] = []
         self._failed_sql: Failure | None = None
         self._cause_for_resync: Cause | None = None
+        self._awaits_a_segment = False
+        """With nobody to ask, a segment that may only be late is no reason for a resync."""
 
     def next_stage(self, failed: Failure | None = None) -> Stage:
         """`failed` is where the last stage has stopped, if its plan did not foresee that."""
@@ -77,6 +79,8 @@ class Course:
         """The step for a fault that the journal cannot get past. One repair takes it only once."""
         primary = self.evidence.primary
         if self._is_copy or not primary or cause not in CAUSES_OF[StepKind.RESYNC] or StepKind.RESYNC in self._mended:
+            return None
+        if self._awaits_a_segment:
             return None
         options = ResyncOptions(primary=primary, archive=self.evidence.archive, wait=self._terms.options.wait)
         return resync_condition(self._replica, options, Cause(cause), self.run_id)
@@ -116,6 +120,8 @@ class Course:
             has_sql_failed=self._failed_sql is not None,
         )
         self._cause_for_resync = cause_for_resync(found)
+        is_late = may_still_arrive(found, self._replica.settings.stalled_after)
+        self._awaits_a_segment = is_late and not self._terms.allowance.is_attended
         if self._terms.options.primary and not (examination.primary or self.has_tried_to_write) and examination.lacking:
             raise examination.lacking[0]
         if condition := find_condition(self._replica, examination, found, self._terms.options.wait):

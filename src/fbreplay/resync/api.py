@@ -17,10 +17,9 @@ from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import Checkpoint, describe, split
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
-from fbreplay.model import unchecked
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
-from fbreplay.model.messages import SEED
+from fbreplay.model.messages import HELD_FROM_BEFORE, SEED
 from fbreplay.model.runs import new_run_id
 from fbreplay.replay.on_copy import SMALL, scratch_replica
 from fbreplay.replay.release import hand_back_in_place, taking_over
@@ -132,6 +131,7 @@ class _Course:
         real = self._real
         found = self._found
         warnings = limits.open_warnings(real.replica, real.facts.sequence)
+        held = real.replica.held_entries()
         at_hand = SegmentsAtHand(real.source.path, archive, real.guid)
         search = MomentSearch(real, self._primary, state, at_hand, self._status)
         search.refuse_older_primary()
@@ -147,7 +147,8 @@ class _Course:
         self._end(moment, at_hand)
         if warnings and real.write and found.ok:
             found.unchecked += limits.answer_warnings(real.replica, self._primary, warnings)
-        found.unchecked += unchecked.held(real.replica.held_entries())
+        if held and real.write:
+            found.notes.append(HELD_FROM_BEFORE)
         found.notes += real.closing_notes()
         return found
 
@@ -214,6 +215,10 @@ class _Course:
         is_only_feed = not self._real.situation.other_feeds
         missed = MissedDefinitions(moment.primary, self._passed_ddl(moment), is_only_feed=is_only_feed)
         found.sql = [change.text for change in planned(missed, self._target.catalog)]
+        if not is_only_feed:
+            found.notes.append("Another primary feeds this replica too, so no extra row is deleted.")
+        if missed.drops_values(self._target.catalog):
+            found.notes.append("The SQL drops a table or a column. Its values are not kept.")
         self._prepare_for_ddl(moment, missed)
         target = self._target
         rows = Rows(target, moment.primary, self._primary, self._status)
@@ -301,7 +306,7 @@ class _Course:
         real.ledger.place(start, Decision(Action.CORRECT, reason, None, *split(start.at)), RepairPlan().to_json())
         real.rescan()
         result = hand_back_in_place(real, None)
-        fix.decisions += result.decisions
+        fix.decisions += [each for each in result.decisions if each.action != Action.HOLD]  # the notes say why
         self._found.handed_back = result.handed_back
         for note in result.notes:
             self._found.undecided.add(Difference(None, "transaction", explanation=note))

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from fbreplay.engine import objects, signatures
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database, refusal
-from fbreplay.engine.failures import EngineError
+from fbreplay.engine.failures import EngineError, LockConflictError
+from fbreplay.errors import BusyError
 from fbreplay.journal import operations as op
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count, first_few
@@ -81,6 +82,9 @@ class Definer:
             error = self._send(change)
             if error is None:
                 self.done.append(change.text)
+            elif isinstance(error, LockConflictError) and change.is_needed:
+                message = f"The statement `{' '.join(change.text.split())}` must wait for the replica's users."
+                raise BusyError(message, "Disconnect the users of that table, and run the command again.")
             elif change.subject and change.is_needed:
                 why = f"The statement `{' '.join(change.text.split())}` fails: {' '.join(error.message.split())}"
                 raise only_a_copy_will_do(change.subject[1], why)
@@ -114,6 +118,10 @@ class Definer:
             if error := self._errors.get((kind, name)):
                 text += f" fbreplay's statement for it has failed: {error}"
             yield Difference(name, "definition", explanation=f"{text} {_BY_HAND}")
+        unnamed = signatures.named_constraints(self._frozen) - signatures.named_constraints(replica.database)
+        for table, name in sorted(unnamed):
+            text = f"The replica's table {table} has no constraint named {name}. {_BY_HAND}"
+            yield Difference(table, "definition", explanation=text)
         for name in user_sequences(self._frozen):
             own = name_on_replica(name, self._frozen, replica.database)
             if own != name and (column := objects.identity_column(self._frozen, name)):

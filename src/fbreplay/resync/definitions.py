@@ -74,13 +74,20 @@ class MissedDefinitions:
 
     @property
     def after_rows(self) -> list[Stage]:
-        return [self._unique_keys, self._foreign_keys, self._from_the_journal]
+        return [self._column_order, self._unique_keys, self._foreign_keys, self._from_the_journal]
 
     @property
     def outside_the_schema(self) -> list[str]:
         """The first words of the statements that are passed over. The rest of one may be a password."""
         passed = (ddl for _, ddl in self._journalled if ddl.is_beyond_the_schema or ddl.reaches_outside)
         return list(dict.fromkeys(f"{ddl.verb} {ddl.kind or ''}".strip() for ddl in passed))
+
+    def drops_values(self, replica: Catalog) -> bool:
+        tables = any(Ddl.of(change.statement).emptied_table for change in self._drops(replica))
+        return tables or any(
+            len(_drops_and_renames(theirs, ours, replica.dialect)[1].fields) < len(ours.formats[0].fields)
+            for theirs, ours in self._pairs(replica)
+        )
 
     def _pairs(self, replica: Catalog) -> Iterator[tuple[Table, Table]]:
         for name in self.tables:
@@ -113,11 +120,13 @@ class MissedDefinitions:
         for theirs, ours in pairs:
             for foreign in ours.foreign_keys:
                 if _shape_of_reference(foreign) not in map(_shape_of_reference, theirs.foreign_keys):
-                    yield Change(statement(sql.drop_key(ours.name, foreign.constraint, "", replica.dialect)))
+                    text = sql.drop_key(ours.name, foreign.constraint, "", replica.dialect)
+                    yield Change(statement(text), ("TABLE", ours.name))
         for theirs, ours in pairs:
             for key in ours.unique_keys:
                 if _shape_of_key(key) not in map(_shape_of_key, theirs.unique_keys):
-                    yield Change(statement(sql.drop_key(ours.name, key.constraint, key.index, replica.dialect)))
+                    text = sql.drop_key(ours.name, key.constraint, key.index, replica.dialect)
+                    yield Change(statement(text), ("TABLE", ours.name))
 
     def _domains_and_sequences(self, replica: Catalog) -> Iterator[Change]:
         programs = Programs(self._primary, replica)
@@ -156,6 +165,19 @@ class MissedDefinitions:
         if found is None and format_differences(theirs.formats[0], format):
             raise only_a_copy_will_do(ours.name, format_mismatch(self._primary, replica, ours.name) or "")
         return found or []
+
+    def _column_order(self, replica: Catalog) -> Iterator[Change]:
+        for name in self.tables:
+            wanted = signatures.column_order(self._primary.database, name)
+            held = signatures.column_order(replica.database, name)
+            if sorted(wanted) != sorted(held):
+                continue
+            for place, column in enumerate(wanted):
+                if held[place] != column:
+                    held.insert(place, held.pop(held.index(column)))
+                    names = (sql.quote(each, replica.dialect) for each in (name, column))
+                    text = "ALTER TABLE {} ALTER {} POSITION {}".format(*names, place + 1)
+                    yield Change(statement(text), ("TABLE", name))
 
     def _unique_keys(self, replica: Catalog) -> Iterator[Change]:
         """Indexes and checks too."""
@@ -222,7 +244,9 @@ def _shape_of_key(key: UniqueKey) -> object:
 
 
 def _shape_of_reference(key: ForeignKey) -> object:
-    return key.fields, key.parent, _shape_of_key(key.target)
+    """Later DDL from the primary can use the name, unless the engine has made it."""
+    name = None if key.constraint.startswith("INTEG_") else key.constraint
+    return name, key.fields, key.parent, _shape_of_key(key.target)
 
 
 def _drops_and_renames(theirs: Table, ours: Table, dialect: int) -> tuple[list[str], Format]:

@@ -73,6 +73,16 @@ class MomentSearch:
                 f"Check --primary. If the primary has been replaced by that copy, only a new copy will do. {SEED}",
                 cause=Cause.CONTROL_FILE,
             )
+        situation = takeover.situation
+        version = takeover.live.server_version()
+        may_be_ahead = situation.other_feeds and version and monitor.scans_to_the_sequence(version)
+        if sequence < takeover.facts.sequence and situation.known and not (situation.journal_dir or may_be_ahead):
+            raise RefusedError(
+                f"The replica's sequence is {takeover.facts.sequence}, but {self._primary.login.dsn} is only at "
+                f"segment {sequence}. The server would take the next segments for applied.",
+                f"Check --primary. If gbak has restored the primary, only a new copy will do. {SEED}",
+                cause=Cause.CONTROL_FILE,
+            )
 
     @property
     def _copied_at(self) -> int:

@@ -24,6 +24,7 @@ def how_to_copy(replica: Replica | None, primary: Login | None) -> list[Instruct
     nbackup = ["nbackup", "-user", primary.username if primary else "SYSDBA"]
     copy = "primary.nbk"
     where = replica.arguments() if replica and replica.source_dir else []
+    named = ["--primary", primary.dsn, "--primary-username", primary.username] if primary else []
     return [
         Instruction(
             "On the primary's host, set ISC_PASSWORD and make a backup of level 0. The primary stays in use. (If you "
@@ -38,7 +39,7 @@ def how_to_copy(replica: Replica | None, primary: Login | None) -> list[Instruct
         Instruction(
             "On the replica's host, put the copy in place. Add --archive DIR if the server deletes segments meanwhile. "
             "For a first replica, add --database PATH and --source-dir DIR.",
-            ["fbreplay", "seed", "--from", copy, *where],
+            ["fbreplay", "seed", "--from", copy, *named, *where],
         ),
     ]
 

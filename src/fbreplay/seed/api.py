@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fbreplay.diagnosis.diagnose import diagnose
@@ -17,10 +18,9 @@ from fbreplay.journal.control import read_control
 from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, split
 from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory
-from fbreplay.model import unchecked
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
-from fbreplay.model.messages import RESYNC
+from fbreplay.model.messages import HELD_FROM_BEFORE, RESYNC
 from fbreplay.model.runs import new_run_id
 from fbreplay.model.states import State
 from fbreplay.model.words import count
@@ -30,8 +30,9 @@ from fbreplay.replica import Replica, real_path
 from fbreplay.resync.catch_up import CatchUp
 from fbreplay.seed.advice import section_for
 from fbreplay.seed.database_file import DatabaseFile, check_copy, fix_up, read_header
+from fbreplay.seed.origin import Origin, has_several_processes, read_origin
 from fbreplay.seed.report import SeedOptions, SeedResult
-from fbreplay.seed.start import Start, StartSearch, check_guid
+from fbreplay.seed.start import Start, StartSearch, check_guid, check_source_is_free
 from fbreplay.seed.swap import Swap, wait_until_closed
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
@@ -84,18 +85,24 @@ class _Seeding:
         work = OnCopy(str(self._copy.path), str(self._archive) if self._archive else None, options.cascade)
         self._plan = RepairPlan(work=work)
         self._server: tuple[int, ...] | None = None
+        self._origin: Origin | None = None
+        self._unchecked: list[str] = []
 
     def run(self, approve: Approve | None) -> SeedResult:
         replica = self._replica
         copy = self._copy
         self._check_files()
-        strays = check_guid(replica, copy, SourceDirectory.scan(self._source_dir))
+        source = SourceDirectory.scan(self._source_dir)
+        check_source_is_free(replica, self._path, source)
+        strays = check_guid(replica, copy, source)
         is_first = not self._path.exists()
         warnings = limits.open_warnings(replica, copy.sequence)
         swap = Swap(replica, self._path, copy.guid, self._plan, new_run_id(), self._options.wait)
         with swap.holding():
             at_hand = SegmentsAtHand(self._source_dir, self._archive, copy.guid)
-            search = StartSearch(copy, at_hand, swap.last_segment_taken)
+            self._ask_the_primary(at_hand)
+            was_restored = self._origin is not None and self._origin.sequence < swap.last_segment_taken
+            search = StartSearch(copy, at_hand, 0 if was_restored else swap.last_segment_taken)
             result = self._result = self._describe(swap, search.check(), strays)
             if approve:
                 approve(result)
@@ -113,7 +120,8 @@ class _Seeding:
                 swap.hand_back()
         if not any(each.on_primary for each in warnings):  # the copy does not answer those
             limits.mark_answered(replica, copy.guid, warnings)
-        result.unchecked += unchecked.held(replica.held_entries())
+        if replica.held_entries():
+            result.notes.append(HELD_FROM_BEFORE)
         reached = self._replay() if needs_replay else start.supply.start
         if replica.feed is None and (is_first or replica.config):
             result.outcome = "seeded" if reached else result.outcome
@@ -123,6 +131,13 @@ class _Seeding:
         elif reached:
             self._see_the_server_go_on(reached, max([*at_hand.delivered, *result.supplied, 0]))
         return result
+
+    def _ask_the_primary(self, at_hand: SegmentsAtHand) -> None:
+        if login := self._options.primary or self._replica.primary_login():
+            try:
+                self._origin = read_origin(login, self._copy, at_hand, str(self._path))
+            except UnavailableError as error:
+                self._unchecked.append(f"Whether the copy and the segments fit the primary. {error.message}")
 
     def _check_files(self) -> None:
         copy = self._copy
@@ -166,6 +181,11 @@ class _Seeding:
                 "Check --database. If that database is to be replaced, first run gfix -replica read_only on it.",
                 cause=Cause.NOT_A_REPLICA,
             )
+        if old and old.is_locked:
+            raise RefusedError(
+                f"{self._path} is under the backup lock, so it cannot be shut down.",
+                "Wait until that backup has ended. If it was interrupted, run nbackup -N on the replica.",
+            )
 
     def _describe(self, swap: Swap, start: Start, strays: list[Path]) -> SeedResult:
         config = self._replica.server_config
@@ -179,6 +199,7 @@ class _Seeding:
             old_control_file=str(swap.old_control_file or "") or None,
             publication=has_outlet and swap.was_publishing is not False,
             supplied=[segment.sequence for segment, _ in start.supply.copies],
+            unchecked=self._unchecked,
         )
         if result.publication:
             result.notes.append(
@@ -189,11 +210,6 @@ class _Seeding:
             result.notes.append(
                 f"{count(len(strays), 'file')} of another primary in the source directory go to "
                 f"{self._replica.need_state_dir() / 'strays'}. The copy does not have that primary's rows."
-            )
-        if not start.has_seen_the_last_segment:
-            result.unchecked.append(
-                f"Transactions that were open or committing during the copy, since segment {self._copy.sequence} is "
-                "not at hand. --archive can supply it. Afterwards, `fbreplay verify` shows whether any is missing."
             )
         return result
 
@@ -209,8 +225,9 @@ class _Seeding:
             with Database(login) as database:
                 check_same_system(database)
                 self._server = database.server_version()
+                self._await_the_last_segment(search, database)
                 start = search.find(database)
-            connection.make_replica(login)
+            connection.when_alone(partial(connection.make_replica, login), self._options.wait)
             if not self._result.publication:
                 with Database(login) as database:
                     run_statements(database, "ALTER DATABASE DISABLE PUBLICATION")
@@ -225,6 +242,29 @@ class _Seeding:
         wait_until_closed(self._prepared, self._options.wait)
         self._result.supplied = [segment.sequence for segment, _ in start.supply.copies]
         return start
+
+    def _await_the_last_segment(self, search: StartSearch, opened: Database) -> None:
+        """Without the primary, the replica's server stands in for it: the two mostly run in the same mode."""
+        sequence = self._copy.sequence
+        if search.has_the_last_segment():
+            return
+        is_classic = self._origin.has_several_processes if self._origin else None
+        if is_classic or (is_classic is None and has_several_processes(opened)):
+            self._status(f"Waiting up to {self._options.wait:g} s for segment {sequence}")
+            if search.last_segment_may_arrive and until(search.has_the_last_segment, self._options.wait):
+                return
+            raise RefusedError(
+                f"Segment {sequence} is not at hand. Under Classic and SuperClassic, the backup lock does not close a "
+                f"segment, so that one may have commits that {self._copy.path} lacks.",
+                "Wait until the primary has archived it, and give --archive if it is not delivered here. If it is "
+                "lost, commit any change on the primary, and make a new copy.",
+                cause=Cause.MISSING_SEGMENT,
+            )
+        later = "" if is_classic is False else " If the primary runs Classic or SuperClassic, later commits too."
+        self._result.unchecked.append(
+            f"Transactions that were open or committing during the copy, since segment {sequence} is not at hand."
+            f"{later} `fbreplay verify` shows whether any is missing."
+        )
 
     def _log(self, start: Start) -> None:
         result = self._result
@@ -259,8 +299,8 @@ class _Seeding:
             ending = hand_back_in_place(takeover, None)
         if replayed.transactions:
             result.notes.append(
-                f"fbreplay has applied {count(replayed.transactions, 'transaction')} itself, since a transaction was "
-                "open during the copy."
+                f"fbreplay has applied {count(replayed.transactions, 'transaction')} itself, since the server could "
+                "not have started from this copy."
             )
         if not ending.handed_back:
             result.next_step = " ".join(ending.notes)

@@ -14,6 +14,8 @@ from fbreplay.system import system
 NEW_COPY = "Make a new copy: `fbreplay seed` prints the steps."
 _HEADER = struct.Struct("<B7xI4xHH22xH")
 """The page's type, its change number, the page size, the version of the structure, and the flags."""
+_COUNTERS = struct.Struct("<32xII80xH2xH")
+"""The oldest open transaction and the newest one; then the high words of the newest and of the oldest open one."""
 _FLAGS_AT = 42
 _ITEMS_AT = 128
 _LARGEST_PAGE = 32_768
@@ -41,6 +43,9 @@ class DatabaseFile:
     flags: int
     change_number: int
     has_second_file: bool
+    oldest_open_transaction: int
+    """No older one was open. This one may have ended too."""
+    newest_transaction: int
 
     @property
     def is_replica(self) -> bool:
@@ -69,7 +74,9 @@ def read_header(path: Path, option: str) -> DatabaseFile:
         )
     sequence = int.from_bytes(items.get(_SEQUENCE, b""), "little")
     guid = uuid.UUID(bytes_le=items[_GUID])
-    return DatabaseFile(path, guid, sequence, page_size, flags, change_number, _SECOND_FILE in items)
+    oldest, newest, newest_high, oldest_high = _COUNTERS.unpack_from(page)
+    counters = oldest_high << 32 | oldest, newest_high << 32 | newest
+    return DatabaseFile(path, guid, sequence, page_size, flags, change_number, _SECOND_FILE in items, *counters)
 
 
 def _items(data: bytes) -> dict[int, bytes]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fbreplay.engine.login import Login
 from fbreplay.errors import InputError
 from fbreplay.model.plain import to_plain_dict
 
@@ -15,11 +16,12 @@ class SeedOptions:
     file: Path
     """A copy that was made under the backup lock, or an nbackup of level 0. It is only read."""
     archive: Path | None = None
-    """By default, this comes from fbreplay.toml."""
+    primary: Login | None = None
+    """By default, these two come from fbreplay.toml. The primary is only read, and seed can do without it."""
     cascade: bool = False
     """The copy is of a replica whose own journal feeds this one."""
     wait: float = 90
-    """Seconds to wait for the lock, and then for the server to go on. After an error, a server sleeps for 60."""
+    """Seconds to wait for the lock, a segment, and the server to go on. After an error, a server sleeps for 60."""
 
     def __post_init__(self) -> None:
         if not self.wait >= 0:

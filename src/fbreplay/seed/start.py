@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fbreplay.diagnosis.interrupted import has_void_position
 from fbreplay.engine import monitor
 from fbreplay.engine.connection import Database
 from fbreplay.errors import RefusedError
 from fbreplay.journal.at_hand import SegmentsAtHand
-from fbreplay.journal.position import FINISHED, Checkpoint, position
+from fbreplay.journal.position import END, FINISHED, Checkpoint, position
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import Segment, format_guid
 from fbreplay.journal.source import SourceDirectory
@@ -19,6 +20,21 @@ from fbreplay.seed.database_file import NEW_COPY, DatabaseFile
 from fbreplay.steps.archive import Supply
 
 _OR_A_NEW_COPY = f"Give --archive a folder that has that segment. Or: {NEW_COPY}"
+_RESTORED = "If an older copy has replaced the primary, give --primary DSN."
+
+
+def check_source_is_free(replica: Replica, path: Path, source: SourceDirectory) -> None:
+    """A source directory has one control file for a primary, so a second replica would move the first's position."""
+    if replica.feed:
+        return
+    hint = "Correct --database. Or give a further replica a source directory of its own."
+    if feeds := replica.feeds_from_its_source:
+        raise RefusedError(f"replication.conf feeds {feeds[0].database} from {source.path}, not {path}.", hint)
+    if source.controls and not (path.exists() or has_void_position(replica)):
+        raise RefusedError(
+            f"There is no {path}, but {source.path} has a control file, and so has fed another database.",
+            f"{hint} If that database is gone, move the control file away.",
+        )
 
 
 def check_guid(replica: Replica, copy: DatabaseFile, source: SourceDirectory) -> list[Path]:
@@ -52,7 +68,6 @@ class Start:
     supply: Supply
     has_rollback_with_no_start: bool
     """The server would stop at it, and a replay does not."""
-    has_seen_the_last_segment: bool
 
 
 class StartSearch:
@@ -61,8 +76,20 @@ class StartSearch:
     def __init__(self, copy: DatabaseFile, at_hand: SegmentsAtHand, passed: int) -> None:
         self._copy = copy
         self._at_hand = at_hand
-        self._later = at_hand.onwards(copy.sequence + 1)
         self._passed = passed
+
+    @property
+    def _later(self) -> list[Segment]:
+        return self._at_hand.onwards(self._copy.sequence + 1)
+
+    def has_the_last_segment(self) -> bool:
+        """The last that the copy has. Look at the folders again first."""
+        self._at_hand.look()
+        return not self._copy.sequence or self._at_hand.sound(self._copy.sequence) is not None
+
+    @property
+    def last_segment_may_arrive(self) -> bool:
+        return max(self._passed + 1, self._at_hand.newest) <= self._copy.sequence
 
     def check(self) -> Start:
         """As far as that can be told before the copy is opened."""
@@ -71,7 +98,7 @@ class StartSearch:
             raise RefusedError(
                 f"{self._copy.path} has the changes up to segment {self._copy.sequence}. The new replica would need "
                 f"segment {lacking}, which is gone or damaged.",
-                _OR_A_NEW_COPY,
+                f"{_OR_A_NEW_COPY} {_RESTORED}",
                 cause=Cause.MISSING_SEGMENT,
             )
         return self.find(None)
@@ -79,13 +106,14 @@ class StartSearch:
     def find(self, opened: Database | None) -> Start:
         """A commit that was in the journal when the lock was taken can still be missing from the copy."""
         sequence = self._copy.sequence
-        first = min([*self._at_hand.delivered, sequence - 1])
+        first = min([*self._at_hand.delivered, sequence - 1, self._before_the_open_transactions()])
         earlier, cut = self._cut(first, opened)
         while cut.lost_starts and earlier and earlier[0].sequence == first:  # look further back in the archive
             first -= len(earlier)
             earlier, cut = self._cut(first, opened)
         if not cut.is_clean:
-            raise RefusedError(f"{self._copy.path} has commits in another order than the journal.", NEW_COPY)
+            message = f"{self._copy.path} has commits in another order than the journal."
+            raise RefusedError(message, f"{NEW_COPY} {_RESTORED}")
         for number, fate in cut.lost_starts.items():
             if fate is not Fate.ROLLED_BACK:
                 raise RefusedError(
@@ -97,16 +125,26 @@ class StartSearch:
         start: Checkpoint = cut.checkpoint
         oldest = min([start.next_segment, *start.open.values()])
         needed = [segment for segment in (*earlier, *self._later) if segment.sequence >= oldest]
-        return Start(
-            Supply(start, self._at_hand.to_supply(needed)), bool(cut.lost_starts), bool(earlier) or not sequence
-        )
+        return Start(Supply(start, self._at_hand.to_supply(needed)), bool(cut.lost_starts))
+
+    def _before_the_open_transactions(self) -> int:
+        """The last segment with only transactions that had ended before the copy; or else the last that is lacking."""
+        sequence = self._copy.sequence
+        while segment := self._at_hand.sound(sequence):
+            if all(block.transaction < self._copy.oldest_open_transaction for block in segment.blocks()):
+                break
+            sequence -= 1
+        return sequence
 
     def _cut(self, first: int, opened: Database | None) -> tuple[list[Segment], Cut]:
         def lacking(transactions: list[int]) -> set[int]:
-            numbers = monitor.commit_numbers(opened, transactions) if opened else {}
-            return {transaction for transaction, number in numbers.items() if number <= 0}
+            """Whoever opens the copy uses the numbers after its newest transaction a second time."""
+            known = [each for each in transactions if each <= self._copy.newest_transaction]
+            numbers = monitor.commit_numbers(opened, known) if opened else {}
+            return {transaction for transaction in transactions if numbers.get(transaction, 0) <= 0}
 
         sequence = self._copy.sequence
         earlier = self._at_hand.unbroken(first, sequence)
+        certain_before = position(max(sequence - 1, 0), 0) if opened else END
         with Journal([*earlier, *self._later]) as journal:
-            return earlier, find_cut(journal, position(sequence, FINISHED), lacking, position(max(sequence - 1, 0), 0))
+            return earlier, find_cut(journal, position(sequence, FINISHED), lacking, certain_before)

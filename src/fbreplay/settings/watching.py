@@ -19,6 +19,7 @@ _WITH_NO_TABLE = ONLY_BY_NAME | {
     StepKind.GRANT_AS_SYSDBA,
     StepKind.EXCLUDE_SEQUENCE,
     StepKind.QUARANTINE,
+    StepKind.RESYNC,
 }
 """The steps that no list of tables can bound."""
 

@@ -23,7 +23,9 @@ class RunHistory:
     run: str
     actions: Counter[str] = field(default_factory=Counter)
     sequences: int = 0
-    """How many it has raised to the primary's value."""
+    """How many it has given the primary's value."""
+    definitions: int = 0
+    """The DDL statements of a resync."""
     discards: int = 0
     commits_with_kept_rows: set[str | None] = field(default_factory=set)
     """Their tokens."""
@@ -49,6 +51,7 @@ class RunHistory:
     def _count(self, decision: Decision) -> None:
         self.actions[decision.action] += 1
         self.sequences += decision.action == Action.FIX and decision.details.get("kind") == "sequence"
+        self.definitions += decision.action == Action.FIX and decision.details.get("kind") == "definition"
         self.discards += decision.action == Action.CONFLICT and decision.details.get("resolution") == "discard"
 
     @property
@@ -73,8 +76,12 @@ class RunHistory:
                 f"`fbreplay decisions --run {self.run} "
                 "--action run_sql --json` has the statements."
             )
+        if self.definitions:
+            lines.append(f"undo cannot take back the {count(self.definitions, 'DDL statement')} that the run ran.")
         if self.sequences:
-            lines.append(f"undo does not lower the {count(self.sequences, 'sequence')} that the run raised.")
+            lines.append(f"undo does not set back the {count(self.sequences, 'sequence')} that the run changed.")
+        if actions[Action.CORRECT]:
+            lines.append("undo does not take back the position that the run corrected.")
         if actions[Action.SKIP] or actions[Action.SKIP_OP] or actions[Action.QUARANTINE]:
             lines.append(
                 "undo does not apply the changes that the run left out. `fbreplay quarantine retry` does that."

@@ -10,17 +10,17 @@ _SHORTEST_PAUSE = 5
 _LONGEST_PAUSE = 600
 
 
-def calls_for_repair(found: Diagnosis, *, has_archive: bool) -> bool:
+def calls_for_repair(found: Diagnosis, *, can_mend_a_gap: bool) -> bool:
     """A repair takes the lock, so a feed that is well, or that no repair can help, gets none."""
     if any(finding.cause is Cause.RUN_IN_PROGRESS for finding in found.findings):
         return False
-    return any(_may_be_repaired(finding, has_archive) for finding in found.findings)
+    return any(_may_be_repaired(finding, can_mend_a_gap) for finding in found.findings)
 
 
-def _may_be_repaired(finding: Finding, has_archive: bool) -> bool:
+def _may_be_repaired(finding: Finding, can_mend_a_gap: bool) -> bool:
     if finding.state is State.WAITING:
         lacks_a_segment = finding.cause in (Cause.MISSING_SEGMENT, Cause.DAMAGED_SEGMENT)
-        return finding.cause is Cause.CONTROL_FILE or (lacks_a_segment and has_archive)
+        return finding.cause is Cause.CONTROL_FILE or (lacks_a_segment and can_mend_a_gap)
     # The server does not log the same error twice in a row, so a fault that returns shows only as a standstill.
     # A lock may be that of a killed run, which the next one ends.
     return finding.state in (State.STUCK, State.BLOCKED) or finding.cause is Cause.NOT_APPLIED

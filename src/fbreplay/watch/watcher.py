@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.diagnosis.ways_out import may_still_arrive
 from fbreplay.engine.login import Login
 from fbreplay.errors import FbreplayError, InputError, StopRequested, UnavailableError
 from fbreplay.host import Host, Wanted
 from fbreplay.model.policy import DEFAULT_POLICY
 from fbreplay.model.states import Outcome
+from fbreplay.model.step_kinds import StepKind
 from fbreplay.model.words import count
 from fbreplay.monitoring.api import TIMEOUT, HostStatus
 from fbreplay.repair.allowance import Allowance
@@ -154,7 +156,7 @@ class Watcher:
 
     def _state_in_words(self, found: Diagnosis) -> str:
         """What to do next is left out where watch is about to do it."""
-        is_ours = self._options.repairs and calls_for_repair(found, has_archive=False)
+        is_ours = self._options.repairs and calls_for_repair(found, can_mend_a_gap=False)
         return " ".join(filter(None, [found.explanation, None if is_ours else found.next_step]))
 
     def _attend_to(self, replica: Replica, found: Diagnosis, feed: Feed) -> None:
@@ -163,8 +165,10 @@ class Watcher:
         if found.ok:
             feed.note_recovery()
         has_archive = bool(self._options.archive or replica.settings.archive)
+        may_resync = any(StepKind.RESYNC in rule.steps for rule in replica.settings.policy or ())
+        can_mend_a_gap = has_archive or (may_resync and not may_still_arrive(found, replica.settings.stalled_after))
         is_wanted = self._options.repairs and replica.settings.policy != ()
-        if not (is_wanted and calls_for_repair(found, has_archive=has_archive)):
+        if not (is_wanted and calls_for_repair(found, can_mend_a_gap=can_mend_a_gap)):
             return
         if not feed.is_due(found, time.monotonic(), self._interval):
             return
