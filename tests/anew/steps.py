@@ -40,6 +40,10 @@ def stick_at_a_gap(lab):
     lab.wait_stuck(f"Required segment {first} is missing")
 
 
+def seed(lab, copy, *more, expect=0):
+    return lab.json("seed", "--from", copy, "--yes", *more, expect=expect)
+
+
 def resync(lab, *more, expect=0):
     return lab.json("resync", "--primary", lab.primary_dsn, "--yes", *more, expect=expect)
 

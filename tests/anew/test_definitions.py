@@ -31,6 +31,7 @@ LOST = (
     "CREATE PACKAGE KIT AS BEGIN FUNCTION ONE RETURNS INTEGER; END",
     "CREATE PACKAGE BODY KIT AS BEGIN FUNCTION ONE RETURNS INTEGER AS BEGIN RETURN 1; END END",
     "ALTER SEQUENCE TICKET RESTART WITH -50",
+    "ALTER TABLE ITEM ALTER COLOUR POSITION 2",
 )
 _NAMES = "SELECT RDB$CONSTRAINT_NAME FROM RDB$RELATION_CONSTRAINTS ORDER BY 1"
 
@@ -46,7 +47,8 @@ def test_lost_ddl_is_written_from_the_primarys_definitions(each_loop):
     assert evidence(lab) == before
     done = resync(lab)
 
-    assert (rehearsed["outcome"], rehearsed["sql"], done["notes"]) == ("would_fix", done["sql"], [])
+    assert (rehearsed["outcome"], rehearsed["sql"]) == ("would_fix", done["sql"])
+    assert done["notes"] == ["The SQL drops a table or a column. Its values are not kept."]
     assert lab.sequences() == lab.sequences("primary")
     lab.commit("CREATE TABLE NEXT_ONE (ID INTEGER GENERATED ALWAYS AS IDENTITY PRIMARY KEY, N INTEGER)")
     lab.commit("INSERT INTO NEXT_ONE (N) VALUES (1)", """INSERT INTO "New one" (NAME) VALUES ('more')""")
@@ -81,6 +83,44 @@ def test_ddl_after_the_gap_comes_from_the_journal_and_the_rest_is_named(new_loop
     assert "hush" not in shown.stdout + shown.stderr + (lab.state / "decisions.jsonl").read_text()
     assert lab.rows("SELECT COUNT(*) FROM RDB$USER_PRIVILEGES WHERE RDB$USER = 'CLERK'") == [(1,)]
     lab.assert_resumed()
+
+
+def test_lost_ddl_that_changes_no_row(new_loop):
+    lab = running_shop(
+        new_loop, "CREATE TABLE T (P NUMERIC(10, 2))", "GRANT SELECT ON T TO BOB", "GRANT RDB$ADMIN TO EVE"
+    )
+    for statement in (
+        "ALTER TABLE T ALTER P TYPE NUMERIC(18, 2)",
+        "GRANT SELECT ON T TO BOB WITH GRANT OPTION",
+        "REVOKE RDB$ADMIN FROM EVE",
+        "ALTER TABLE ITEM DROP CONSTRAINT FK_ITEM_ORDER",
+        "ALTER TABLE ITEM ADD CONSTRAINT FK_NEW FOREIGN KEY (ORDER_ID) REFERENCES ORDERS",
+    ):
+        lab.commit(statement)
+    stick_at_a_gap(lab)
+
+    done = resync(lab, expect=1)
+
+    named = " ".join([*done["notes"], *(each["explanation"] for each in done["fix"]["left"])])
+    assert "BOB on T" in named and "EVE on RDB$ADMIN" in named and "table T " in named
+    lab.commit("ALTER TABLE ITEM DROP CONSTRAINT FK_NEW")
+    lab.assert_resumed()
+
+
+def test_ddl_that_a_reader_holds_up_is_no_reason_for_a_new_copy(new_loop):
+    lab = running_shop(new_loop)
+    lab.commit(tally(4))
+    lab.lose()
+    lab.commit("RECREATE TABLE ITEM (X DATE)")
+    stick(lab, "is missing")
+
+    with lab.replica() as reader:
+        cursor = reader.cursor()
+        cursor.execute("SELECT ID FROM ITEM").fetchone()
+        assert "Disconnect the users" in resync(lab, "--wait", 1, expect=3)["error"]["hint"]
+    resync(lab)
+
+    assert_in_step(lab)
 
 
 def refuse_and_seed(lab, text):

@@ -59,7 +59,7 @@ def test_resync_is_killed_at_each_step(new_loop, share):
 
 @pytest.mark.timeout(600)
 def test_seed_is_killed_at_each_step(new_loop):
-    lab = running_shop(new_loop)
+    lab = running_shop(new_loop, "ALTER DATABASE SET LINGER TO 600")  # the server keeps a killed run's copy open
     for step in itertools.count(1):
         lose_some(lab, step)
         old_rows, old_file = lab.contents(), lab.replica_path.stat().st_ino
@@ -77,8 +77,9 @@ def test_seed_is_killed_at_each_step(new_loop):
         lab.fbreplay(*command)
 
         assert lab.contents() == lab.contents("primary")
+        assert lab.rows("SELECT MON$REPLICA_MODE FROM MON$DATABASE") == [(1,)]
         assert old_file in [path.stat().st_ino for path in lab.root.glob("replica.fdb.before-*")]
-        assert not list(lab.root.glob("*.fbreplay-new"))
+        assert not list(lab.root.glob("*.fbreplay-new-*"))
         if not was_killed:
             break
     assert step > 9

@@ -6,16 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from anew.steps import assert_in_step, change_everything, in_use, level_0, nbackup, running_shop, stick_at_a_gap
+from anew.steps import assert_in_step, change_everything, in_use, level_0, nbackup, running_shop, seed, stick_at_a_gap
 from lab import run, wait_for
-from lab.sql import query
+from lab.sql import commit_each, query
 from shop import evidence, flushed, numbers, tally
 
 _PUBLISHES = "SELECT RDB$ACTIVE_FLAG FROM RDB$PUBLICATIONS"
-
-
-def seed(lab, copy, *more, expect=0):
-    return lab.json("seed", "--from", copy, "--yes", *more, expect=expect)
 
 
 def stuck_shop(lab, *more):
@@ -143,6 +139,57 @@ def test_other_set_ups(setup_lab):
     lab.assert_resumed()
     assert (done["publication"], lab.rows(_PUBLISHES)) == (was_standby, [(int(was_standby),)])
     assert lab.replication_sequence() == done["sequence"]
+
+
+def test_a_transaction_that_began_several_segments_before_the_copy(new_loop):
+    lab = running_shop(new_loop)
+    connection = lab.primary()
+    flushed(connection, tally(20))
+    for n in range(4):
+        lab.commit(tally(30 + n))
+        lab.withhold()
+    copy = lab.physical_copy()
+
+    seed(lab, copy, "--archive", lab.archive)
+
+    connection.commit()
+    assert_in_step(lab)
+
+
+@pytest.mark.parametrize("kind", ["AUTO", "MANUAL"])
+def test_a_primary_with_a_shadow(new_loop, kind):
+    lab = running_shop(new_loop)
+    shadow = lab.root / "primary.shd"
+    lab.commit(f"CREATE SHADOW 1 {kind} '{shadow}'")
+
+    seed(lab, lab.physical_copy(), "--archive", lab.archive)
+
+    assert (lab.rows("SELECT 1 FROM RDB$FILES"), shadow.exists()) == ([], True)
+    assert_in_step(lab)
+
+
+def test_a_mistyped_database_does_not_move_the_real_replicas_position(new_loop):
+    lab = stuck_shop(new_loop)
+    copy = lab.physical_copy()
+    mistyped = ("seed", "--from", copy, "--yes", "--database", lab._dsn(lab.root / "replcia.fdb"))
+    before = evidence(lab)
+
+    with_config = lab.json(*mistyped, "--source-dir", lab.source, expect=4)["error"]
+    with_none = lab.json(*mistyped, "--source-dir", lab.source, where=False, expect=4)["error"]
+
+    assert "replication.conf feeds" in with_config["message"] and "has fed another database" in with_none["message"]
+    assert evidence(lab) == before
+
+
+def test_a_replica_under_the_backup_lock_is_not_replaced(new_loop):
+    lab = running_shop(new_loop)
+    copy = lab.physical_copy()
+    with lab.replica() as replica:
+        commit_each(replica, "ALTER DATABASE BEGIN BACKUP")
+        assert "nbackup -N" in seed(lab, copy, expect=4)["error"]["hint"]
+        commit_each(replica, "ALTER DATABASE END BACKUP")
+
+    assert_in_step(lab)
 
 
 def test_refusals_change_nothing(new_loop):

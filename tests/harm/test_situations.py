@@ -1,6 +1,7 @@
 """Replicas that are more than one database fed by one primary, or that have been replaced."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from cli.running import UNPRIVILEGED, closed, failure
@@ -77,8 +78,9 @@ def later_standby(open_setup, monkeypatch):
         yield lab
 
 
-def test_a_standby_whose_own_journal_is_lost_does_not_pass_for_a_fresh_copy(later_standby):
-    lab = strict_shop(later_standby)
+@contextmanager
+def paused_with_its_sequence_ahead(lab):
+    """Yields the rows of the waiting segments, which a fresh copy with that sequence would have."""
     lab.assert_resumed()
     while lab.replication_sequence() <= lab.control().segment:
         lab.write_own_segment()
@@ -89,6 +91,27 @@ def test_a_standby_whose_own_journal_is_lost_does_not_pass_for_a_fresh_copy(late
         for n in passed:
             lab.commit(tally(n))
             lab.ship()
+        yield passed
+
+
+def test_a_standby_whose_journal_is_no_longer_configured_does_not_pass_for_a_fresh_copy(later_standby):
+    lab = strict_shop(later_standby)
+    plain = lab.root / "plain.conf"
+    plain.write_text(f"database = {lab.replica_path}\n{{\njournal_source_directory = {lab.source}\n}}\n")
+    with paused_with_its_sequence_ahead(lab) as passed:
+        where = ("--config", plain, "--database", lab.replica_dsn)
+
+        refused = lab.json("apply", "--yes", *where, where=False, expect=4)["error"]
+
+        assert "Its rows do not show that it is a copy" in refused["message"]
+        lab.fbreplay("apply", "--yes")
+    lab.assert_resumed()
+    assert numbers(lab) == list(passed)
+
+
+def test_a_standby_whose_own_journal_is_lost_does_not_pass_for_a_fresh_copy(later_standby):
+    lab = strict_shop(later_standby)
+    with paused_with_its_sequence_ahead(lab) as passed:
         kept = lab.own_journal.rename(lab.root / "kept")
         lab.own_journal.mkdir()  # as a mount point is
 
@@ -171,11 +194,10 @@ def test_a_copy_fixed_up_without_its_sequence_is_refused_and_the_cure_works(lab4
 
             error = lab.json("apply", "--yes", expect=4)["error"]
 
-            assert ("without -SEQ" in error["message"], "nbackup -SEQ -F" in error["hint"]) == (True, True)
+            assert ("without -SEQ" in error["message"], "fbreplay resync" in error["hint"]) == (True, True)
             assert lab.json("diagnose", expect=1)["cause"] == "control_file"
             assert numbers(lab) == [1]
-            lab.replace_replica()
-            lab.control_path.unlink()
+            lab.fbreplay("resync", *with_primary(lab), "--yes")
         lab.assert_resumed()
 
 

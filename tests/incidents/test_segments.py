@@ -179,10 +179,12 @@ def test_it_refuses_once_the_server_has_applied_what_follows_the_zeros(lab5):
     for more in ((), ("--archive", lab.archive)):
         found = lab.json("diagnose", *more, expect=1)
         assert (*verdict(found), found["remedies"]) == ("stuck", "damaged_segment", [])
-    assert "Recreate the replica" in lab.fbreplay("apply", "--archive", lab.archive, "--yes", expect=4).stderr
+    assert "fbreplay resync" in lab.fbreplay("apply", "--archive", lab.archive, "--yes", expect=4).stderr
 
     assert evidence(lab) == before
     assert numbers(lab) == [0, 1, 4]
+    lab.run_remedy(lab.json("diagnose", "--primary", lab.primary_dsn, expect=1)["remedies"][0])
+    lab.assert_resumed()
 
 
 def test_it_refuses_a_good_copy_put_over_the_zeros_by_hand(lab4):

@@ -38,7 +38,7 @@ def judge_promotion(sides: Sides, diagnosis: Diagnosis, found: Checkup, wait: fl
         found.findings.append(
             Risk(RiskKind.NOT_DELIVERED, None, "The primary has written during this check.", _STOP_CLIENTS)
         )
-    if clients := monitor.other_clients(database):
+    if clients := len(monitor.other_clients(database)):
         found.notes.append(
             f"The primary has {count(clients, 'client')}. What a client commits after this check is lost."
         )

@@ -25,8 +25,8 @@ def cause_for_resync(found: Diagnosis) -> Cause | None:
     if kinds - {StepKind.FINISH_RUN} or any(finding.next_step == SEED for finding in found.findings):
         return None
     causes = set(CAUSES_OF[StepKind.RESYNC])
-    if any(remedy.kind is StepKind.FINISH_RUN for remedy in found.remedies):
-        causes.remove(Cause.CONTROL_FILE)
+    if any(remedy.kind not in (None, StepKind.RESYNC) for remedy in found.remedies):
+        causes.remove(Cause.CONTROL_FILE)  # a run can go on from this position
     return next((finding.cause for finding in found.findings if finding.cause in causes), None)
 
 

@@ -28,6 +28,7 @@ _NORMAL_MODE = 0x10
 _SHUT_DOWN = 50
 _FULLY_AND_BY_FORCE = 0x48
 _NO_LINGER = 88
+_DELETE_SHADOW = 23
 _WHILE_THE_FILE_IS_LOCKED = Retrying(
     retry=retry_if_exception(lambda error: isinstance(error, EngineError) and failures.FILE_LOCKED in error.codes),
     stop=stop_after_attempt(15),
@@ -198,6 +199,11 @@ def shut_down(login: Login) -> None:
 def close_without_linger(login: Login) -> None:
     """As `gfix -nolinger` does: the engine closes the file after its last attachment, this once."""
     _set(login, _NO_LINGER, 0)
+
+
+def forget_missing_shadows(login: Login) -> None:
+    """As `gfix -kill` does. With such a shadow, the engine reports an error, and leaves the attachment behind."""
+    refusal(lambda: _set(login, _DELETE_SHADOW, 1))
 
 
 def when_alone(change: Callable[[], None], wait: float) -> None:

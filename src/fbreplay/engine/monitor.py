@@ -145,9 +145,10 @@ def writing_transactions(database: Database) -> list[int]:
     return [number for (number,) in database.query(sql)]
 
 
-def other_clients(database: Database) -> int:
-    sql = "SELECT COUNT(*) FROM MON$ATTACHMENTS WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"
-    return int(database.value(sql))
+def other_clients(database: Database) -> list[int]:
+    sql = """SELECT MON$ATTACHMENT_ID FROM MON$ATTACHMENTS
+             WHERE MON$SYSTEM_FLAG = 0 AND MON$ATTACHMENT_ID <> CURRENT_CONNECTION"""
+    return [id for (id,) in database.query(sql)]
 
 
 def age_of_oldest_client(database: Database) -> int | None:

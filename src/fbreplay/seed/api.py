@@ -46,6 +46,7 @@ from fbreplay.verification import limits
 from fbreplay.verification.check import Status
 
 Approve = Callable[[SeedResult], None]
+_SUFFIX = ".fbreplay-new-"
 
 
 def seed_replica(
@@ -79,7 +80,7 @@ class _Seeding:
         self._copy = read_header(options.file.absolute(), "--from")
         self._path = _place_of(replica)
         self._source_dir = replica.need_source_dir()
-        self._prepared = self._path.with_name(f"{self._path.name}.fbreplay-new")
+        self._prepared = files.new_name_beside(self._path, _SUFFIX)
         archive = options.archive or replica.settings.archive
         self._archive = archive.absolute() if archive else None
         work = OnCopy(str(self._copy.path), str(self._archive) if self._archive else None, options.cascade)
@@ -150,7 +151,7 @@ class _Seeding:
         if self._path.exists():
             self._check_old_file()
         free = shutil.disk_usage(self._path.parent).free
-        needed = copy.path.stat().st_size - (self._prepared.stat().st_size if self._prepared.exists() else 0)
+        needed = copy.path.stat().st_size - sum(each.stat().st_size for each in files.left_beside(self._path, _SUFFIX))
         if free < needed:
             message = f"The new replica needs {needed:,} bytes in {self._path.parent}, which has {free:,} free."
             raise UnavailableError(message, "Make room there. The old database is kept, so its room does not count.")
@@ -217,13 +218,17 @@ class _Seeding:
         """The copy is made a replica under a name that replication.conf does not have, so it journals nothing."""
         size = self._copy.path.stat().st_size
         with files.writing(self._prepared):
-            system.remove(self._prepared)
+            for stale in files.left_beside(self._path, _SUFFIX):
+                system.remove(stale)
             fix_up(self._copy, self._prepared, lambda done: self._status(f"Copying; {done:,} of {size:,} bytes"))
             system.copy_access(owner_model, self._prepared)
         login = self._replica.need_login().beside(self._prepared)
         try:
+            connection.forget_missing_shadows(login)
             with Database(login) as database:
                 check_same_system(database)
+                for left_behind in monitor.other_clients(database):
+                    monitor.end_attachment(database, left_behind)
                 self._server = database.server_version()
                 self._await_the_last_segment(search, database)
                 start = search.find(database)

@@ -1,7 +1,9 @@
 """Private, durable files."""
 
+import glob
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -117,3 +119,13 @@ def check_version(path: Path, offset: int, content: object, version: int) -> Non
 
 def damaged(path: Path, offset: int = 0) -> FormatError:
     return FormatError(path, offset, "this is not what fbreplay wrote here", "Restore the file from a backup.")
+
+
+def new_name_beside(database: Path, suffix: str) -> Path:
+    """A server finds an open database by its name, and can still have a killed run's file open. So none is reused."""
+    return database.with_name(database.name + suffix + secrets.token_hex(4))
+
+
+def left_beside(database: Path, suffix: str) -> list[Path]:
+    """The files with such names that killed runs have left."""
+    return list(database.parent.glob(glob.escape(database.name) + suffix + "*"))

@@ -1,7 +1,5 @@
 """A scratch copy of the live replica's file, for what must not be tried on the replica itself."""
 
-import glob
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,10 +42,10 @@ def scratch_copy(database: Database, original: Path, situation: Situation, backl
         )
         raise RefusedError(message, "Move journal_directory, sync_replica and plugin into each database's section.")
     with files.writing(original.parent):
-        for stale in original.parent.glob(glob.escape(original.name) + _SUFFIX + "*"):  # of a killed run
+        for stale in files.left_beside(original, _SUFFIX):
             system.remove(stale)
     _check_space(original, backlog)
-    copy = original.with_name(original.name + _SUFFIX + secrets.token_hex(4))
+    copy = files.new_name_beside(original, _SUFFIX)
     try:
         with files.writing(copy):
             _copy_at_rest(original, copy, database.value("SELECT MON$PAGE_SIZE FROM MON$DATABASE"))
