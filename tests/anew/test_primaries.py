@@ -104,11 +104,11 @@ def test_a_primary_that_gbak_has_restored(old_loop):
     copy = lab.physical_copy()
     rows = lab.contents()
 
-    assert "fbreplay seed" in resync(lab, expect=4)["error"]["hint"]
+    for more in ((), ("--source-guid", guid)):
+        assert "fbreplay seed" in resync(lab, *more, expect=4)["error"]["hint"]
     assert "--source-guid" in seed(lab, copy, expect=4)["error"]["hint"]
+    assert (lab.contents(), list(lab.source.iterdir())) == (rows, [lab.control_path])
     lab.ship()
-    assert "fbreplay seed" in resync(lab, "--source-guid", guid, expect=4)["error"]["hint"]
-    assert lab.contents() == rows
     seed(lab, copy, "--source-guid", guid, "--archive", lab.archive)
 
     lab.assert_resumed()

@@ -1,12 +1,14 @@
 """The control file, under a lock that keeps the server out."""
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fbreplay.errors import RefusedError, unreadable
+from fbreplay.errors import FbreplayError, RefusedError, unreadable
 from fbreplay.journal.control import MAX_SIZE, SEQUENCE_OFFSET, VERSION_OFFSET, ControlState, parse_control
+from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.state.files import writing
 from fbreplay.state.locks import try_lock
@@ -98,6 +100,7 @@ def control_file_to_lock(path: Path, model: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
-            if is_new and path.stat().st_size == 0 and list(path.parent.iterdir()) == [path]:
+        with suppress(OSError, FbreplayError):
+            is_unused = is_new and path.stat().st_size == 0
+            if is_unused and not SourceDirectory.scan(path.parent).by_sequence(uuid.UUID(path.name)):
                 system.remove(path)
