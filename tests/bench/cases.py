@@ -97,6 +97,16 @@ class Cases:
         with self.make(partial(workloads.one_huge_blob, size=self._sized(5 * 10**8)), foreign_keys=True) as backlog:
             yield from self._memory(backlog, f"a blob of {backlog.size / 1e6:.0f} MB")
 
+    def lost(self) -> Iterator[Line]:
+        """Every segment is lost, so `resync` must bring every row. A second one only compares."""
+        for rows in (self._sized(50_000), self._sized(500_000)):
+            with self.make(partial(workloads.large_transactions, rows=rows)) as backlog:
+                backlog.rewind(segments=0)
+                resync = partial(backlog.run, "resync", "--primary", backlog.lab.primary_dsn, "--yes")
+                yield memory(f"`resync`, {rows:,} rows, all of them lost", resync())
+                backlog.check()
+                yield memory(f"`resync`, {rows:,} rows, all of them equal", resync())
+
     def host(self) -> Iterator[Line]:
         """Each replica is a copy with a source directory of its own, and `status` connects to each."""
         count = self._sized(100)
@@ -129,4 +139,4 @@ class Cases:
         )
 
 
-CASES = ("small", "large", "updates", "growth", "transaction", "blob", "host")
+CASES = ("small", "large", "updates", "growth", "transaction", "blob", "lost", "host")
