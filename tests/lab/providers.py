@@ -92,7 +92,8 @@ class Installation(Provider):
     def __init__(self, folder: Path, engine: str) -> None:
         self.folder = folder
         self.engine = engine
-        shown = subprocess.run([*self.program(folder, "gfix"), "-z"], capture_output=True, text=True, check=False)
+        command = ["env", f"FIREBIRD={folder}", *self.program(folder, "gfix"), "-z"]
+        shown = subprocess.run(command, capture_output=True, text=True, check=False)
         found = re.search(r"Firebird (\d+\.\d+)", shown.stdout + shown.stderr)
         if not found:
             raise RuntimeError(f"{folder}/bin/gfix does not tell its version: {shown.stderr}")
