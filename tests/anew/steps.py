@@ -11,6 +11,8 @@ from lab.ports import HOST
 from lab.sql import PASSWORD, USER
 from shop import item, order, strict_shop, tally
 
+AFTER_SNAPSHOT = "after fbreplay.resync.moment.MomentSearch._judge"
+
 
 def running_shop(lab, *more, **options):
     """The server has applied one segment."""

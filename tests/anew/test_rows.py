@@ -1,14 +1,13 @@
 """Rows that are hard to mend, the position of the snapshot, refusals, and `repair --allow resync`."""
 
 import pytest
-from faults.harness import PAUSE, Run, at
+from faults.harness import BEFORE_COMMIT, KILL, PAUSE, Run, at
 
-from anew.steps import assert_in_step, change_everything, resync, running_shop, stick_at_a_gap
-from lab import wait_for
+from anew.steps import AFTER_SNAPSHOT, assert_in_step, change_everything, resync, running_shop, stick_at_a_gap
+from lab import run, wait_for
 from shop import evidence, item, numbers, orphan, stick, tally
 
 _BEFORE_SNAPSHOT = "after fbreplay.resync.moment.MomentSearch._wait_for"
-_AFTER_SNAPSHOT = "before fbreplay.resync.moment.MomentSearch._run_up_to"
 
 
 def many(statement, count):
@@ -48,19 +47,72 @@ def test_a_row_that_cannot_be_mended_is_named_and_the_server_goes_on(new_loop):
     assert lab.contents()["ITEM"] == lab.contents("primary")["ITEM"]
 
 
+def test_an_excluded_table_keeps_its_rows_even_if_repair_finishes_the_run(new_loop):
+    lab = running_shop(new_loop)
+    change_everything(lab)
+    stick_at_a_gap(lab)
+    before = numbers(lab)
+    assert "no table NONE" in resync(lab, "--exclude-table", "NONE", expect=2)["error"]["message"]
+    command = ("resync", "--primary", lab.primary_dsn, "--exclude-table", "tally", "--yes")
+    Run(lab, command, (at(BEFORE_COMMIT, KILL),), ()).finish(None)
+    assert "tally" in lab.json("diagnose", expect=1)["remedies"][0]["command"]
+
+    lab.fbreplay("repair", "--allow", "resync", "--primary", lab.primary_dsn, "--yes")
+
+    assert (numbers(lab), lab.contents()["ITEM"]) == (before, lab.contents("primary")["ITEM"])
+    lab.assert_resumed(equal=False)
+
+
+def test_the_plan_warns_of_filters_that_cannot_be_seen(new_loop):
+    lab = running_shop(new_loop)
+    change_everything(lab)
+    stick_at_a_gap(lab)
+    command = ("resync", "--primary", lab.primary_dsn)
+    by_hand = ("--database", lab.replica_dsn, "--source-dir", lab.source)
+
+    assert "--exclude-table" in lab.fbreplay(*command, *by_hand, where=False, expect=4).stderr
+    assert "--exclude-table" not in lab.fbreplay(*command, expect=4).stderr
+
+
+def test_a_sequence_is_lowered_over_its_whole_range(new_loop):
+    lab = running_shop(new_loop, "CREATE SEQUENCE BIG START WITH 9000000000000000000")
+    lab.commit("ALTER SEQUENCE BIG RESTART WITH -9000000000000000000")
+    stick_at_a_gap(lab)
+
+    resync(lab)
+
+    assert lab.sequences() == lab.sequences("primary")
+    assert_in_step(lab)
+
+
+def test_a_row_that_a_user_of_the_replica_holds(new_loop):
+    lab = running_shop(new_loop)
+    change_everything(lab)
+    stick_at_a_gap(lab)
+    lab._set_replica_mode("read_write")
+    with lab.replica() as user:
+        run(user, "UPDATE ORDERS SET NUM = 55 WHERE ID = 1")
+        assert "End that transaction" in resync(lab, expect=3)["error"]["hint"]
+        user.rollback()
+
+    resync(lab)
+
+    assert_in_step(lab)
+
+
 def test_commits_just_before_and_after_the_snapshot_go_in_once(each_loop):
     lab = running_shop(each_loop)
     change_everything(lab)
     stick_at_a_gap(lab)
     command = ("resync", "--primary", lab.primary_dsn, "--yes")
     point = "before fbreplay.resync.moment.MomentSearch._arrives"
-    run = Run(lab, command, (at(_BEFORE_SNAPSHOT, PAUSE), at(point, PAUSE)), ()).wait_fired()
+    paused = Run(lab, command, (at(_BEFORE_SNAPSHOT, PAUSE), at(point, PAUSE)), ()).wait_fired()
     lab.commit(tally(40))
-    run.resume().wait_fired(2)
+    paused.resume().wait_fired(2)
     lab.commit(tally(41), "UPDATE ORDERS SET NUM = 41 WHERE ID = 1")
     lab.ship()
 
-    done = run.resume().finish()
+    done = paused.resume().finish()
 
     keys = [each["key"] for each in done["differences"]]
     assert {"N": 40} in keys and {"N": 41} not in keys
@@ -72,10 +124,10 @@ def test_a_table_that_is_altered_after_the_snapshot(new_loop):
     change_everything(lab)
     stick_at_a_gap(lab)
     before = evidence(lab)[:2]
-    run = Run(lab, ("resync", "--primary", lab.primary_dsn, "--yes"), (at(_AFTER_SNAPSHOT, PAUSE),), ()).wait_fired()
+    paused = Run(lab, ("resync", "--primary", lab.primary_dsn, "--yes"), (at(AFTER_SNAPSHOT, PAUSE),), ()).wait_fired()
     lab.commit("ALTER TABLE TALLY ALTER N TYPE BIGINT")
 
-    assert "TALLY was altered" in run.resume().finish(3)["error"]["message"]
+    assert "TALLY was altered" in paused.resume().finish(3)["error"]["message"]
 
     assert evidence(lab)[:2] == before
     lab.ship()

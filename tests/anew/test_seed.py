@@ -81,6 +81,54 @@ def test_a_transaction_that_was_open_during_the_copy(each_loop):
     assert numbers(lab) == [1, 1, 20, 21, 30]
 
 
+def test_a_prepared_transaction_is_applied_once(each_loop):
+    lab = running_shop(each_loop)
+    connection = lab.primary()
+    other = lab.primary()
+    run(connection, tally(60))
+    flushed(other, tally(61))
+    for each in (connection, other):
+        each.main_transaction._tra.prepare()
+    copy = lab.physical_copy()
+    connection.commit()
+    other.commit()
+    lab.ship()
+
+    seed(lab, copy, "--archive", lab.archive)
+
+    assert_in_step(lab)
+    assert numbers(lab) == [1, 1, 60, 61]
+
+
+def test_a_transaction_in_limbo_that_no_segment_has(new_loop):
+    lab = running_shop(new_loop)
+    connection = lab.primary()
+    number = run(connection, tally(60))
+    connection.main_transaction._tra.prepare()
+    lab.lose()
+    lab.commit(tally(61))
+    copy = lab.physical_copy()
+    lab.ship()
+
+    assert f"Transaction {number} is in limbo" in seed(lab, copy, expect=4)["error"]["message"]
+
+    connection.rollback()
+
+
+def test_ddl_that_was_open_during_the_copy_is_named(new_loop):
+    lab = running_shop(new_loop)
+    connection = lab.primary()
+    run(connection, "CREATE TABLE T (ID INTEGER PRIMARY KEY)")
+    copy = lab.physical_copy()
+    connection.commit()
+    lab.ship()
+
+    (unchecked,) = seed(lab, copy, "--archive", lab.archive)["unchecked"]
+
+    assert "INTEG_7" in unchecked
+    assert_in_step(lab)
+
+
 def test_an_old_server_is_kept_out_until_that_transaction_ends(old_loop):
     lab = running_shop(old_loop)
     connection = lab.primary()

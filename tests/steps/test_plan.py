@@ -131,7 +131,7 @@ def test_a_migrated_record_keeps_all_else_and_is_saved_as_version_2(tmp_path):
     old, new = json.loads(RECORD.read_text()), json.loads(file.path.read_text())
     assert (old.pop("version"), new.pop("version")) == (1, 2)
     assert stored_plan(new.pop("plan")).arguments() == old.pop("arguments")
-    assert (new.pop("run"), new["intent"].pop("kept")) == (None, None)
+    assert (new.pop("run"), new["intent"].pop("kept"), new.pop("is_void")) == (None, None, False)
     assert new == old
 
 

@@ -14,6 +14,10 @@ from fbreplay.resync.report import Resynchronization, ResyncOptions
 
 _MOST_STATEMENTS = 20
 _LONGEST_STATEMENT = 200
+_FILTERS = (
+    "fbreplay cannot see the primary's replication.conf. If include_filter or exclude_filter keeps a table out of the "
+    "journal, name it with --exclude-table. Otherwise that table gets the primary's rows too."
+)
 
 
 @command
@@ -21,6 +25,14 @@ def resync(
     where: Where,
     primary_options: PrimaryOptions,
     archive: Archive = None,
+    exclude_table: Annotated[
+        list[str] | None,
+        option(
+            "--exclude-table",
+            metavar="NAME",
+            help="Leave this table's rows as they are, since a filter keeps it out of the journal. Repeatable.",
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, option("--dry-run", help="Compare and rehearse, on a scratch copy if there is DDL or a replay.")
     ] = False,
@@ -47,7 +59,14 @@ def resync(
     primary = primary_options.login(replica)
     if primary is None:
         raise InputError("resync takes its rows from the primary.", "Name it with --primary HOST:PATH.")
-    options = ResyncOptions(primary=primary, archive=archive, wait=wait, limit=limit, dry_run=dry_run)
+    options = ResyncOptions(
+        primary=primary,
+        archive=archive,
+        wait=wait,
+        limit=limit,
+        dry_run=dry_run,
+        excluded_tables=tuple(exclude_table or ()),
+    )
 
     def approve(found: Resynchronization) -> None:
         show_status("")
@@ -83,8 +102,9 @@ def _show_plan(screen: Screen, found: Resynchronization) -> None:
         steps += row_steps(found)
     place = found.place or "the position of those rows"
     screen.section("Plan", [*steps, f"Give the sequences the primary's values, and let the server go on from {place}."])
+    filters = _FILTERS if found.filters_are_unknown else None
     screen.section(
-        "Note", [*found.notes, "If this run is interrupted, the server applies nothing until you repeat it."]
+        "Note", [*found.notes, filters, "If this run is interrupted, the server applies nothing until you repeat it."]
     )
     screen.line()
 

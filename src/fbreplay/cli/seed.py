@@ -107,8 +107,9 @@ def _show_plan(screen: Screen, plan: SeedResult, file: Path) -> None:
 def _show(screen: Screen, result: SeedResult) -> None:
     headline = f"{result.outcome.upper()}  {result.database} is a copy of the primary at segment {result.sequence}"
     screen.line(headline, "bold green" if result.ok else "bold yellow")
-    kept = [result.old_database, result.old_control_file]
-    screen.section("Kept", [*kept, "Delete these when you no longer need them."] if any(kept) else [])
+    kept = [path for path in (result.old_database, result.old_control_file) if path]
+    screen.section("Kept", ["Delete these when you no longer need them:"] if kept else [])
+    screen.show(map(screen.verbatim_line, kept))
     screen.section("Note", result.notes)
     screen.section("Unchecked", result.unchecked)
     screen.section("Next", [result.next_step])

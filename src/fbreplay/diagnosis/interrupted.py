@@ -29,6 +29,15 @@ def has_void_position(replica: Replica) -> bool:
     return False
 
 
+def tables_excluded_so_far(replica: Replica) -> tuple[str, ...]:
+    """Those that an interrupted resync was told to leave out."""
+    with suppress(FbreplayError):
+        record = RunRecordFile(replica.need_state_dir()).load()
+        work = stored_plan(record.plan).work if record and record.active else None
+        return work.excluded_tables if isinstance(work, OnSnapshot) else ()
+    return ()
+
+
 def interrupted_run(replica: Replica, archive: Path | None, found: Diagnosis) -> None:
     """Explain a fenced control file."""
     found.notes += fence_notes()

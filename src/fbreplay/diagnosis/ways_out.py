@@ -15,8 +15,9 @@ RESYNC_DOUBT = "Rows that differ are replaced or deleted, and kept in the quaran
 _SEED_DOUBT = "This prints the steps, and changes nothing. The old database is kept."
 
 
-def resync_plan(primary: Login, archive: Path | None) -> RepairPlan:
-    return RepairPlan(work=OnSnapshot(str(archive.absolute()) if archive else None), primary=PrimaryName.of(primary))
+def resync_plan(primary: Login, archive: Path | None, excluded_tables: tuple[str, ...] = ()) -> RepairPlan:
+    work = OnSnapshot(str(archive.absolute()) if archive else None, excluded_tables)
+    return RepairPlan(work=work, primary=PrimaryName.of(primary))
 
 
 def cause_for_resync(found: Diagnosis) -> Cause | None:

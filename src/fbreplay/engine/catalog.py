@@ -127,11 +127,13 @@ class Catalog:
         return bool(self.database.value(sql, ["RDB$CONDITION_BLR"]))
 
     def _load(self, snapshot: Snapshot, name: str) -> Table | None:
-        sql = "SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG, RDB$FORMAT FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"
+        sql = """SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG, RDB$FORMAT,
+                        COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
+                 FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"""
         found = snapshot.query(sql, [name])
         if not found:
             return None
-        ((relation, system, current),) = found
+        ((relation, system, current, is_stored),) = found
         columns = snapshot.query(_COLUMNS, [name])
         if system == 1:
             fields = lay_out(declared_field(*column) for column in columns)
@@ -153,7 +155,7 @@ class Catalog:
         always = any(always for *_, always in sources)
         domains = {id: domain for id, domain, _ in sources}
         keys = self._unique_keys(snapshot, name)
-        return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains)
+        return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains, is_stored=is_stored)
 
     def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
         return tuple(index.key for index in self._indexes(snapshot, table, "i.RDB$UNIQUE_FLAG = 1"))

@@ -126,6 +126,16 @@ class Database:
         )
         return sum(number or 0 for numbers in counts for number in numbers)
 
+    def transactions_in_limbo(self) -> list[int]:
+        """Those that have done the first phase of a two-phase commit, and not the second."""
+        with translated():
+            return list(self.connection.info.get_info(driver.DbInfoCode.LIMBO))
+
+    def roll_back_from_limbo(self, number: int) -> None:
+        """As `gfix -rollback` does."""
+        with translated():
+            self.connection._att.reconnect_transaction(number.to_bytes(8, "little")).rollback()
+
     def execute(self, *statements: str) -> None:
         """Run statements in one transaction, and commit it."""
         with self.transaction(write=True) as snapshot:

@@ -91,6 +91,22 @@ def _with_dependents(database: Database, names: set[str]) -> set[str]:
     return found
 
 
+def users_of_column(database: Database, table: str, column: str) -> set[str]:
+    """The indexes, views, triggers, routines and packages that name it."""
+    sql = """SELECT RDB$DEPENDENT_NAME FROM RDB$DEPENDENCIES WHERE RDB$DEPENDED_ON_NAME = ? AND RDB$FIELD_NAME = ?
+             UNION SELECT RDB$INDEX_NAME FROM RDB$INDICES JOIN RDB$INDEX_SEGMENTS USING (RDB$INDEX_NAME)
+             WHERE RDB$RELATION_NAME = ? AND RDB$FIELD_NAME = ?"""
+    return _names(database, sql, table, column, table, column)
+
+
+def used_by_computed_columns(database: Database) -> set[str]:
+    """What the computed columns of tables name. A package stands for its functions."""
+    sql = """SELECT COALESCE(d.RDB$PACKAGE_NAME, d.RDB$DEPENDED_ON_NAME) FROM RDB$DEPENDENCIES d
+             JOIN RDB$RELATION_FIELDS f ON f.RDB$FIELD_SOURCE = d.RDB$DEPENDENT_NAME
+             WHERE f.RDB$RELATION_NAME IN (SELECT RDB$RELATION_NAME FROM RDB$RELATIONS WHERE RDB$VIEW_BLR IS NULL)"""
+    return _names(database, sql)
+
+
 def tables_with_identity(database: Database) -> set[str]:
     return _names(database, "SELECT RDB$RELATION_NAME FROM RDB$RELATION_FIELDS WHERE RDB$GENERATOR_NAME IS NOT NULL")
 

@@ -46,6 +46,10 @@ _NO_TABLE = r"Table .* is not found"
 _NO_FORMAT = r"Record format with length \d+ is not found"
 _NO_UNIQUE_KEY = r"Table .* has no unique key"
 RESYNC = "Run `fbreplay resync --primary DSN`, which takes a new position and mends the rows that differ."
+DDL_WAS_OPEN = (
+    "Whether both databases choose the same names, such as INTEG_7, for DDL that was under way on the primary. If they "
+    "do not, the server stops when such a name is used, and `fbreplay diagnose --primary` has the remedy."
+)
 HELD_FROM_BEFORE = (
     "The quarantine holds entries from before this run. Do not retry them: the replica has the primary's rows now. "
     "See `fbreplay quarantine list`."

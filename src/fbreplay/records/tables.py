@@ -57,6 +57,8 @@ class Table:
     """It has a column that is GENERATED ALWAYS AS IDENTITY."""
     domains: Mapping[int, str] = field(default_factory=dict, compare=False)
     """The domain of each column, by field id."""
+    is_stored: bool = field(default=True, compare=False)
+    """False for a view, a temporary table or an external one."""
 
     @cached_property
     def _by_length(self) -> dict[int, Format]:

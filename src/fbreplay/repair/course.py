@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fbreplay.diagnosis.examination import Examination, while_segments_go
+from fbreplay.diagnosis.interrupted import tables_excluded_so_far
 from fbreplay.diagnosis.logged import log_of
 from fbreplay.diagnosis.report import Diagnosis, Finding
 from fbreplay.diagnosis.trial import same_place
@@ -82,7 +83,12 @@ class Course:
             return None
         if self._awaits_a_segment:
             return None
-        options = ResyncOptions(primary=primary, archive=self.evidence.archive, wait=self._terms.options.wait)
+        options = ResyncOptions(
+            primary=primary,
+            archive=self.evidence.archive,
+            wait=self._terms.options.wait,
+            excluded_tables=tables_excluded_so_far(self._replica),
+        )
         return resync_condition(self._replica, options, Cause(cause), self.run_id)
 
     def _next_in_the_journal(self, failed: Failure | None) -> Stage:

@@ -19,13 +19,14 @@ from fbreplay.journal.reader import Journal
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
-from fbreplay.model.messages import HELD_FROM_BEFORE, SEED
+from fbreplay.model.messages import DDL_WAS_OPEN, HELD_FROM_BEFORE, SEED
 from fbreplay.model.runs import new_run_id
 from fbreplay.replay.on_copy import SMALL, scratch_replica
 from fbreplay.replay.release import hand_back_in_place, taking_over
 from fbreplay.replica import Replica
 from fbreplay.resync.catch_up import CatchUp, find_catch_up
-from fbreplay.resync.defining import Definer, name_counters, planned
+from fbreplay.resync.counters import highest_in_use
+from fbreplay.resync.defining import Definer, planned
 from fbreplay.resync.definitions import MissedDefinitions
 from fbreplay.resync.moment import Moment, MomentSearch
 from fbreplay.resync.report import Resynchronization, ResyncOptions
@@ -56,7 +57,7 @@ def run_resync(
 ) -> Resynchronization:
     """The same, as a part of the run with this ID."""
     archive = options.archive or replica.settings.archive
-    plan = resync_plan(options.primary, archive)
+    plan = resync_plan(options.primary, archive, options.excluded_tables)
     settings = RunSettings(dry_run=options.dry_run, wait=options.wait, run=run)
     try:
         state = _check_primary(replica, options)
@@ -119,6 +120,7 @@ class _Course:
     ) -> None:
         self._real = self._target = takeover
         self._primary = primary
+        self._excluded = options.excluded_tables
         self._plan = plan
         self._settings = settings
         self._status = status
@@ -136,13 +138,15 @@ class _Course:
         search = MomentSearch(real, self._primary, state, at_hand, self._status)
         search.refuse_older_primary()
         self._refuse_stranger()
+        excluded = [*state.unpublished, *(tables.choose(self._primary, self._excluded) if self._excluded else ())]
+        found.filters_are_unknown = state.section is None and not self._excluded
         with self._exits:
             if catch_up := find_catch_up(real, at_hand, archive):
                 self._catch_up(catch_up)
             with search.find() as moment:
-                names = [name for name in tables.choose(moment.primary, ()) if name not in state.unpublished]
+                names = [name for name in tables.choose(moment.primary, ()) if name not in excluded]
                 self._mend(moment, names)
-                found.unchecked += limits.left_out(moment.primary, self._target.database, names, state.unpublished)
+                found.unchecked += limits.left_out(moment.primary, self._target.database, names, excluded)
         found.fix = self._fix
         self._end(moment, at_hand)
         if warnings and real.write and found.ok:
@@ -211,7 +215,9 @@ class _Course:
     def _mend(self, moment: Moment, names: list[str]) -> None:
         found = self._found
         found.position = split(moment.checkpoint.at)
-        counters = name_counters(self._primary)
+        counters = moment.counters or highest_in_use(moment.primary)
+        if not moment.counters:
+            found.unchecked.append(DDL_WAS_OPEN)
         is_only_feed = not self._real.situation.other_feeds
         missed = MissedDefinitions(moment.primary, self._passed_ddl(moment), is_only_feed=is_only_feed)
         found.sql = [change.text for change in planned(missed, self._target.catalog)]

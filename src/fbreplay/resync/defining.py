@@ -10,6 +10,7 @@ from fbreplay.errors import BusyError
 from fbreplay.journal import operations as op
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count, first_few
+from fbreplay.resync.counters import IDENTITY_COUNTER
 from fbreplay.resync.definitions import Change, MissedDefinitions, Stage, only_a_copy_will_do
 from fbreplay.takeover.channel import NUMBER
 from fbreplay.takeover.takeover import Takeover
@@ -18,16 +19,8 @@ from fbreplay.verification.report import Difference
 from fbreplay.verification.sequences import name_on_replica, user_sequences
 from fbreplay.verification.tables import format_mismatch
 
-_IDENTITY_COUNTER = "RDB$GENERATOR_NAME"
-_NAME_COUNTERS = ("RDB$CONSTRAINT_NAME", "RDB$FIELD_NAME", "RDB$INDEX_NAME", "RDB$TRIGGER_NAME", _IDENTITY_COUNTER)
 _MOST_NAMES = 10
 _BY_HAND = "Take its DDL from the primary (isql -x), and run that with `fbreplay apply --run-sql FILE`."
-
-
-def name_counters(database: Database) -> dict[str, int]:
-    """The engine makes names such as INTEG_7 from these. Later DDL from the primary can use such a name."""
-    (values,) = database.query(f"SELECT {', '.join(f'GEN_ID({name}, 0)' for name in _NAME_COUNTERS)} FROM RDB$DATABASE")
-    return dict(zip(_NAME_COUNTERS, values, strict=True))
 
 
 def planned(missed: MissedDefinitions, replica: Catalog) -> list[Change]:
@@ -88,7 +81,7 @@ class Definer:
             elif change.subject and change.is_needed:
                 why = f"The statement `{' '.join(change.text.split())}` fails: {' '.join(error.message.split())}"
                 raise only_a_copy_will_do(change.subject[1], why)
-            elif change.subject:
+            elif change.subject and change.subject not in failed:
                 self._errors[change.subject] = " ".join(error.message.split())
                 failed.add(change.subject)
         self._written |= {change.subject for change in changes if change.subject} - failed
@@ -98,7 +91,7 @@ class Definer:
     def _send(self, change: Change) -> EngineError | None:
         transaction = self._takeover.transaction
         if change.first_identity and (number := change.first_identity.removeprefix("RDB$")).isdecimal():
-            self.raise_counters({_IDENTITY_COUNTER: int(number) - 1})
+            self.raise_counters({IDENTITY_COUNTER: int(number) - 1})
         transaction.begin()
         decision = Decision(Action.FIX, f"Ran: {change.text}", details={"kind": "definition"})
         error = transaction.run_ddl(change.statement) or refusal(lambda: transaction.commit([decision]))
@@ -115,6 +108,8 @@ class Definer:
             text = f"The replica lacks the {kind.lower()} {name}."
             if is_there:
                 text = f"The replica's {kind.lower()} {name} is not defined as the primary's is."
+            if kind == "TABLE" and is_there and (columns := _differing_columns(self._frozen, replica.database, name)):
+                text += f" These columns differ: {first_few(columns, _MOST_NAMES)}."
             if error := self._errors.get((kind, name)):
                 text += f" fbreplay's statement for it has failed: {error}"
             yield Difference(name, "definition", explanation=f"{text} {_BY_HAND}")
@@ -157,6 +152,14 @@ class Definer:
             )
         if passed := self._missed.outside_the_schema:
             yield f"The segments that were passed over have statements that were not run: {', '.join(passed)}."
+
+
+def _differing_columns(theirs: Database, ours: Database, table: str) -> list[str]:
+    return [
+        column
+        for column in signatures.column_order(theirs, table)
+        if signatures.signature(theirs, "COLUMN", table, column) != signatures.signature(ours, "COLUMN", table, column)
+    ]
 
 
 def _grants_beyond(one: Database, other: Database, excused: Iterable[str] = ()) -> list[str]:

@@ -5,6 +5,7 @@ Each stage reads the replica's definitions when it is called, and so builds on t
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fbreplay import sql
 from fbreplay.engine import objects, signatures
@@ -17,7 +18,7 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal.operations import Statement
 from fbreplay.model.causes import Cause
 from fbreplay.model.messages import SEED
-from fbreplay.records.formats import Format
+from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import ForeignKey, Table, UniqueKey
 from fbreplay.records.typenames import format_differences
 from fbreplay.sql.ddl import Ddl
@@ -52,7 +53,8 @@ Stage = Callable[[Catalog], Iterator[Change]]
 def only_a_copy_will_do(table: str, why: str) -> RefusedError:
     return RefusedError(
         f"fbreplay cannot give the replica's {table} the primary's columns. {why}",
-        f"Only a new copy will do, unless you drop that table on the replica and run the command again. {SEED}",
+        "If you can remove that cause with DDL, or by dropping the replica's table, run that with `fbreplay apply "
+        f"--run-sql FILE`, and run this command again. Otherwise only a new copy will do. {SEED}",
         cause=Cause.FORMAT_MISMATCH,
     )
 
@@ -70,11 +72,13 @@ class MissedDefinitions:
 
     @property
     def before_rows(self) -> list[Stage]:
-        return [self._drops, self._keys_to_drop, self._domains_and_sequences, self._lost_columns, self._columns]
+        first = [self._drops, self._keys_to_drop, self._domains_and_sequences]
+        return [*first, self._users_of_lost_columns, self._lost_columns, self._functions_of_columns, self._columns]
 
     @property
     def after_rows(self) -> list[Stage]:
-        return [self._column_order, self._unique_keys, self._foreign_keys, self._from_the_journal]
+        keys: list[Stage] = [self._unique_keys, partial(self._indexes, stored=True), self._foreign_keys]
+        return [self._column_order, *keys, self._from_the_journal, partial(self._indexes, stored=False)]
 
     @property
     def outside_the_schema(self) -> list[str]:
@@ -84,10 +88,7 @@ class MissedDefinitions:
 
     def drops_values(self, replica: Catalog) -> bool:
         tables = any(Ddl.of(change.statement).emptied_table for change in self._drops(replica))
-        return tables or any(
-            len(_drops_and_renames(theirs, ours, replica.dialect)[1].fields) < len(ours.formats[0].fields)
-            for theirs, ours in self._pairs(replica)
-        )
+        return tables or any(_dropped_columns(theirs, ours) for theirs, ours in self._pairs(replica))
 
     def _pairs(self, replica: Catalog) -> Iterator[tuple[Table, Table]]:
         for name in self.tables:
@@ -97,22 +98,27 @@ class MissedDefinitions:
                 yield theirs, ours
 
     def _was_recreated(self, theirs: Table, ours: Table, replica: Catalog) -> bool:
-        """Does the journal drop a table that cannot be altered to fit?"""
+        """Is the replica's table one that holds no rows, or one that the journal drops and that does not fit?"""
+        if not ours.is_stored:
+            return True
         is_dropped = any(ddl.emptied_table == ours.name for _, ddl in self._journalled)
         return is_dropped and format_mismatch(self._primary, replica, theirs.name) is not None
 
     def _drops(self, replica: Catalog) -> Iterator[Change]:
         """An object that only the replica has may be its own. So it is dropped only if the journal drops it."""
         own = _objects_of(replica.database).keys() - self._objects.keys()
+        dropped = set()
         for each, ddl in self._journalled:
-            kind = "SEQUENCE" if ddl.kind == "GENERATOR" else ddl.kind
-            if ddl.verb == "DROP" and (kind, ddl.subject) in own:
+            subject = "SEQUENCE" if ddl.kind == "GENERATOR" else ddl.kind, ddl.subject
+            if ddl.verb == "DROP" and subject in own:
+                dropped.add(subject)
                 yield Change(each)
         for name in self.tables:
             theirs = self._primary.table(name)
             ours = replica.table(name)
-            if theirs and ours and self._was_recreated(theirs, ours, replica):
-                yield Change(statement(f"DROP TABLE {sql.quote(name, replica.dialect)}"), ("TABLE", name), True)
+            if theirs and ours and ("VIEW", name) not in dropped and self._was_recreated(theirs, ours, replica):
+                kind = "VIEW" if ("VIEW", name) in own else "TABLE"
+                yield Change(statement(f"DROP {kind} {sql.quote(name, replica.dialect)}"), ("TABLE", name), True)
 
     def _keys_to_drop(self, replica: Catalog) -> Iterator[Change]:
         """The primary's rows may break a key that the primary does not have."""
@@ -137,6 +143,26 @@ class MissedDefinitions:
             elif kind == "SEQUENCE":
                 for text in Definitions(self._primary, replica).sequence(name) or ():
                     yield Change(statement(text, programs.owner(kind, name)), (kind, name))
+
+    def _users_of_lost_columns(self, replica: Catalog) -> Iterator[Change]:
+        """The engine drops no column that is in use. A later stage makes such an index again, if the primary has it."""
+        users: set[str] = set()
+        for theirs, ours in self._pairs(replica):
+            for field in _dropped_columns(theirs, ours):
+                users |= objects.users_of_column(replica.database, ours.name, field.name)
+        for kind, name in _objects_of(replica.database):
+            if kind == "INDEX" and name in users:
+                yield Change(statement(f"DROP INDEX {sql.quote(name, replica.dialect)}"))
+        yield from self._ahead_of_their_turn(replica, users)
+
+    def _functions_of_columns(self, replica: Catalog) -> Iterator[Change]:
+        return self._ahead_of_their_turn(replica, objects.used_by_computed_columns(self._primary.database))
+
+    def _ahead_of_their_turn(self, replica: Catalog, names: set[str]) -> Iterator[Change]:
+        """If one of these programs fails or still differs, it has its turn after the rows."""
+        for change in self.programs(replica) if names else ():
+            if change.subject and change.subject[1] in names:
+                yield Change(change.statement)
 
     def _lost_columns(self, replica: Catalog) -> Iterator[Change]:
         for theirs, ours in self._pairs(replica):
@@ -180,7 +206,7 @@ class MissedDefinitions:
                     yield Change(statement(text), ("TABLE", name))
 
     def _unique_keys(self, replica: Catalog) -> Iterator[Change]:
-        """Indexes and checks too."""
+        """Checks too."""
         definitions = Definitions(self._primary, replica)
         for theirs in filter(None, map(self._primary.table, self.tables)):
             ours = replica.table(theirs.name)
@@ -189,7 +215,13 @@ class MissedDefinitions:
             texts = [definitions.unique_constraint(theirs, key) for key in missing]
             for text in (*texts, *definitions.missing_checks(theirs.name)):
                 yield Change(statement(text), ("TABLE", theirs.name))
+
+    def _indexes(self, replica: Catalog, *, stored: bool) -> Iterator[Change]:
+        """Those of the stored tables, or those of the temporary ones, which only the journal can make."""
+        definitions = Definitions(self._primary, replica)
         for kind, name in self.differing(replica, ["INDEX"]):
+            if (self._objects[kind, name] in self.tables) != stored:
+                continue
             if objects.exists(replica.database, kind, name):
                 yield Change(statement(f"DROP INDEX {sql.quote(name, replica.dialect)}"), (kind, name))
             for text in definitions.index(name):
@@ -249,23 +281,29 @@ def _shape_of_reference(key: ForeignKey) -> object:
     return name, key.fields, key.parent, _shape_of_key(key.target)
 
 
-def _drops_and_renames(theirs: Table, ours: Table, dialect: int) -> tuple[list[str], Format]:
-    """The statements, and the replica's format after them.
+def _has_had(table: Table, field: Field) -> bool:
+    return any(field.id in format.by_id and format.by_id[field.id].shape == field.shape for format in table.formats)
 
-    A column is dropped only if an older format of the primary shows that the primary had it too.
-    """
+
+def _dropped_columns(theirs: Table, ours: Table) -> list[Field]:
+    """A column is dropped only if an older format of the primary shows that the primary had it too."""
+    lacking = (field for field in ours.formats[0].fields if field.id not in theirs.formats[0].by_id)
+    return [field for field in lacking if _has_had(theirs, field)]
+
+
+def _drops_and_renames(theirs: Table, ours: Table, dialect: int) -> tuple[list[str], Format]:
+    """The statements, and the replica's format after them."""
     wanted = theirs.formats[0]
     own = ours.formats[0]
     alter = f"ALTER TABLE {sql.quote(ours.name, dialect)}"
-    earlier = {(field.id, field.shape) for format in theirs.formats for field in format.fields}
-    dropped = [field for field in own.fields if field.id not in wanted.by_id and (field.id, field.shape) in earlier]
+    dropped = _dropped_columns(theirs, ours)
     statements = [f"{alter} DROP {sql.quote(field.name, dialect)}" for field in dropped]
     kept = [field for field in own.fields if field not in dropped]
     taken = {field.name for field in kept}
     fields = []
     for field in kept:
         other = wanted.by_id.get(field.id)
-        if other and other.name not in taken and (field.id, field.shape) in earlier:
+        if other and other.name not in taken and _has_had(theirs, field):
             statements.append(f"{alter} ALTER {sql.quote(field.name, dialect)} TO {sql.quote(other.name, dialect)}")
             fields.append(replace(field, name=other.name))
         else:

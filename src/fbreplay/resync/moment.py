@@ -23,6 +23,7 @@ from fbreplay.model.messages import SEED
 from fbreplay.planner.cuts import Cut, find_cut
 from fbreplay.planner.transactions import Fate
 from fbreplay.polling import until
+from fbreplay.resync.counters import read_counters, settled_counters
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.verification.check import Status
 
@@ -40,6 +41,8 @@ class Moment:
     """The unbroken run that leads up to the snapshot."""
     unseen: dict[int, str]
     """Open transactions that may have written to lost segments, each with its attachment in words."""
+    counters: dict[str, int] | None
+    """Those from which the primary makes names. None if DDL that the snapshot lacks may have advanced them."""
 
 
 class MomentSearch:
@@ -101,15 +104,18 @@ class MomentSearch:
             closed = current if self._is_closed(current) else current - 1
             writers = monitor.writing_transactions(self._primary)  # only now: none can add to a closed segment
             self._wait_for(writers, deadline - time.monotonic())
+            counters = settled_counters(self._primary)
             with self._primary.transaction() as snapshot:
                 frozen = FrozenDatabase(self._primary, snapshot)
                 last = monitor.replication_sequence(self._primary)
+                if counters != read_counters(self._primary):
+                    counters = None
                 if last != closed and not self._arrives(last):
                     continue
                 segments = self._run_up_to(last)
                 if last - len(segments) > closed:  # another segment has been lost meanwhile
                     continue
-                if moment := self._judge(frozen, segments, last, writers):
+                if moment := self._judge(frozen, segments, last, writers, counters):
                     yield moment
                     return
         raise UnavailableError(
@@ -181,7 +187,9 @@ class MomentSearch:
             )
         return self._at_hand.sound(last) is not None
 
-    def _judge(self, frozen: Database, segments: list[Segment], last: int, writers: list[int]) -> Moment | None:
+    def _judge(
+        self, frozen: Database, segments: list[Segment], last: int, writers: list[int], counters: dict[str, int] | None
+    ) -> Moment | None:
         """None if a later snapshot may be better."""
         self._status("Finding the snapshot's position in the journal")
         with Journal(segments) as journal:
@@ -193,7 +201,7 @@ class MomentSearch:
             return None
         holders = {number: ", ".join(objects.lock_holders(self._primary, number)) for number in sorted(unseen)}
         self._refuse_lost_starts(cut, holders)
-        return Moment(frozen, cut.checkpoint, segments, holders)
+        return Moment(frozen, cut.checkpoint, segments, holders, counters)
 
     def _refuse_lost_starts(self, cut: Cut, unseen: dict[int, str]) -> None:
         for number, holder in unseen.items():

@@ -22,6 +22,8 @@ class ResyncOptions:
     limit: int = 100
     """The most rows to list for each table and kind. The rest are counted."""
     dry_run: bool = False
+    excluded_tables: tuple[str, ...] = ()
+    """Those that a filter in the primary's replication.conf keeps out of the journal. Their rows stay as they are."""
 
     def __post_init__(self) -> None:
         if self.limit < 1 or not self.wait >= 0:
@@ -41,6 +43,8 @@ class Resynchronization(Verification):
     sql: list[str] = field(default_factory=list)
     """The DDL that gives the replica the primary's definitions."""
     handed_back: bool = True
+    filters_are_unknown: bool = False
+    """Neither the primary's replication.conf nor the options show which tables a filter keeps out."""
 
     @property
     def place(self) -> str | None:

@@ -10,6 +10,7 @@ from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database
 from fbreplay.errors import UnavailableError
 from fbreplay.journal import operations as op
+from fbreplay.model.messages import SEED
 from fbreplay.takeover.channel import NUMBER, statement
 from fbreplay.takeover.takeover import Takeover
 from fbreplay.verification import tables
@@ -54,7 +55,10 @@ class Rows:
                 if isinstance(error, failures.ConnectionLostError) or failures.NO_PRIVILEGE.intersection(error.codes):
                     raise
                 compared.suspects.forget(layout)
-                text = f"It could not be read, so it may lack changes: {error.message}"
+                text = (
+                    f"It could not be read, so it may lack changes: {error.message}. Remove that cause, and run "
+                    f"`fbreplay resync` again. If the replica's table is damaged: {SEED}"
+                )
                 compared.found.undecided.add(Difference(name, "table", explanation=text))
             else:
                 self.check_unaltered([name])
@@ -108,7 +112,11 @@ class Rows:
         fix.left.absorb(left)
 
     def _mend_once(self, compared: Compared, fix: Fix) -> Findings:
-        done = _Mender(self._takeover, self._frozen, compared, self._status, None).run()
+        try:
+            done = _Mender(self._takeover, self._frozen, compared, self._status, None).run()
+        except failures.LockConflictError as error:
+            error.hint = "A user of the replica holds a row. End that transaction, and run the command again."
+            raise
         fix.done += done.done
         fix.quarantined += done.quarantined
         return done.left
@@ -141,13 +149,18 @@ class Rows:
             if held < wanted:
                 error = transaction.raise_sequence(op.SequenceValue(op.SEQUENCE, NUMBER, 0, name, wanted))
             else:
-                step = f"GEN_ID({sql.quote(name, takeover.catalog.dialect)}, {wanted - held:d})"
-                error = transaction.run_ddl(statement(f"EXECUTE BLOCK AS DECLARE N BIGINT; BEGIN N = {step}; END"))
+                error = transaction.run_ddl(_lowering(sql.quote(name, takeover.catalog.dialect), held - wanted))
             if error:
                 raise error
             commits.add_sequence(name, held, wanted)
         commits.commit()
         transaction.roll_back()
+
+
+def _lowering(sequence: str, distance: int) -> op.Statement:
+    """In two steps, since the distance between two values may not fit into one."""
+    steps = " ".join(f"N = GEN_ID({sequence}, {-step:d});" for step in (distance // 2, distance - distance // 2))
+    return statement(f"EXECUTE BLOCK AS DECLARE N BIGINT; BEGIN {steps} END")
 
 
 def _tables_with_differences(compared: Compared) -> list[str]:

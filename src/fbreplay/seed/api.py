@@ -20,7 +20,7 @@ from fbreplay.journal.segment import format_guid
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
-from fbreplay.model.messages import HELD_FROM_BEFORE, RESYNC
+from fbreplay.model.messages import DDL_WAS_OPEN, HELD_FROM_BEFORE, RESYNC
 from fbreplay.model.runs import new_run_id
 from fbreplay.model.states import State
 from fbreplay.model.words import count
@@ -232,6 +232,7 @@ class _Seeding:
                 self._server = database.server_version()
                 self._await_the_last_segment(search, database)
                 start = search.find(database)
+                search.roll_back_limbo(database, start.supply.start)
             connection.when_alone(partial(connection.make_replica, login), self._options.wait)
             if not self._result.publication:
                 with Database(login) as database:
@@ -245,6 +246,8 @@ class _Seeding:
                 )
             raise
         wait_until_closed(self._prepared, self._options.wait)
+        if start.may_have_open_ddl:
+            self._result.unchecked.append(DDL_WAS_OPEN)
         self._result.supplied = [segment.sequence for segment, _ in start.supply.copies]
         return start
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.interrupted import has_void_position
 from fbreplay.engine import monitor
 from fbreplay.engine.connection import Database
@@ -10,13 +11,14 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal.at_hand import SegmentsAtHand
 from fbreplay.journal.position import END, FINISHED, Checkpoint, position
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.segment import Segment, format_guid
+from fbreplay.journal.segment import BEGINS, Segment, format_guid
 from fbreplay.journal.source import SourceDirectory
 from fbreplay.model.causes import Cause
 from fbreplay.planner.cuts import Cut, find_cut
 from fbreplay.planner.transactions import Fate
 from fbreplay.replica import Replica
 from fbreplay.seed.database_file import NEW_COPY, DatabaseFile
+from fbreplay.sql.ddl import Ddl
 from fbreplay.steps.archive import Supply
 
 _OR_A_NEW_COPY = f"Give --archive a folder that has that segment. Or: {NEW_COPY}"
@@ -68,6 +70,8 @@ class Start:
     supply: Supply
     has_rollback_with_no_start: bool
     """The server would stop at it, and a replay does not."""
+    may_have_open_ddl: bool
+    """Such DDL has used names in the copy already, and uses other ones when the journal brings it."""
 
 
 class StartSearch:
@@ -125,7 +129,32 @@ class StartSearch:
         start: Checkpoint = cut.checkpoint
         oldest = min([start.next_segment, *start.open.values()])
         needed = [segment for segment in (*earlier, *self._later) if segment.sequence >= oldest]
-        return Start(Supply(start, self._at_hand.to_supply(needed)), bool(cut.lost_starts))
+        supply = Supply(start, self._at_hand.to_supply(needed))
+        return Start(supply, bool(cut.lost_starts), opened is not None and self._may_have_open_ddl(needed, start))
+
+    def roll_back_limbo(self, opened: Database, start: Checkpoint) -> None:
+        """The journal brings the changes of a prepared transaction again, so the copy must not keep them."""
+        numbers = opened.transactions_in_limbo()
+        if not numbers:
+            return
+        with Journal(self._at_hand.onwards(start.next_segment)) as journal:
+            begun = (block.transaction for block in journal.blocks(start.at) if block.flags & BEGINS)
+            unseen = set(numbers).difference(start.open, begun)
+        if unseen:
+            raise RefusedError(
+                f"Transaction {min(unseen)} is in limbo in {self._copy.path}, and no segment at hand has its start.",
+                "If the primary has committed it since, wait for that segment, or give --archive. Otherwise end it on "
+                f"the primary; gfix -list shows it. Then: {NEW_COPY}",
+            )
+        for number in numbers:
+            opened.roll_back_from_limbo(number)
+
+    def _may_have_open_ddl(self, needed: list[Segment], start: Checkpoint) -> bool:
+        with Journal(needed) as journal:
+            return any(
+                each.transaction <= self._copy.newest_transaction and Ddl.of(each).kind == "TABLE"
+                for each in statements.committed(journal, start)
+            )
 
     def _before_the_open_transactions(self) -> int:
         """The last segment with only transactions that had ended before the copy; or else the last that is lacking."""

@@ -75,6 +75,7 @@ class OnSnapshot:
 
     kind: ClassVar[str] = "snapshot"
     archive: str | None = None
+    excluded_tables: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -220,8 +221,8 @@ class RepairPlan:
                 return ["verify", "--fix"], self.steps
             case OnKeptRows(run=run):
                 return ["undo", run], self.steps
-            case OnSnapshot():
-                return ["resync"], self.steps
+            case OnSnapshot(excluded_tables=tables):
+                return ["resync", *repeated("--exclude-table", tables)], self.steps
             case OnCopy(file=file, cascade=cascade):
                 return ["seed", "--from", file, *(["--cascade"] if cascade else [])], self.steps
         return ["apply"], self.steps

@@ -29,6 +29,9 @@ def format_mismatch(primary: Catalog, replica: Catalog, name: str) -> str | None
         return "The primary has dropped this table."
     if not (ours and ours.formats):
         return "The replica has no such table."
+    if theirs.is_stored != ours.is_stored:
+        side = "replica" if theirs.is_stored else "primary"
+        return f"On the {side}, this is a view, a temporary table or an external one."
     return " ".join(format_differences(theirs.formats[0], ours.formats[0])) or None
 
 
