@@ -71,7 +71,7 @@ class LossHunt(Hunt):
         self._judge_rows(done.document)
 
     def _judge_refusal(self, error: dict, before: Snapshot) -> None:
-        if "Only a new copy will do" not in error["hint"]:
+        if "only a new copy will do" not in error["hint"].lower():
             raise BrokenPromiseError("A resync fails with no way out", [str(error)])
         self._needs_a_copy = True
         self.counts["seeds that needed a new copy"] += 1
