@@ -1,10 +1,9 @@
 """`resync` and `seed` are killed at each step. No other command goes on from there, and the same one finishes."""
 
 import itertools
-import signal
 
 import pytest
-from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, KILL, Fault, Run
+from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, killed_at
 
 from anew.steps import assert_in_step, running_shop, stick_at_a_gap
 from shop import order, tally
@@ -20,13 +19,6 @@ _OF_SEED = (
 )
 
 
-def is_killed(lab, command, points, step):
-    run = Run(lab, command, (Fault(KILL, points, step),), ())
-    run.finish(None)
-    assert run.process.returncode == (-signal.SIGKILL if run.fired else 0), run.messages
-    return bool(run.fired)
-
-
 def lose_some(lab, n):
     lab.commit(order(100 + n), tally(n), f"UPDATE ORDERS SET NUM = {1000 + n} WHERE ID = 1")
     stick_at_a_gap(lab)
@@ -40,7 +32,7 @@ def test_resync_is_killed_at_each_step(new_loop, share):
     for n, step in enumerate(itertools.count(share, 2), 1):
         lose_some(lab, n)
         old_rows = lab.contents()
-        was_killed = is_killed(lab, command, _OF_RESYNC, step)
+        was_killed = killed_at(lab, command, step, _OF_RESYNC)
         if lab.contents() != old_rows and lab.control().version != 1:
             applied = lab.fbreplay("apply", "--yes", expect=None).returncode
             assert applied == 4 or (applied, lab.contents()) == (0, lab.contents("primary"))
@@ -64,7 +56,7 @@ def test_seed_is_killed_at_each_step(new_loop):
         lose_some(lab, step)
         old_rows, old_file = lab.contents(), lab.replica_path.stat().st_ino
         command = ("seed", "--from", lab.physical_copy(), "--yes")
-        was_killed = is_killed(lab, command, _OF_SEED, step)
+        was_killed = killed_at(lab, command, step, _OF_SEED)
         is_old = lab.replica_path.stat().st_ino == old_file
         control = lab.control()
         if control.version == 1:  # the server may go on, so the position must be that database's

@@ -1,13 +1,17 @@
 """A stuck replica whose right rows are known, and runs of fbreplay that meet a fault."""
 
 import json
+import os
+import signal
 import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from lab import Lab, wait_for
+from faults import driver
+from lab import Lab, forked, wait_for
 from lab.files import sequence_of
 
 BEFORE_APPLY = "before fbreplay.repair.api.run_plan"
@@ -50,9 +54,9 @@ class Run:
         self._report = folder / "fired"
         self._report.touch()
         lab.operator.own(folder, self._report)
-        driver = [*lab.python, Path(__file__).with_name("driver.py"), json.dumps([asdict(f) for f in faults])]
+        program = [*lab.python, driver.__file__, json.dumps([asdict(f) for f in faults])]
         self.process = subprocess.Popen(
-            [str(word) for word in (*driver, self._report, *args, *lab.where, "--json")],
+            [str(word) for word in (*program, self._report, *args, *lab.where, "--json")],
             env=lab.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -82,6 +86,20 @@ class Run:
         assert expect in (None, self.process.returncode), f"Exit {self.process.returncode}\n{output}{self.messages}"
         assert "Traceback" not in self.messages, self.messages
         return json.loads(output) if output else None
+
+
+def killed_at(lab: Lab, args: tuple, step: int, points: tuple[str, ...] = DURABLE_STEPS) -> bool:
+    """Kill a run at that step. False if it has fewer steps, and so has succeeded."""
+    if lab.forks:
+        kill = partial(driver.inject, points, step, KILL, os.devnull)
+        done = forked.run([str(word) for word in (*args, *lab.where, "--json")], lab.environment, kill)
+        code, messages = done.returncode, done.stderr
+    else:
+        run = Run(lab, args, (Fault(KILL, points, step),), ())
+        run.finish(None)
+        code, messages = run.process.returncode, run.messages
+    assert code in (0, -signal.SIGKILL) and "Traceback" not in messages, messages
+    return code != 0
 
 
 class Scene:

@@ -10,21 +10,11 @@ from faults.harness import (
     AFTER_COMMIT,
     BEFORE_COMMIT,
     BEFORE_UNDO,
-    DURABLE_STEPS,
-    KILL,
-    Fault,
     at,
+    killed_at,
 )
 
 _SHARES = 3
-
-
-def killed_at(scene, command, step, points=DURABLE_STEPS):
-    """Where the run died; None if it has fewer steps."""
-    run = scene.start(command, Fault(KILL, points, step))
-    run.finish(None)
-    assert run.process.returncode == (-signal.SIGKILL if run.fired else 0), run.messages
-    return run.fired[0] if run.fired else None
 
 
 def unfinished_run(scene):
@@ -44,7 +34,7 @@ def assert_round_settled(scene):
 def test_kill_at_each_step_of_one_batch(scene5, share):
     for step in itertools.count(share, _SHARES):
         command = scene5.stick()
-        if not killed_at(scene5, command, step):
+        if not killed_at(scene5.lab, command, step):
             break
         if scene5.fenced:
             assert scene5.lab.run_remedy(unfinished_run(scene5))["outcome"] == "applied"
@@ -59,7 +49,7 @@ def test_kill_at_each_step_of_one_batch(scene5, share):
 def test_kill_at_each_step_of_several_batches(scene4, share):
     for step in itertools.count(share, _SHARES):
         command = (*scene4.stick(orphans=2), "--batch-size", 2)
-        if not killed_at(scene4, command, step):
+        if not killed_at(scene4.lab, command, step):
             break
         scene4.lab.fbreplay(*command)
         assert_round_settled(scene4)
@@ -72,7 +62,7 @@ def test_kill_at_each_step_of_recovery(scene5, first):
     for step in range(1, 6):
         command = scene5.stick()
         scene5.kill(command, first)
-        assert killed_at(scene5, command, step)
+        assert killed_at(scene5.lab, command, step)
         scene5.lab.fbreplay(*command)
         assert_round_settled(scene5)
     scene5.assert_repaired()

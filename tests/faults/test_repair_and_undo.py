@@ -6,18 +6,11 @@ import signal
 import pytest
 from whole.steps import BEYOND_A_COPY
 
-from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS, KILL, Fault, Run
+from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS, KILL, Fault, Run, killed_at
 from shop import item, order, orphan, stick, strict_shop, tally
 
 _SHARES = 4
 _STEPS = (*DURABLE_STEPS, "after fbreplay.state.kept_rows.KeptRows.confirm")
-
-
-def is_killed(lab, command, step):
-    run = Run(lab, command, (Fault(KILL, _STEPS, step),), ())
-    run.finish(None)
-    assert run.process.returncode == (-signal.SIGKILL if run.fired else 0), run.messages
-    return bool(run.fired)
 
 
 def kept_changes(lab):
@@ -36,7 +29,7 @@ def test_repair_is_killed_at_each_step_of_two_stages(lab5, share):
         lab.commit(indexes[n - 1], BEYOND_A_COPY)  # or else the first kills would land in a rehearsal
         lab.commit(f"UPDATE ORDERS SET NUM = -{n} WHERE ID = 0", tally(n))
         stick(lab, f'"ORDER_ID" = {n}')
-        was_killed = is_killed(lab, command, step)
+        was_killed = killed_at(lab, command, step, _STEPS)
         lab.fbreplay(*command)
 
         assert kept_changes(lab) == 2 * n and not (lab.state / "kept/pending").exists()
@@ -92,7 +85,7 @@ def test_a_fix_or_its_undo_is_killed_at_each_step(lab4, victim, share):
         was_killed = False
         for name, command in commands.items():
             if name == victim:
-                was_killed = is_killed(lab, command, step)
+                was_killed = killed_at(lab, command, step, _STEPS)
                 assert lab.contents() in (drifted, lab.contents("primary"))
             lab.fbreplay(*command)
 

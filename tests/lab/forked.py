@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from fbreplay.cli.app import COMMANDS
@@ -29,16 +30,21 @@ def suits(environment: dict[str, str]) -> bool:
     return _start_up_part(environment) == _start_up_part(os.environ) == _USUAL
 
 
-def run(args: list[str], environment: dict[str, str]) -> subprocess.CompletedProcess:
+def run(
+    args: list[str], environment: dict[str, str], first: Callable[[], None] | None = None
+) -> subprocess.CompletedProcess:
+    """`first` is called in the new process, before the command."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
-        process = _processes.Process(target=_command, args=(args, environment, streams))
+        process = _processes.Process(target=_command, args=(args, environment, streams, first))
         process.start()
         process.join()
         return subprocess.CompletedProcess(args, process.exitcode, *(path.read_text() for path in streams[1:]))
 
 
-def _command(args: list[str], environment: dict[str, str], streams: list[Path]) -> None:
+def _command(
+    args: list[str], environment: dict[str, str], streams: list[Path], first: Callable[[], None] | None
+) -> None:
     os.setsid()
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
@@ -46,4 +52,6 @@ def _command(args: list[str], environment: dict[str, str], streams: list[Path]) 
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = ["fbreplay", *args]
+    if first:
+        first()
     main()

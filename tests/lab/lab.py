@@ -48,6 +48,11 @@ class Lab(Replication):
         inherited = {name: value for name, value in os.environ.items() if name not in ("FIREBIRD", "FORCE_COLOR")}
         return inherited | CREDENTIALS | {"COLUMNS": "120"}
 
+    @property
+    def forks(self) -> bool:
+        """Is a plain command forked?"""
+        return self.may_fork and self.operator == TESTER and forked.suits(self.environment)
+
     def fbreplay(
         self,
         *args: object,
@@ -59,8 +64,7 @@ class Lab(Replication):
         """`env` adds to the environment; a value of None removes that variable."""
         __tracebackhide__ = True
         words = [str(word) for word in (*args, *(self.where if where else ()))]
-        is_plain = stdin is None and env is None and self.operator == TESTER
-        if self.may_fork and is_plain and forked.suits(self.environment):
+        if self.forks and stdin is None and env is None:
             return _checked(forked.run(words, self.environment), expect)
         return self._run([*self.python, "-m", "fbreplay", *words], expect, stdin, env)
 

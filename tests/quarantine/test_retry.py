@@ -1,7 +1,7 @@
 """`quarantine show`, `retry` and `drop`"""
 
 import pytest
-from faults.harness import DURABLE_STEPS, KILL, Fault, Run
+from faults.harness import killed_at
 
 from lab import run
 from shop import actions, evidence, item, lax_shop, numbers, order, stick, tally
@@ -202,10 +202,7 @@ def test_an_entry_goes_in_once_across_a_kill_at_each_step(lab4):
     lab.fbreplay("apply", *(word for number in numbers_skipped for word in ("--skip", number)), "--yes")
     for step in range(1, rounds):
         command = (*RETRY, step, "--archive", lab.archive, "--yes")
-        run = Run(lab, command, (Fault(KILL, DURABLE_STEPS, step),), ())
-        run.finish(None)
-        assert run.process.returncode == (-9 if run.fired else 0), run.messages
-        if not run.fired:
+        if not killed_at(lab, command, step):
             break
         if lab.control().version != 1 and step % 2:
             lab.run_remedy(lab.json("diagnose", expect=1)["remedies"][0])

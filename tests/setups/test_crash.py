@@ -3,7 +3,7 @@
 import itertools
 
 from faults import test_kills as kills
-from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS
+from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT, DURABLE_STEPS, killed_at
 
 # A kill after each write. Kills just before a write are left to tests/faults: they leave the server's files the same.
 _WRITES = tuple(point for point in DURABLE_STEPS if point.startswith("after "))
@@ -12,7 +12,7 @@ _WRITES = tuple(point for point in DURABLE_STEPS if point.startswith("after "))
 def test_kill_at_each_step_of_one_batch(scene):
     for step in itertools.count(1):
         command = scene.stick()
-        if not kills.killed_at(scene, command, step, _WRITES):
+        if not killed_at(scene.lab, command, step, _WRITES):
             break
         scene.lab.fbreplay(*command)
         kills.assert_round_settled(scene)
@@ -25,9 +25,9 @@ def test_kills_in_a_row_and_in_recovery(scene):
     command = scene.stick()
     scene.kill(command, AFTER_BLOCKS)
     scene.kill(command, BEFORE_COMMIT)
-    assert kills.killed_at(scene, command, 2)
+    assert killed_at(scene.lab, command, 2)
     scene.kill(command, AFTER_COMMIT)
-    assert kills.killed_at(scene, command, 2)
+    assert killed_at(scene.lab, command, 2)
     scene.lab.fbreplay(*command)
     kills.assert_round_settled(scene)
     scene.assert_repaired()
