@@ -36,7 +36,8 @@ def test_demo_runs_and_so_do_the_commands_that_it_suggests(tmp_path, origin):
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     call(sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "--no-compile", requirement)
     shutil.rmtree(source)
-    where = {"cwd": tmp_path, "env": os.environ | {"PATH": f"{tmp_path / 'venv/bin'}:{os.environ['PATH']}"}}
+    own = {"PATH": f"{tmp_path / 'venv/bin'}:{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": ""}
+    where = {"cwd": tmp_path, "env": os.environ | own}
 
     demo = json.loads(call("fbreplay", "demo", "my demo", "--json", **where))
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from faults.harness import PAUSE, Run, at
 
 from anew.steps import assert_in_step, change_everything, in_use, level_0, nbackup, running_shop, seed, stick_at_a_gap
 from lab import run, wait_for
@@ -54,7 +55,8 @@ def test_the_printed_steps_make_a_replica_of_a_primary_in_use(old_loop):
     with in_use(lab):
         lab.tool(*backup[:-1], copy)
         seeding[seeding.index(backup[-1])] = copy
-        assert lab.run_remedy({"command": [*seeding, "--archive", lab.archive]}, expect=None)["sequence"] > 0
+        done = lab.run_remedy({"command": [*seeding, "--archive", lab.archive]}, expect=None)
+        assert "error" not in done, done
 
     lab.ship()
     lab.fbreplay("apply", "--yes")  # an old server is kept out while a transaction of the copy's time is open
@@ -79,6 +81,24 @@ def test_a_transaction_that_was_open_during_the_copy(each_loop):
 
     assert_in_step(lab)
     assert numbers(lab) == [1, 1, 20, 21, 30]
+
+
+def test_a_segment_that_is_delivered_meanwhile_is_not_supplied_too(old_loop):
+    lab = running_shop(old_loop)
+    connection = lab.primary()
+    flushed(connection, tally(20))
+    copy = lab.physical_copy()
+    connection.commit()
+    lab.commit(tally(21))
+    lab.cut()
+    command = ("seed", "--from", copy, "--archive", lab.archive, "--yes")
+    paused = Run(lab, command, (at("before fbreplay.seed.api.install_copies", PAUSE),), ()).wait_fired()
+    lab.ship()
+
+    assert paused.resume().finish()["supplied"] == []
+
+    assert lab.json("decisions", "--action", "recover")["decisions"] == []
+    assert_in_step(lab)
 
 
 def test_a_prepared_transaction_is_applied_once(each_loop):

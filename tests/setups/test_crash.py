@@ -9,8 +9,11 @@ from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_COMMIT, DURABLE_ST
 _WRITES = tuple(point for point in DURABLE_STEPS if point.startswith("after "))
 
 
-def test_kill_at_each_step_of_one_batch(scene):
-    for step in itertools.count(1):
+def test_kill_at_each_step_of_one_batch(scene, request):
+    """Classic and the cascade each have a set-up for either engine, and those two take the steps in turn."""
+    name = request.node.callspec.params["setup_lab"]
+    is_paired = name.startswith(("classic", "cascade"))
+    for step in itertools.count(1 + name.endswith("5.0"), 2 if is_paired else 1):
         command = scene.stick()
         if not killed_at(scene.lab, command, step, _WRITES):
             break

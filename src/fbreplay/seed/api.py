@@ -115,6 +115,7 @@ class _Seeding:
                 with suppress(OSError):
                     system.remove(self._prepared)
             install_copies(at_hand.source, replica.need_state_dir(), start.supply)
+            result.supplied = [segment.sequence for segment, _ in start.supply.copies]
             self._log(start)
             needs_replay = self._needs_replay(start)
             if not needs_replay:
@@ -248,7 +249,6 @@ class _Seeding:
         wait_until_closed(self._prepared, self._options.wait)
         if start.may_have_open_ddl:
             self._result.unchecked.append(DDL_WAS_OPEN)
-        self._result.supplied = [segment.sequence for segment, _ in start.supply.copies]
         return start
 
     def _await_the_last_segment(self, search: StartSearch, opened: Database) -> None:
@@ -294,7 +294,7 @@ class _Seeding:
         result = self._result
         settings = RunSettings(wait=self._options.wait, run=result.run)
         with taking_over(self._replica, self._plan, settings, anew_for=self._copy.guid) as takeover:
-            takeover.start_run(self._plan.to_json(), result.run, sends=True)
+            takeover.start_run(self._plan.to_json(), result.run, sends=True, continues=True)
             replayed = CatchUp(RepairPlan(rewound=False), "").run(takeover, settings, self._status)
             ledger = takeover.ledger
             if takeover.journal.settle(ledger.checkpoint.at) < position(self._copy.sequence, FINISHED):

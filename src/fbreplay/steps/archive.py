@@ -181,11 +181,14 @@ def install_copies(directory: SourceDirectory, state_dir: Path, supply: Supply) 
     """Keep each damaged file as evidence, and rename its replacement into the source directory."""
     source = directory.path
     kept = state_dir / "damaged"
-    for spare, bad in supply.copies:
+    for spare, bad in list(supply.copies):
         control = directory.control_path(spare.guid)
         draft = source / _DRAFT
         target = bad.path if bad else source / spare.path.name
         replaces = bad is not None or directory.stubs.get(spare.sequence) == target
+        if not replaces and target.exists() and spare.sequence in SourceDirectory.scan(source).by_sequence(spare.guid):
+            supply.copies.remove((spare, bad))  # it has been delivered meanwhile, and a second file would stop a replay
+            continue
         if not replaces and (target.exists() or set("{}") <= set(target.name)):
             target = source / f"fbreplay.journal.{spare.sequence:09}"
         with files.writing(source):

@@ -184,7 +184,7 @@ class Ledger:
         self.control = replace(self.control, database_sequence=sequence)
         self._lock.write_sequence(sequence)
 
-    def recover(self) -> list[Decision]:
+    def recover(self, *, continues: bool = False) -> list[Decision]:
         """Finish or forget the commit that an interrupted run was in the middle of. Returns what it adds to the log."""
         decisions = []
         if self._committed:
@@ -198,8 +198,9 @@ class Ledger:
                 "its position is not known" if self.doubt else f"the replica stands at {describe(self.checkpoint.at)}"
             )
             reason = f"A run was interrupted. Its last commit {fate}; {where}."
-            decisions.append(Decision(Action.RECOVER, reason, None, *split(self.checkpoint.at)))
-            self.log.append(decisions[-1:])
+            if not continues:
+                decisions.append(Decision(Action.RECOVER, reason, None, *split(self.checkpoint.at)))
+                self.log.append(decisions[-1:])
             self.is_void = self.control.fenced and self.doubt is not None
             self._save(self.checkpoint if self.control.fenced else self.record.checkpoint, active=self.control.fenced)
         self._committed = None

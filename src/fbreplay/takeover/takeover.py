@@ -289,13 +289,16 @@ class Takeover:
         """For a look at the replica, which is undone even in a run that writes."""
         self.transaction: ReplicaTransaction = CommittingTransaction(*parts) if self.write else self.rehearsal
 
-    def start_run(self, plan: dict[str, Any], run: str, *, sends: bool) -> list[Decision]:
-        """Get ready to run the plan that has this JSON. Returns the decisions of recovering from an earlier run."""
+    def start_run(self, plan: dict[str, Any], run: str, *, sends: bool, continues: bool = False) -> list[Decision]:
+        """Get ready to run the plan that has this JSON. Returns the decisions of recovering from an earlier run.
+
+        `continues` says that this very run has left the fence up.
+        """
         if self.ledger.run:  # a replay within a resync belongs to that run
             return []
         if self.write:
             self.ledger.open_for_writing(plan, run)
-            return self.ledger.recover()
+            return self.ledger.recover(continues=continues)
         if sends:
             self.prepare_rehearsal()
         return []
