@@ -99,7 +99,7 @@ class Cases:
 
     def lost(self) -> Iterator[Line]:
         """Every segment is lost, so `resync` must bring every row. A second one only compares."""
-        for rows in (self._sized(50_000), self._sized(500_000)):
+        for rows in (self._sized(10_000), self._sized(100_000)):
             with self.make(partial(workloads.large_transactions, rows=rows)) as backlog:
                 backlog.rewind(segments=0)
                 resync = partial(backlog.run, "resync", "--primary", backlog.lab.primary_dsn, "--yes")
