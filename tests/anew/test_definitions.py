@@ -36,7 +36,7 @@ LOST = (
     "ALTER SEQUENCE TICKET RESTART WITH -50",
     "ALTER TABLE ITEM ALTER COLOUR POSITION 2",
 )
-_NAMES = "SELECT RDB$CONSTRAINT_NAME FROM RDB$RELATION_CONSTRAINTS ORDER BY 1"
+_NAMES = "SELECT RDB$CONSTRAINT_NAME, RDB$INDEX_NAME FROM RDB$RELATION_CONSTRAINTS ORDER BY 1"
 
 
 def test_lost_ddl_is_written_from_the_primarys_definitions(each_loop):
@@ -235,3 +235,23 @@ def test_a_column_of_the_replicas_own_is_not_dropped(new_loop):
     lab.commit(tally(5))
 
     refuse_and_seed(lab, "OWN INTEGER on the replica")
+
+
+def test_a_view_in_the_way_can_be_dropped_by_hand(new_loop):
+    lab = running_shop(new_loop, "CREATE VIEW V AS SELECT * FROM ITEM")
+    for statement in (
+        "DROP VIEW V",
+        "ALTER TABLE ITEM DROP NAME",
+        "CREATE VIEW V AS SELECT * FROM ITEM",
+    ):
+        lab.commit(statement)
+    stick_at_a_gap(lab)
+    assert "apply --run-sql" in resync(lab, expect=4)["error"]["hint"]
+    script = lab.root / "drop.sql"
+    script.write_text("DROP VIEW V;")
+
+    lab.fbreplay("apply", "--run-sql", script, "--yes", expect=None)
+    resync(lab)
+
+    assert lab.rows("SELECT ID FROM V ORDER BY 1") == [(1,), (2,)]
+    assert_in_step(lab)

@@ -36,6 +36,8 @@ _INDEX = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$UNIQUE_FLAG, RDB$I
             FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"""
 _SEGMENTS = """SELECT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$INDEX_SEGMENTS WHERE RDB$INDEX_NAME = ?
                ORDER BY RDB$FIELD_POSITION"""
+_INDEX_OF_KEY = """SELECT TRIM(TRAILING FROM RDB$INDEX_NAME), RDB$INDEX_TYPE FROM RDB$RELATION_CONSTRAINTS
+                   JOIN RDB$INDICES USING (RDB$INDEX_NAME) WHERE RDB$CONSTRAINT_NAME = ?"""
 _RULES = "SELECT TRIM(RDB$UPDATE_RULE), TRIM(RDB$DELETE_RULE) FROM RDB$REF_CONSTRAINTS WHERE RDB$CONSTRAINT_NAME = ?"
 _CHECKS = """SELECT TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME), t.RDB$TRIGGER_SOURCE
              FROM RDB$RELATION_CONSTRAINTS c JOIN RDB$CHECK_CONSTRAINTS k USING (RDB$CONSTRAINT_NAME)
@@ -240,6 +242,13 @@ class Definitions:
         events = zip(("UPDATE", "DELETE"), rules, strict=True)
         actions = "".join(f" ON {event} {rule}" for event, rule in events if rule != "RESTRICT")
         return f"{self._add(table.name, key.constraint)}FOREIGN KEY ({own}) {target}{actions}"
+
+    def index_clause(self, constraint: str) -> str:
+        """It ends a key's statement. Later DDL from the primary may use the index's name, such as RDB$PRIMARY5."""
+        ((index, is_descending),) = self._primary.database.query(_INDEX_OF_KEY, [constraint])
+        if self._exists("RDB$INDICES", "RDB$INDEX_NAME", index):
+            return ""
+        return f" USING {'DESCENDING ' if is_descending else ''}INDEX {self._quote(index)}"
 
     def missing_checks(self, table: str) -> list[str]:
         """The table's CHECK constraints whose text the replica's table lacks."""

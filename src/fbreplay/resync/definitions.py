@@ -212,7 +212,7 @@ class MissedDefinitions:
             ours = replica.table(theirs.name)
             held = [_shape_of_key(key) for key in ours.unique_keys] if ours else []
             missing = (key for key in theirs.unique_keys if key.constraint and _shape_of_key(key) not in held)
-            texts = [definitions.unique_constraint(theirs, key) for key in missing]
+            texts = [definitions.unique_constraint(theirs, key) + definitions.index_clause(key.name) for key in missing]
             for text in (*texts, *definitions.missing_checks(theirs.name)):
                 yield Change(statement(text), ("TABLE", theirs.name))
 
@@ -234,7 +234,8 @@ class MissedDefinitions:
             held = [_shape_of_reference(key) for key in ours.foreign_keys] if ours else []
             for key in theirs.foreign_keys:
                 if _shape_of_reference(key) not in held:
-                    yield Change(statement(definitions.foreign_key(theirs, key)), ("TABLE", theirs.name))
+                    text = definitions.foreign_key(theirs, key) + definitions.index_clause(key.constraint)
+                    yield Change(statement(text), ("TABLE", theirs.name))
 
     def _from_the_journal(self, replica: Catalog) -> Iterator[Change]:
         """No statement after these is lost, so they leave their objects as the primary has them."""
