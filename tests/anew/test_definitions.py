@@ -105,7 +105,8 @@ def test_lost_ddl_that_changes_no_row(new_loop):
     done = resync(lab, expect=1)
 
     named = " ".join([*done["notes"], *(each["explanation"] for each in done["fix"]["left"])])
-    assert "BOB on T" in named and "EVE on RDB$ADMIN" in named and "These columns differ: P." in named
+    assert "BOB on T" in named and "EVE on RDB$ADMIN" in named and "table T " in named
+    assert "These columns differ: P." in named
     lab.commit("ALTER TABLE ITEM DROP CONSTRAINT FK_NEW")
     lab.assert_resumed()
 

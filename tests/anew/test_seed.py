@@ -57,6 +57,7 @@ def test_the_printed_steps_make_a_replica_of_a_primary_in_use(old_loop):
         seeding[seeding.index(backup[-1])] = copy
         done = lab.run_remedy({"command": [*seeding, "--archive", lab.archive]}, expect=None)
         assert "error" not in done, done
+        assert done["sequence"] > 0
 
     lab.ship()
     lab.fbreplay("apply", "--yes")  # an old server is kept out while a transaction of the copy's time is open

@@ -1,7 +1,6 @@
 """A stuck replica whose right rows are known, and runs of fbreplay that meet a fault."""
 
 import json
-import os
 import signal
 import subprocess
 import tempfile
@@ -91,15 +90,16 @@ class Run:
 def killed_at(lab: Lab, args: tuple, step: int, points: tuple[str, ...] = DURABLE_STEPS) -> bool:
     """Kill a run at that step. False if it has fewer steps, and so has succeeded."""
     if lab.forks:
-        kill = partial(driver.inject, points, step, KILL, os.devnull)
-        done = forked.run([str(word) for word in (*args, *lab.where, "--json")], lab.environment, kill)
-        code, messages = done.returncode, done.stderr
+        with tempfile.NamedTemporaryFile(dir=lab.root) as report:
+            kill = partial(driver.inject, points, step, KILL, report.name)
+            done = forked.run([str(word) for word in (*args, *lab.where, "--json")], lab.environment, kill)
+            code, messages, has_fired = done.returncode, done.stderr, bool(report.read())
     else:
         run = Run(lab, args, (Fault(KILL, points, step),), ())
         run.finish(None)
-        code, messages = run.process.returncode, run.messages
-    assert code in (0, -signal.SIGKILL) and "Traceback" not in messages, messages
-    return code != 0
+        code, messages, has_fired = run.process.returncode, run.messages, bool(run.fired)
+    assert code == (-signal.SIGKILL if has_fired else 0) and "Traceback" not in messages, messages
+    return has_fired
 
 
 class Scene:
