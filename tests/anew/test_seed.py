@@ -84,17 +84,20 @@ def test_a_transaction_that_was_open_during_the_copy(each_loop):
     assert numbers(lab) == [1, 1, 20, 21, 30]
 
 
-def test_a_segment_that_is_delivered_meanwhile_is_not_supplied_too(old_loop):
+@pytest.mark.parametrize("prefix", ["", "renamed-"])
+def test_a_segment_that_is_delivered_meanwhile_is_not_supplied_too(old_loop, prefix):
     lab = running_shop(old_loop)
     connection = lab.primary()
     flushed(connection, tally(20))
     copy = lab.physical_copy()
     connection.commit()
     lab.commit(tally(21))
-    lab.cut()
+    segments = lab.cut()
     command = ("seed", "--from", copy, "--archive", lab.archive, "--yes")
     paused = Run(lab, command, (at("before fbreplay.seed.api.install_copies", PAUSE),), ()).wait_fired()
     lab.ship()
+    for segment in segments:
+        (lab.source / segment.name).rename(lab.source / (prefix + segment.name))
 
     assert paused.resume().finish()["supplied"] == []
 

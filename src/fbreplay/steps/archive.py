@@ -1,6 +1,7 @@
 """`--archive`: whole, checked copies of the segments that are missing or damaged."""
 
 import secrets
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -181,12 +182,15 @@ def install_copies(directory: SourceDirectory, state_dir: Path, supply: Supply) 
     """Keep each damaged file as evidence, and rename its replacement into the source directory."""
     source = directory.path
     kept = state_dir / "damaged"
+    present = _present_in(source)
     for spare, bad in list(supply.copies):
         control = directory.control_path(spare.guid)
         draft = source / _DRAFT
         target = bad.path if bad else source / spare.path.name
         replaces = bad is not None or directory.stubs.get(spare.sequence) == target
-        if not replaces and target.exists() and spare.sequence in SourceDirectory.scan(source).by_sequence(spare.guid):
+        if not replaces and target.exists() and (spare.guid, spare.sequence) not in present:
+            present = _present_in(source)
+        if not replaces and (spare.guid, spare.sequence) in present:
             supply.copies.remove((spare, bad))  # it has been delivered meanwhile, and a second file would stop a replay
             continue
         if not replaces and (target.exists() or set("{}") <= set(target.name)):
@@ -205,3 +209,7 @@ def install_copies(directory: SourceDirectory, state_dir: Path, supply: Supply) 
                 raise RefusedError(f"{spare.path} changed while it was being copied.", "Run the same command again.")
             system.rename(draft, target)
             system.sync_directory(source)
+
+
+def _present_in(source: Path) -> set[tuple[uuid.UUID, int]]:
+    return {(segment.guid, segment.sequence) for segment in SourceDirectory.scan(source).segments}
