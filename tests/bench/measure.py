@@ -1,8 +1,11 @@
 """The wall time and the peak memory of a whole command."""
 
 import os
+import pty
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 FBREPLAY = (sys.executable, "-m", "fbreplay")
@@ -12,7 +15,7 @@ _STARTER = """
 import os, sys, time
 start = time.perf_counter()
 nowhere = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=nowhere), 0)
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=nowhere), 0)
 print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss)
 """
 
@@ -32,3 +35,22 @@ def measure(*command: object, expect: int = 0, env: dict[str, str] | None = None
     if int(code) != expect:
         raise RuntimeError(f"{' '.join(words)} exited {code}, not {expect}\n{done.stderr}")
     return Cost(float(seconds), int(kilobytes) * 1024 / 1e6)
+
+
+def time_until(text: bytes, *command: object, env: dict[str, str]) -> Cost:
+    """Until the command has written this text to its terminal. It then runs on to its end."""
+    ours, theirs = pty.openpty()
+    start = time.perf_counter()
+    seconds = None
+    screen = b""
+    with subprocess.Popen([str(word) for word in command], env=env, stdin=theirs, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        with suppress(OSError):  # the end of a terminal's output
+            while more := os.read(ours, 1 << 16):
+                screen += more
+                if seconds is None and text in screen:
+                    seconds = time.perf_counter() - start
+    os.close(ours)
+    if seconds is None:
+        raise RuntimeError(f"The command never showed {text!r}:\n{screen.decode()}")
+    return Cost(seconds)

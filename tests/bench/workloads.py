@@ -12,6 +12,7 @@ def _loop(first: int, count: int, body: str) -> str:
 
 
 _ORDER = "INSERT INTO ORDERS VALUES (:N, :N, 'order ' || :N)"
+_PRODUCTS = 4_000
 _ITEM = "INSERT INTO ITEM VALUES (:N, :N, 'item ' || :N)"
 
 
@@ -25,7 +26,44 @@ def children_first(lab: Lab, count: int) -> int:
     return lab.commit(_loop(0, count, f"IN AUTONOMOUS TRANSACTION DO {_ORDER}"))
 
 
-def large_transactions(lab: Lab, rows: int, each: int = 100_000) -> int:
+def products(lab: Lab) -> int:
+    return lab.commit(_loop(0, _PRODUCTS, "INSERT INTO PRODUCT VALUES (:N, 1000000, 'product ' || :N)"))
+
+
+def orders(lab: Lab, count: int) -> int:
+    """Each is a transaction with an order and ten lines. The order and each line update one of the products."""
+
+    def take(number: int) -> str:
+        return f"UPDATE PRODUCT SET STOCK = STOCK - 1 WHERE ID = {product(number)}"
+
+    def product(number: int) -> str:
+        return f"MOD((:N * 11 + {number}) * 7919, {_PRODUCTS})"
+
+    lines = (f"INSERT INTO LINE VALUES (:N * 10 + {n}, :N, {product(n)}, 1); {take(n)}" for n in range(10))
+    return lab.commit(
+        _loop(0, count, f"IN AUTONOMOUS TRANSACTION DO BEGIN {_ORDER}; {'; '.join(lines)}; {take(10)}; END N = N")
+    )
+
+
+def readings(lab: Lab, count: int) -> int:
+    return lab.commit(_loop(0, count, "INSERT INTO READING VALUES (:N, :N, 'reading ' || :N)"))
+
+
+def corrected_readings(lab: Lab) -> int:
+    return lab.commit("UPDATE READING SET NUM = NUM + 1")
+
+
+def small_tables(lab: Lab, count: int) -> int:
+    for number in range(count):
+        lab.commit(f"CREATE TABLE SMALL{number} (ID INTEGER NOT NULL PRIMARY KEY, NAME VARCHAR(20))")
+    return lab.commit(*(f"INSERT INTO SMALL{number} VALUES (1, 'one')" for number in range(count)))
+
+
+def heartbeat(lab: Lab) -> int:
+    return lab.commit("INSERT INTO HEARTBEAT VALUES (1)")
+
+
+def large_transactions(lab: Lab, rows: int, each: int = 50_000) -> int:
     return [lab.commit(_loop(first, min(each, rows), _ORDER)) for first in range(0, rows, each)][-1]
 
 

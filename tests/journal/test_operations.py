@@ -1,5 +1,6 @@
 import struct
 from dataclasses import replace
+from itertools import zip_longest
 from unittest.mock import ANY
 
 import pytest
@@ -153,3 +154,33 @@ def test_an_outline_tells_the_same_of_a_transaction_and_of_damage(rows, lost):
         return transaction
 
     assert summary(outline=True) == summary()
+
+
+_STRETCHES = st.tuples(st.lists(_ROWS, min_size=1, max_size=3), st.integers(1, 12))
+
+
+@given(st.lists(_STRETCHES, min_size=1, max_size=5), st.integers(0, 12), st.booleans(), st.randoms())
+def test_a_stretch_of_like_rows_reads_as_it_does_row_by_row(stretches, lost, savepoints, random):
+    rows = [row for pattern, times in stretches for row in pattern * times]
+    payload = b"".join(row.replace(b"ab", random.randbytes(2)) for row in rows)
+    data = block(5, 0, atom("A"), atom("B"), payload[: max(1, len(payload) - lost)])
+
+    def read(streak, **options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(op, "_STREAK", streak)
+            try:
+                return parse(data, savepoints=savepoints, **options)
+            except DamagedBlockError as damage:
+                return damage.message
+
+    def images(operations):
+        found = [(row.table, row.old, row.new) for row in operations if isinstance(row, Row)]
+        for repeats in (each for each in operations if isinstance(each, op.Repeats)):
+            found += [(repeats.like.table, *pair) for pair in zip_longest(*repeats.images(), fillvalue=b"")]
+        return sorted(found)
+
+    row_by_row = read(streak=len(rows))
+    outline = read(streak=1, outline=True)
+    assert read(streak=1) == row_by_row
+    assert outline == read(streak=len(rows), outline=True)
+    assert outline == row_by_row if isinstance(outline, str) else images(outline) == images(row_by_row)

@@ -3,17 +3,27 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from planner.journals import START, Journal
 from planner.model import ID, UNIQUE_COLUMNS, Database, Schema, ViolationError, backlog, histories, values_of
 
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, Statement
+from fbreplay.journal.position import Checkpoint
 from fbreplay.planner import forecast as forecasting
-from fbreplay.planner.forecast import forecast
+from fbreplay.planner.forecast import Forecast, forecast
 from fbreplay.planner.keys import Keys
+from fbreplay.planner.losses import Losses
+from fbreplay.planner.plan import Exclusions, Planner
 
 
 def foresee(changes, left_out):
-    return forecast(((change, change.transaction in left_out) for change in changes), Keys(Schema()))
+    forecast = Forecast(Keys(Schema()))
+    for change in changes:
+        if change.transaction in left_out:
+            forecast.leave_out(change)
+        else:
+            forecast.meet(change)
+    return forecast.consequences
 
 
 def as_the_engine_applies(row, replica):
@@ -147,3 +157,23 @@ def test_it_says_when_it_stops_following(monkeypatch):
     (found,) = foresee(rows, left_out={1, 2, 3, 4})
 
     assert (found.result, found.transaction) == ("unknown", 3)
+
+
+@given(histories(), st.data())
+def test_passing_over_rows_and_transactions_changes_no_forecast(history, data):
+    _, rows = history
+    journal = Journal()
+    number = 1
+    for row in rows:
+        journal.row(number, row.table, row.old, row.new)
+        if data.draw(st.booleans()):
+            journal.finish(number, commit=True)
+            number += 1
+    left_out = Exclusions(transactions=data.draw(st.sets(st.integers(1, number), min_size=1, max_size=3)))
+
+    quick = forecast(journal, Checkpoint(START), Keys(Schema()), left_out)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Losses, "may_meet", lambda self, table, images: self.concerns(table))
+        patch.setattr(Planner, "_tables_that_free_keys", lambda self, transaction: transaction.rewritten)
+        assert forecast(journal, Checkpoint(START), Keys(Schema()), left_out) == quick

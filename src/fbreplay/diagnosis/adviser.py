@@ -16,7 +16,6 @@ from fbreplay.journal.position import describe
 from fbreplay.model.results import Failure
 from fbreplay.model.states import State
 from fbreplay.model.step_kinds import StepKind
-from fbreplay.replay.scope import foresee
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.map_sequences import MapSequences
 from fbreplay.steps.plan import DEFAULT_WAIT, OnBacklog, RepairPlan
@@ -60,7 +59,7 @@ class Adviser:
                 continue
             if not remedy.lossless:
                 left_out = RepairPlan().with_steps(proposal.steps).exclusions
-                remedy = replace(remedy, forecast=foresee(self._takeover, self._trial.start, left_out))
+                remedy = replace(remedy, forecast=self._trial.forecast(left_out))
             found.remedies.append(remedy)
         if case.next_steps:
             found.notes += case.next_steps

@@ -1,7 +1,8 @@
 """What the engine shows: first where the server fails, then what fbreplay's own replay would meet."""
 
 from collections import defaultdict
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from fbreplay.diagnosis.files import Files, logged_block
@@ -14,15 +15,15 @@ from fbreplay.journal.segment import Block, DamagedSegmentError
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
 from fbreplay.model.messages import cause_of_message
-from fbreplay.model.results import ApplyResult, Failure
+from fbreplay.model.results import ApplyResult, Consequence, Failure
 from fbreplay.model.states import State
 from fbreplay.planner.plan import Exclusions, Planner
-from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
+from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild_each
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.dry_run import DryRun
 from fbreplay.replay.explain import Explainer, likely_culprit
 from fbreplay.replay.probe import Probed, probe
-from fbreplay.replay.scope import damage_gap, find_scope
+from fbreplay.replay.scope import damage_gap, find_scope, foresee
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.options import Progress
 from fbreplay.steps.plan import RepairPlan, RunSettings
@@ -73,11 +74,15 @@ class Trial:
         self.rehearsal = self.rehearse(plan)
 
     def transaction(self, number: int) -> Transaction | None:
-        first = self.start.open.get(number)
-        try:
-            return rebuild(self.takeover.journal, number, self.start.at if first is None else position(first, 0))
-        except DamagedSegmentError:
-            return None
+        return next(self.transactions([number]), None)
+
+    def transactions(self, numbers: Iterable[int]) -> Iterator[Transaction]:
+        """Those that end before any damage."""
+        with suppress(DamagedSegmentError):
+            yield from rebuild_each(self.takeover.journal, self.start, numbers)
+
+    def forecast(self, left_out: Exclusions) -> list[Consequence]:
+        return foresee(self.takeover, self.start, left_out, self.settings)
 
     def find_stop(self, files: Files, found: Diagnosis) -> Failure | None:
         """Blame the operation at which the server stops, if it does."""

@@ -1,7 +1,8 @@
 """The operations inside a block, and their parser. No I/O."""
 
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final
 
@@ -41,6 +42,10 @@ KINDS = {
     SEQUENCE: "sequence",
 }
 UTF8_CHARSET = 4
+_HEAD = 9
+"""The bytes ahead of a row's first image: the tag, the table and the length."""
+_STREAK = 32
+"""After so many rows at equal distances, the parser looks whether the rows go on like that."""
 
 
 # These classes are not frozen because a frozen instance takes three times as long to build.
@@ -51,13 +56,6 @@ class Control:
     tag: int
     transaction: int
     at: int
-
-
-@dataclass(slots=True)
-class Repeats(Control):
-    """Stands for rows that an outline has passed over."""
-
-    count: int
 
 
 @dataclass(slots=True)
@@ -89,6 +87,29 @@ class Row:
     new: bytes
     blobs: tuple[BlobPart, ...] = ()
     """The parser leaves this empty; the planner hands each row the blobs that came ahead of it."""
+
+
+@dataclass(slots=True)
+class Repeats(Control):
+    """Rows that an outline has passed over. Each has the kind, the table and the lengths of the row `like`."""
+
+    like: Row
+    payload: bytes
+    size: int
+    """The bytes that each takes."""
+    starts: list[int]
+    """Where each begins in the payload."""
+
+    def images(self) -> tuple[list[bytes], list[bytes]]:
+        """The old ones and the new ones. Inserts have no old ones, and deletes no new ones."""
+        old = len(self.like.old)
+        new = len(self.like.new)
+        return self._cut(_HEAD, old), self._cut(self.size - new, new)
+
+    def _cut(self, first: int, length: int) -> list[bytes]:
+        payload = self.payload
+        last = first + length
+        return [payload[start + first : start + last] for start in self.starts] if length else []
 
 
 @dataclass(slots=True)
@@ -136,7 +157,7 @@ def parse(
 ) -> list[Operation]:
     """Parse a whole block. Without `savepoints`, their starts and releases are left out, but not an undo.
 
-    An `outline` checks as much, but only counts the rows that repeat an earlier one's kind, table and length.
+    An `outline` checks as much, but the rows that repeat an earlier one's kind, table and length come as `Repeats`.
     """
     found: list[Operation] = []
     add = found.append
@@ -145,8 +166,9 @@ def parse(
     base = block.at + BLOCK_HEADER.size
     size = len(payload)
     qualified = block.protocol == 2
-    i = start = repeats = 0
-    strides: dict[bytes, int] = {}
+    i = start = last_start = distance = streak = 0
+    known: dict[bytes, Repeats] = {}
+    every_known: list[Repeats] = []
     try:
         while i < size:
             tag = payload[i]
@@ -157,14 +179,22 @@ def parse(
                     add(Control(tag, number, base + start))
                 continue
             if INSERT <= tag <= DELETE:
+                streak = streak + 1 if start - last_start == distance else 0
+                distance = start - last_start
+                last_start = start
                 if (
                     outline
-                    and (stride := strides.get(head := payload[i : i + 9]))
-                    and i + stride <= size
-                    and (tag != UPDATE or payload.startswith(head[5:], i + (stride + 5) // 2))  # the second length
+                    and (repeats := known.get(head := payload[i : i + _HEAD]))
+                    and i + repeats.size <= size
+                    and (tag != UPDATE or payload.startswith(head[5:], i + (repeats.size + 5) // 2))  # second length
                 ):
-                    i = i + stride
-                    repeats = repeats + 1
+                    i += repeats.size
+                    repeats.starts.append(start)
+                    if streak >= _STREAK:
+                        streak = 0
+                        if more := _more_like(repeats.like, payload, start, i, distance, savepoints=savepoints):
+                            repeats.starts += more
+                            i = more[-1] + repeats.size
                     continue
                 if qualified:
                     table, i = _name(payload, i + 1, atoms, qualified)
@@ -173,7 +203,7 @@ def parse(
                 else:
                     atom, length = _TWO_U32(payload, i + 1)
                     table = atoms[atom]
-                    i += 9
+                    i += _HEAD
                 old = b""
                 new = payload[i : i + length]
                 i += length
@@ -188,9 +218,18 @@ def parse(
                     new = b""
                 if i > size or not length:
                     raise ValueError("a record image is empty or runs past the end of its block")
-                add(Row(tag, number, base + start, table, old, new))
-                if outline and not qualified and (tag != UPDATE or len(old) == len(new)):
-                    _note_stride(strides, payload[start : start + 9], i - start)
+                add(row := Row(tag, number, base + start, table, old, new))
+                if qualified:
+                    continue
+                if outline:
+                    if tag != UPDATE or len(old) == len(new):
+                        every_known.append(Repeats(0, number, block.end, row, payload, i - start, []))
+                        _note_shape(known, payload[start : start + _HEAD], every_known[-1])
+                elif streak >= _STREAK:
+                    streak = 0
+                    if more := _more_like(row, payload, start, i, distance, savepoints=savepoints):
+                        found += _rows_like(row, payload, more, i - start, base)
+                        i += more[-1] - start
             elif START <= tag <= UNDO:
                 i += 1
                 _check_place(tag, block, first=start == 0, last=i == size)
@@ -208,17 +247,44 @@ def parse(
             raise ValueError("the block is marked as a transaction's first, but does not start one")
     except (IndexError, struct.error, ValueError) as error:
         raise DamagedBlockError(path, base + start, _problem(error), found) from None
-    if repeats:
-        add(Repeats(0, number, block.end, repeats))
+    if every_known:
+        found += [repeats for repeats in every_known if repeats.starts]
     return found
 
 
-def _note_stride(strides: dict[bytes, int], head: bytes, stride: int) -> None:
+def _more_like(row: Row, payload: bytes, start: int, end: int, distance: int, *, savepoints: bool) -> range:
+    """Where the rows begin that follow the one from `start` to `end`, each at this distance and each of its shape.
+
+    A statement that changes many rows leaves such a stretch. Only unwanted savepoints may lie between its rows.
+    """
+    gap = payload[end : start + distance]
+    if len(gap) != distance - (end - start) or gap.strip(b"" if savepoints else bytes([SAVE, RELEASE])):
+        return range(0)
+    one = re.escape(gap + payload[start : start + _HEAD]) + b".{%d}" % len(row.old or row.new)
+    if row.tag == UPDATE:
+        one += re.escape(len(row.new).to_bytes(4, "little")) + b".{%d}" % len(row.new)
+    stretch = re.compile(b"(?:%b){0,20000}" % one, re.DOTALL).match(payload, end)
+    return range(start + distance, stretch.end() if stretch else 0, distance)
+
+
+def _rows_like(row: Row, payload: bytes, starts: Iterable[int], size: int, base: int) -> list[Row]:
+    tag = row.tag
+    number = row.transaction
+    table = row.table
+    old_end = _HEAD + len(row.old)
+    new_start = size - len(row.new)
+    return [
+        Row(tag, number, base + i, table, payload[i + _HEAD : i + old_end], payload[i + new_start : i + size])
+        for i in starts
+    ]
+
+
+def _note_shape(known: dict[bytes, Repeats], head: bytes, repeats: Repeats) -> None:
     """After a table's first write, its next delete must show again: it may remove a row that was just written."""
     if head[0] != DELETE:
-        for other in [other for other in strides if other[0] == DELETE and other[1:5] == head[1:5]]:
-            del strides[other]
-    strides[head] = stride
+        for other in [other for other in known if other[0] == DELETE and other[1:5] == head[1:5]]:
+            del known[other]
+    known[head] = repeats
 
 
 def _problem(error: Exception) -> str:

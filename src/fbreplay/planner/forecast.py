@@ -1,12 +1,17 @@
 """What leaving changes out will do to the rest of the backlog."""
 
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Collection, Hashable
 
 from fbreplay.journal.operations import Change, Statement
-from fbreplay.journal.position import split
+from fbreplay.journal.position import Checkpoint, split
+from fbreplay.journal.reader import Journal
 from fbreplay.model.results import Consequence
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.losses import Losses
+from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.planner.transactions import Blocks, Fate, Transaction, changes, images_in
+from fbreplay.planner.windows import transactions_from
 from fbreplay.sql.ddl import Ddl
 
 _MOST_FOLLOWED = 50_000
@@ -62,43 +67,102 @@ class _LostDdl:
         return self._tables.get(name, False)
 
 
-def forecast(changes: Iterable[tuple[Change, bool]], keys: Keys) -> list[Consequence]:
-    """`changes` are the backlog's committed ones in order, each with whether it is left out."""
-    losses = Losses(keys)
-    lost_ddl = _LostDdl(keys)
-    found = dict[tuple[str, str], Consequence]()
-    concerned: dict[tuple[str, int], bool] = {}
-    followed = 0
+class Forecast:
+    """Give it the backlog's committed changes, in order."""
 
-    def note(result: str, name: str, change: Change) -> None:
-        if (result, name) not in found:
+    def __init__(self, keys: Keys) -> None:
+        self._losses = Losses(keys)
+        self._lost_ddl = _LostDdl(keys)
+        self._found: dict[tuple[str, str], Consequence] = {}
+        self._followed = 0
+
+    @property
+    def consequences(self) -> list[Consequence]:
+        return list(self._found.values())
+
+    def leave_out(self, change: Change) -> None:
+        if isinstance(change, Statement):
+            self._note("schema_differs", self._lost_ddl.leave_out(change), change)
+            return
+        self._followed += 1
+        if self._followed <= _MOST_FOLLOWED:
+            self._losses.leave_out(change)
+        elif ("unknown", "") not in self._found:
+            text = f"The forecast covers only the first {_MOST_FOLLOWED:,} changes that are left out; more may break."
+            found = Consequence("unknown", change.table, change.transaction, *split(change.at), text, 1)
+            self._found["unknown", ""] = found
+
+    def meet(self, change: Change) -> None:
+        """This change is sent."""
+        if isinstance(change, Statement):
+            if name := self._lost_ddl.named_by(change):
+                self._note("ddl_depends", name, change)
+            return
+        table = change.table
+        if self._lost_ddl.concerns(table):
+            self._note("misread", table, change)
+        may_meet = self._losses.may_meet
+        if (change.old and may_meet(table, [change.old])) or (change.new and may_meet(table, [change.new])):
+            for result in self._losses.meet(change):
+                self._note(result, table, change)
+
+    def can_pass_over(self, transaction: Transaction, journal: Blocks) -> bool:
+        """Is it certain that `meet` would find nothing in this transaction? That is much quicker to tell."""
+        tables = transaction.written | transaction.erased
+        if transaction.statements or any(map(self._lost_ddl.concerns, tables)):
+            return False
+        if any(map(self._losses.concerns, tables)):
+            may_meet = self._losses.may_meet
+            for table, old, new in images_in(transaction, journal):
+                if may_meet(table, old) or may_meet(table, new):
+                    return False
+        return True
+
+    def _note(self, result: str, name: str, change: Change) -> None:
+        if (result, name) not in self._found:
             text = f"Transaction {change.transaction} {_RESULTS[result].format(table=name)}."
-            found[result, name] = Consequence(result, name, change.transaction, *split(change.at), text)
-        found[result, name].count += 1
+            self._found[result, name] = Consequence(result, name, change.transaction, *split(change.at), text)
+        self._found[result, name].count += 1
 
-    for row, left_out in changes:
-        if isinstance(row, Statement):
-            if left_out:
-                note("schema_differs", lost_ddl.leave_out(row), row)
-            elif name := lost_ddl.named_by(row):
-                note("ddl_depends", name, row)
+
+def forecast(journal: Blocks, start: Checkpoint, keys: Keys, exclusions: Exclusions) -> list[Consequence]:
+    """What these exclusions do to the whole journal from `start` on."""
+    planner = Planner(journal, keys)
+    found = Forecast(keys)
+    places = sorted(exclusions.operations)
+    for transaction in transactions_from(journal, start):
+        if transaction.fate is Fate.ROLLED_BACK:
             continue
-        if left_out:
-            followed += 1
-            if followed <= _MOST_FOLLOWED:
-                losses.leave_out(row)
-            elif ("unknown", "") not in found:
-                text = (
-                    f"The forecast covers only the first {_MOST_FOLLOWED:,} changes that are left out; more may break."
-                )
-                found["unknown", ""] = Consequence("unknown", row.table, row.transaction, *split(row.at), text, 1)
-            continue
-        if lost_ddl.concerns(row.table):
-            note("misread", row.table, row)
-        state = row.table, len(losses.tables)
-        if state not in concerned:
-            concerned[state] = losses.concerns(row.table)
-        if concerned[state]:
-            for result in losses.meet(row):
-                note(result, row.table, row)
-    return list(found.values())
+        if transaction.number in exclusions.transactions:
+            for change in changes(transaction, journal, forgiving=True):
+                found.leave_out(change)
+        elif _has_one_of(transaction, places, exclusions.tables) or not found.can_pass_over(transaction, journal):
+            for change in planner.net_changes(planner.plan(transaction)):
+                if exclusions.covers(change):
+                    found.leave_out(change)
+                else:
+                    found.meet(change)
+    return found.consequences
+
+
+def _has_one_of(transaction: Transaction, places: list[int], tables: Collection[str]) -> bool:
+    if tables and not (transaction.written.isdisjoint(tables) and transaction.erased.isdisjoint(tables)):
+        return True
+    return bool(places) and any(bisect(places, block.at) < bisect(places, block.end) for block in transaction.blocks)
+
+
+class Forecasts:
+    """Makes each forecast once, so that a plan's preview, its rehearsals and its run share the work."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, list[Consequence]] = {}
+
+    def of(self, journal: Journal, start: Checkpoint, keys: Keys, exclusions: Exclusions) -> list[Consequence]:
+        """It is made anew if the position has moved, or a segment has come or gone."""
+        left_out = exclusions.transactions, exclusions.operations, exclusions.tables
+        if not any(left_out):
+            return []
+        subject = start.at, frozenset(start.open), tuple(journal.segments.values()), *map(frozenset[object], left_out)
+        if subject not in self._made:
+            self._made[subject] = forecast(journal, start, keys, exclusions)
+        return list(self._made[subject])

@@ -2,18 +2,21 @@
 
 import struct
 import unicodedata
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
+from typing import Any
 
 from fbreplay.journal.operations import Row
 from fbreplay.records.formats import BLOB_TYPES, DecodeError, Format, Type
-from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, Schema, Table, UniqueKey
+from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, ForeignKey, Schema, Table, UniqueKey
 from fbreplay.records.times import Zoned
 from fbreplay.records.values import Value
 
 Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
+ReadLeads = Callable[[list[bytes]], Iterable[Hashable]]
 _NONE = frozenset[Token]()
 _CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
@@ -48,13 +51,32 @@ class _FormatKeys:
         self.lookup_is_computed = table.lookup_key is not table.identity
         self.label = "row of " + table.name
         self.number = _plain_number(table, format)
+        keys: list[UniqueKey | ForeignKey] = [*table.unique_keys, *table.foreign_keys]
+        self.mask = format.mask(id for key in keys for id in key.fields)
+        self.leads = list(_leads(table, format, self.label))
+
+
+def _leads(table: Table, format: Format, label: str) -> Iterator[tuple[str, ReadLeads]]:
+    """A reader of the first value of each key, and of the identity of a row with no key, under its token's name."""
+    named = [(key.index, key.fields, key.collations) for key in table.unique_keys]
+    named += [(key.target.index, key.fields, key.target.collations) for key in table.foreign_keys]
+    named.append((label, tuple(format.by_id), (0,)))
+    for name, ids, collations in named:
+        if ids:
+            read = format.column(ids[0])
+            is_number = ids[0] in format.by_id and format.by_id[ids[0]].is_whole_number
+            yield name, read if is_number else partial(_folded, read, collations[0])
+
+
+def _folded(read: Callable[[Iterable[bytes]], list[Value]], collation: int, images: list[bytes]) -> list[Hashable]:
+    return [fold(value, collation) for value in read(images)]
 
 
 def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[bytes], tuple[int, ...]]] | None:
     """Most keys are one integer: its NULL flag's byte and bit, and a reader that is faster than the general one."""
     ids = table.identity.fields if table.identity else ()
     field = format.by_id.get(ids[0]) if len(ids) == 1 else None
-    if field is None or field.scale or field.type not in _CODES:
+    if not (field and field.is_whole_number):
         return None
     return field.id >> 3, 1 << (field.id & 7), struct.Struct(f"<{field.offset}x{_CODES[field.type]}").unpack_from
 
@@ -73,6 +95,23 @@ class Footprint:
     frees: frozenset[Token]
     needs: frozenset[Token]
     """The parents of the new image."""
+
+
+class TokenSieve:
+    """Tokens, each known only by its name and its first value. That is quick to look for in many images."""
+
+    def __init__(self) -> None:
+        self.leads: dict[str, set[Hashable]] = {}
+
+    def add(self, tokens: Iterable[Token]) -> None:
+        """Of unique or foreign keys."""
+        for name, values in tokens:
+            self.leads.setdefault(name, set()).update(values[:1])
+
+    def add_row_with_no_key(self, identity: Token) -> None:
+        label, values = identity
+        first: Any = values[0]
+        self.leads.setdefault(label, set()).add(fold(first, 0))
 
 
 class Keys:
@@ -131,6 +170,27 @@ class Keys:
         if before.lookup_is_computed:  # an expression can tell 1.0 from 1.00, or one time zone from another
             return repr(was) != repr(becomes)
         return bool(was and becomes) and list(map(_exact, was)) != list(map(_exact, becomes))
+
+    def keeps_keys(self, table: str, old: list[bytes], new: list[bytes]) -> bool:
+        """Is it certain that none of these updates changes a unique or a foreign key? Each list has one length."""
+        keys = self._of(table, old[0])
+        if keys is None or len(old[0]) != len(new[0]):
+            return False
+        changed = int.from_bytes(b"".join(old)) ^ int.from_bytes(b"".join(new))
+        return not changed & int.from_bytes(keys.mask * len(old))
+
+    def may_have(self, table: str, images: list[bytes], tokens: TokenSieve) -> bool:
+        """Can one of these images, which have one length, have one of these tokens? Unreadable ones can."""
+        keys = self._of(table, images[0])
+        if keys is None:
+            return True
+        try:
+            for name, read in keys.leads:
+                if name in tokens.leads and not tokens.leads[name].isdisjoint(read(images)):
+                    return True
+        except DecodeError:
+            return True
+        return False
 
     def has_computed_lookup(self, table: str, image: bytes) -> bool:
         """Does the engine find the table's rows through an index on an expression, or a partial one?"""

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fbreplay.journal.operations import Row
-from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.keys import Keys, Token, TokenSieve
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import Value
 
@@ -52,19 +52,40 @@ class Losses:
         """Values of left-out changes that have had a child on the replica."""
         self._kept_in_computed: set[str] = set()
         """The indexes that keep a value, and whose keys only the engine can work out."""
+        self._watched = TokenSieve()
+        """The tokens of the members above. A row that has a key is known by its unique values."""
+        self._concerned: dict[str, bool] = {}
 
     def concerns(self, name: str) -> bool:
         """Is this table one with losses, or a parent or child of one?"""
-        if name in self.tables or not self._keys.parent_tables(name).isdisjoint(self.tables):
+        if name not in self._concerned:
+            parents = self._keys.parent_tables
+            is_parent = any(name in parents(other) for other in self.tables)
+            self._concerned[name] = is_parent or not self.tables.isdisjoint([name, *parents(name)])
+        return self._concerned[name]
+
+    def may_meet(self, table: str, images: list[bytes]) -> bool:
+        """False if `meet` has nothing to say or to note for a row with such images. They must have one length."""
+        if not (images and self.concerns(table)):
+            return False
+        if self._unreadable and self._unreadable & {table, *self._keys.parent_tables(table)}:
             return True
-        return any(name in self._keys.parent_tables(other) for other in self.tables)
+        if self._kept_in_computed and any(index in self._kept_in_computed for index, _ in self._keys.opaque(table)):
+            return True
+        return self._keys.may_have(table, images, self._watched)
 
     def leave_out(self, row: Row) -> None:
         before = self._keys.identity(row.table, row.old)
         after = self._keys.identity(row.table, row.new)
         old = self._keys_of(row.table, row.old)
         new = self._keys_of(row.table, row.new)
-        self.tables.add(row.table)
+        if row.table not in self.tables:
+            self.tables.add(row.table)
+            self._concerned.clear()
+        self._watched.add(old.parents)
+        for identity, image in ((before, row.old), (after, row.new)):
+            if identity and not self._keys.is_keyed(row.table, image):
+                self._watched.add_row_with_no_key(identity)
         if not (before or after):
             self._unreadable.add(row.table)
 
@@ -172,6 +193,7 @@ class Losses:
         """Compared with the primary, the replica now has one row more and one row fewer than it had."""
         self._extra_values.update(more.values)
         self._extra_values.subtract(fewer.values)
+        self._watched.add([*more.values, *fewer.values])
 
     def _keys_of(self, table: str, image: bytes) -> _RowKeys:
         if not image:

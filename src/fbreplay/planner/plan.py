@@ -20,6 +20,7 @@ from fbreplay.planner.transactions import (
     changes_by_block,
     committed_ddl,
     ends_all,
+    images_in,
 )
 from fbreplay.planner.windows import Entanglement, Window
 from fbreplay.sql.ddl import Ddl
@@ -74,15 +75,21 @@ class Planner:
     def plan(self, transaction: Transaction) -> Planned:
         undone = Undone(transaction, self.journal) if transaction.has_undo else None
         planned = Planned(transaction, undone)
-        if transaction.rewritten:
+        if transaction.rewritten and (tables := self._tables_that_free_keys(transaction)):
             planned.netting = net(
-                lambda: changes(transaction, self.journal, undone),
-                transaction.rewritten,
-                transaction.rows,
-                self.keys,
-                self.keep_raw,
+                lambda: changes(transaction, self.journal, undone), tables, transaction.rows, self.keys, self.keep_raw
             )
         return planned
+
+    def _tables_that_free_keys(self, transaction: Transaction) -> set[str]:
+        """Only a delete, or an update of a key, can give netting anything to do."""
+        found = set()
+        for table, old, new in images_in(transaction, self.journal):
+            if old and table in transaction.rewritten and not (new and self.keys.keeps_keys(table, old, new)):
+                found.add(table)
+                if found == transaction.rewritten:
+                    break
+        return found
 
     def net_changes(self, planned: Planned) -> Iterator[Change]:
         raw = changes(planned.transaction, self.journal, planned.undone)

@@ -1,15 +1,15 @@
 """A source transaction, rebuilt from its blocks and indexed by position rather than held in memory."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Repeats, Row, SequenceValue, Statement
-from fbreplay.journal.position import END, describe
+from fbreplay.journal.position import END, Checkpoint, describe, position
 from fbreplay.journal.segment import BEGINS, ENDS, Block
 
 
@@ -79,7 +79,7 @@ class Transaction:
                     written.add(operation.table)
             elif isinstance(operation, Control):
                 if type(operation) is Repeats:
-                    self.rows += operation.count
+                    self.rows += len(operation.starts)
                 committed |= operation.tag == op.COMMIT
                 self.has_undo |= operation.tag == op.UNDO
             elif isinstance(operation, SequenceValue):
@@ -110,16 +110,31 @@ class Transaction:
 
 def rebuild(journal: Blocks, number: int, start: int = 0) -> Transaction | None:
     """One transaction, from `start` to its end or to the end of the journal."""
-    found = None
-    for block in journal.blocks(start):
-        if block.transaction == number:
-            found = found or Transaction(number, block.at >> 32)
+    return next(rebuild_each(journal, Checkpoint(start), [number]), None)
+
+
+def rebuild_each(journal: Blocks, start: Checkpoint, numbers: Iterable[int]) -> Iterator[Transaction]:
+    """These transactions as they end, and then those that stay open. It takes one pass, which stops at the last."""
+    firsts = {number: position(start.open[number], 0) if number in start.open else start.at for number in numbers}
+    begun: dict[int, Transaction] = {}
+    for block in journal.blocks(min(firsts.values(), default=END)):
+        number = block.transaction
+        ended = []
+        if block.at >= firsts.get(number, END):
+            found = begun.get(number) or begun.setdefault(number, Transaction(number, block.at >> 32))
             found.absorb(block, journal.operations(block, outline=True))
-        elif found and ends_all(block):
-            found.finish(Fate.ROLLED_BACK, block)
-        if found and found.fate is not Fate.OPEN:
-            break
-    return found
+            if found.fate is not Fate.OPEN:
+                ended = [found]
+        elif ends_all(block):
+            ended = list(begun.values())
+            for found in ended:
+                found.finish(Fate.ROLLED_BACK, block)
+        for found in ended:
+            del firsts[found.number], begun[found.number]
+            yield found
+        if not firsts:
+            return
+    yield from begun.values()
 
 
 def ends_all(block: Block) -> bool:
@@ -186,6 +201,32 @@ def changes(
         undone = Undone(transaction, journal, forgiving=True)
     for run in changes_by_block(transaction, journal, undone):
         yield from run
+
+
+class Images(NamedTuple):
+    """The old and the new images of rows that have one table, one kind and the same lengths."""
+
+    table: str
+    old: list[bytes]
+    new: list[bytes]
+
+
+def images_in(transaction: Transaction, journal: Blocks) -> Iterator[Images]:
+    """Those of all its rows, undone ones too, in no order. This is much cheaper than `changes` for a large one."""
+    for block in transaction.blocks:
+        parsed = transaction.parsed.get(block.at)
+        alike: dict[tuple[str, int, int], Images] = {}
+        for item in journal.operations(block, outline=True) if parsed is None else parsed:
+            if type(item) is Row:
+                shape = item.table, len(item.old), len(item.new)
+                images = alike.get(shape) or alike.setdefault(shape, Images(item.table, [], []))
+                if item.old:
+                    images.old.append(item.old)
+                if item.new:
+                    images.new.append(item.new)
+            elif type(item) is Repeats:
+                yield Images(item.like.table, *item.images())
+        yield from alike.values()
 
 
 def committed_ddl(transaction: Transaction, journal: Blocks) -> list[Statement]:

@@ -35,7 +35,7 @@ class Attempts:
         archive = Path(plan.work.archive) if plan.work.archive else None
         history = History(takeover, executor.backlog, archive, chosen, executor.lag)
         retries = {entry.applied_in for entry in takeover.ledger.quarantine.entries() if entry.applied_in}
-        matched = {decision.details["table"] for decision in takeover.ledger.log if decision.action == Action.MATCH}
+        matched = {decision.details["table"] for decision in takeover.ledger.log.with_actions(Action.MATCH)}
         self.sources = Sources(held, history, executor.lag, retries, matched)
 
     def close(self) -> None:

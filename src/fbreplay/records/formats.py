@@ -69,6 +69,11 @@ class Field:
         """Two fields with one shape store a value in the same bytes."""
         return self.type, self.scale, self.length, self.charset
 
+    @property
+    def is_whole_number(self) -> bool:
+        """Of at most 64 bits."""
+        return self.type in INTEGER_TYPES and self.length <= 8 and not self.scale
+
     def text_in(self, image: bytes) -> bytes:
         """A text field's own bytes: a CHAR with its padding, a VARCHAR without its count and what follows it."""
         raw = image[self.offset : self.offset + self.length]
@@ -136,6 +141,25 @@ class Format:
         if wanted not in self._extractors:
             self._extractors[wanted] = self._compile(wanted, None, lambda _, convert: convert)
         return self._extractors[wanted]
+
+    def column(self, id: int) -> Callable[[Iterable[bytes]], list[Value]]:
+        """Compile a function that reads one field from many images."""
+        field_ = self.by_id.get(id)
+        if not (field_ and field_.is_whole_number):
+            extract = self.extractor([id])
+            return lambda images: [extract(image)[0] for image in images]
+        byte = id >> 3
+        bit = 1 << (id & 7)
+        unpack = struct.Struct(f"<{field_.offset}x{_integer_reader(field_)[0]}").unpack_from
+        return lambda images: [None if image[byte] & bit else unpack(image)[0] for image in images]
+
+    def mask(self, ids: Iterable[int]) -> bytes:
+        """An image in which just the bits of these fields are set, their NULL flags included."""
+        mask = bytearray(self.length)
+        stored = [self.by_id[id] for id in ids if id in self.by_id]
+        for field_ in stored:
+            mask[field_.offset : field_.offset + field_.length] = b"\xff" * field_.length
+        return with_nulls(bytes(mask), (field_.id for field_ in stored))
 
     @cached_property
     def _extractors(self) -> dict[tuple[int, ...], Extract]:

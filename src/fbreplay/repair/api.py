@@ -40,7 +40,7 @@ def skip(
 def preview_plan(replica: Replica, plan: RepairPlan, settings: RunSettings) -> Preview:
     """What `run_plan` would take on. It refuses what that would refuse, and changes nothing in the replica."""
     with logging_refusals(replica, plan, settings), Takeover(replica, write=False, wait=settings.wait) as takeover:
-        return preview(takeover, plan)
+        return preview(takeover, plan, settings)
 
 
 def run_plan(

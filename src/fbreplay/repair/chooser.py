@@ -20,7 +20,6 @@ from fbreplay.model.step_kinds import LOSSY, StepKind
 from fbreplay.model.words import count
 from fbreplay.repair.allowance import Allowance
 from fbreplay.repair.report import PlannedStep
-from fbreplay.replay.scope import foresee
 from fbreplay.steps.plan import RepairPlan
 from fbreplay.steps.quarantine_failures import QuarantineFailures
 from fbreplay.steps.skip import SkipTransactions
@@ -155,7 +154,7 @@ class Chooser:
 
     def _forecast(self, proposal: Proposal) -> list[Consequence]:
         left_out = RepairPlan().with_steps(proposal.steps).exclusions
-        return [] if proposal.lossless else foresee(self._trial.takeover, self._trial.start, left_out)
+        return [] if proposal.lossless else self._trial.forecast(left_out)
 
     def _take_proved_step(self) -> bool:
         for each in group(self._faults(), None):
@@ -205,7 +204,7 @@ class Chooser:
 
     def _use(self, case: Case, proposal: Proposal) -> Use:
         tables: set[str | None] = {case.table}
-        for transaction in filter(None, map(self._trial.transaction, _skipped_by(proposal))):
+        for transaction in self._trial.transactions(_skipped_by(proposal)):
             tables |= transaction.written | transaction.erased
             if transaction.statements:
                 tables.add(None)

@@ -133,7 +133,7 @@ class _StagePlanner:
         elif stop and stop.cause is Cause.DDL_FAILED:
             chooser.add_failure(stop, is_only_logged=True)
         chooser.choose()
-        stage.backlog = preview(self._takeover, self._trial.plan)
+        stage.backlog = preview(self._takeover, self._trial.plan, self._trial.settings)
         stage.rehearsed_plan = self._trial.plan
         stage.rehearsal = self._trial.rehearsal
         stage.failures = list(chooser.failures)
@@ -145,8 +145,8 @@ class _StagePlanner:
         stage.steps = chooser.steps
         stage.uses = chooser.uses
         firsts = [*(step.first for step in stage.steps), *stage.failures[:1]]
-        transactions = (self._trial.transaction(first.transaction) for first in firsts if first and first.transaction)
-        stage.ends = {each.number: each.end for each in transactions if each}
+        numbers = {first.transaction for first in firsts if first and first.transaction}
+        stage.ends = {each.number: each.end for each in self._trial.transactions(numbers)}
         stage.notes += chooser.notes
         return stage
 

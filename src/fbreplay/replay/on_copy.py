@@ -96,7 +96,5 @@ def _lay_out_journal(takeover: Takeover, scratch: Replica) -> None:
             (source / path.name).symlink_to(path.absolute())
     state = ControlState(ledger.checkpoint, takeover.facts.sequence)
     (source / takeover.source.control_path(takeover.guid).name).write_bytes(state.pack())
-    earlier = [
-        d for d in (*ledger.log, *ledger.unconfirmed) if d.action in (Action.SKIP, Action.SKIP_OP, Action.RUN_SQL)
-    ]
+    earlier = [*ledger.earlier(Action.SKIP, Action.SKIP_OP, Action.RUN_SQL)]
     DecisionLog(scratch.need_state_dir()).append(earlier)

@@ -1,17 +1,17 @@
 """What a plan would take on, for the user to approve. Working that out sends nothing."""
 
-from fbreplay.journal.position import position, split
+from fbreplay.journal.position import split
 from fbreplay.model.results import ApplyResult, Preview
 from fbreplay.planner.summaries import describe_operation, summarize
 from fbreplay.planner.survey import survey
-from fbreplay.planner.transactions import rebuild
+from fbreplay.planner.transactions import rebuild_each
 from fbreplay.replay.executor import executing
 from fbreplay.replay.scope import SEQUENCE_HAS_MOVED, find_scope, foresee, refuse_ddl_for_an_older_file
-from fbreplay.steps.plan import RepairPlan
+from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.takeover.takeover import Takeover
 
 
-def preview(takeover: Takeover, plan: RepairPlan) -> Preview:
+def preview(takeover: Takeover, plan: RepairPlan, settings: RunSettings) -> Preview:
     """It refuses what the run itself would refuse."""
     ledger = takeover.ledger
     scope = find_scope(takeover, plan)
@@ -33,10 +33,8 @@ def preview(takeover: Takeover, plan: RepairPlan) -> Preview:
     if scope.gap:
         notes.append(f"The replay stops short. {scope.gap.explanation}")
 
-    skipped = (
-        rebuild(journal, number, position(start.open[number], 0) if number in start.open else start.at)
-        for number in sorted(scope.exclusions.transactions)
-    )
+    skipped = rebuild_each(journal, start, scope.exclusions.transactions)
+    skips = sorted((summarize(transaction, journal) for transaction in skipped), key=lambda summary: summary.number)
     counted = scope.backlog if scope.stop == scope.backlog.end else survey(journal, start, stop=scope.stop)
     must_hand_back = ledger.interrupted or ledger.control.fenced or takeover.sequence_has_moved
     return Preview(
@@ -46,9 +44,9 @@ def preview(takeover: Takeover, plan: RepairPlan) -> Preview:
         transactions=counted.transactions,
         size=journal.size(start.at, scope.stop),
         steps=first_work + plan.sentences(),
-        skips=[summarize(transaction, journal) for transaction in skipped if transaction],
+        skips=skips,
         skipped_operations=[describe_operation(operation, takeover.catalog) for operation in scope.operations],
-        forecast=foresee(takeover, start, scope.exclusions),
+        forecast=foresee(takeover, start, scope.exclusions, settings),
         notes=notes,
         has_work=bool(scope.stop > start.at or first_work or scope.correction or must_hand_back),
     )

@@ -78,7 +78,7 @@ class Replay(ABC):
                 result.notes.append(NO_CONFIG)
             self._prepare()
             result.count(scope.decisions)
-            result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions)
+            result.forecast = result.forecast or foresee(takeover, scope.start, scope.exclusions, self._settings)
             self._reached = scope.start
             self._planner = Planner(takeover.journal, takeover.keys, scope.exclusions)
             self._queue = ErrorQueue(takeover, self._plan, self._planner, result.decisions)

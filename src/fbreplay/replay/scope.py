@@ -1,12 +1,12 @@
 """How far a replay goes, what it leaves out, and whether it may start at all. Finding that out writes nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fbreplay.errors import InputError, RefusedError
-from fbreplay.journal.operations import Change, Operation, Row, SequenceValue, Statement
-from fbreplay.journal.position import FINISHED, Checkpoint, describe, offset_of, position, segment_of, split
+from fbreplay.journal.operations import Operation, Row, SequenceValue, Statement
+from fbreplay.journal.position import FINISHED, Checkpoint, describe, position, segment_of, split
 from fbreplay.journal.reader import damage_in
 from fbreplay.journal.segment import DamagedSegmentError
 from fbreplay.journal.source import Gap
@@ -14,16 +14,16 @@ from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.messages import RESYNC
 from fbreplay.model.results import Consequence
-from fbreplay.planner.forecast import forecast
-from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.planner.plan import Exclusions
 from fbreplay.planner.survey import Survey, quiet_point, survey
-from fbreplay.planner.transactions import Fate, changes
+from fbreplay.planner.transactions import Fate
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.copies import refuse_copy_of_unknown_age, start_after_copy
 from fbreplay.replay.rewind import true_start
 from fbreplay.steps.archive import Supply, SupplySegments
-from fbreplay.steps.plan import OnBacklog, RepairPlan
+from fbreplay.steps.plan import OnBacklog, RepairPlan, RunSettings
 from fbreplay.takeover.checks import check_ddl, is_newer_engine
+from fbreplay.takeover.ledger import Ledger
 from fbreplay.takeover.takeover import Takeover
 
 SEQUENCE_HAS_MOVED = (
@@ -190,23 +190,22 @@ def _check_skips(takeover: Takeover, numbers: Iterable[int], scope: Scope, passe
     if not (absent or passed):
         return
     ledger = takeover.ledger
-    earlier = [d for d in (*ledger.log, *ledger.unconfirmed) if d.action in (Action.SKIP, Action.SKIP_OP)]
+    skipped, done = _skipped_before(ledger, set(absent), set(passed))
     for number in absent:
         if number in scope.backlog.unfinished:
             raise RefusedError(
                 f"The end of transaction {number} has not arrived, so fbreplay cannot skip the whole transaction yet.",
                 scope.gap.explanation if scope.gap else "End it on the primary, wait for that segment, and try again.",
             )
-        if not any(decision.action == Action.SKIP and decision.transaction == number for decision in earlier):
+        if number not in skipped:
             raise RefusedError(
                 f"Transaction {number} is not in the backlog after {describe(scope.start.at)}.",
                 "It may be applied already. Use the journal's number, which `fbreplay diagnose` gives; the numbers in "
                 "an engine's message are the replica's own.",
             )
         scope.notes.append(f"Transaction {number} was skipped before.")
-    done = {tuple(place) for decision in earlier for place in decision.details.get("operations", ())}
     for at in passed:
-        if (segment_of(at), offset_of(at)) not in done:
+        if at not in done:
             raise RefusedError(
                 f"The backlog has no row, SQL or sequence operation at {describe(at)}.",
                 "Use the operation's own offset, which `fbreplay diagnose` gives; the log names a block.",
@@ -214,23 +213,18 @@ def _check_skips(takeover: Takeover, numbers: Iterable[int], scope: Scope, passe
         scope.notes.append(f"The operation at {describe(at)} was skipped before.")
 
 
-def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions) -> list[Consequence]:
+def _skipped_before(ledger: Ledger, numbers: set[int], places: set[int]) -> tuple[set[int], set[int]]:
+    """Those of these transactions, and those of these operations, that an earlier run has left out."""
+    transactions = set()
+    operations = set[int]()
+    for decision in ledger.earlier(Action.SKIP, Action.SKIP_OP):
+        if decision.action == Action.SKIP and decision.transaction in numbers:
+            transactions.add(decision.transaction)
+        elif decision.action == Action.SKIP_OP:
+            operations |= places.intersection(position(*place) for place in decision.details.get("operations", ()))
+    return transactions, operations
+
+
+def foresee(takeover: Takeover, start: Checkpoint, exclusions: Exclusions, settings: RunSettings) -> list[Consequence]:
     """What these exclusions do to the whole backlog, even past the place where the replay stops."""
-    planner = Planner(takeover.journal, takeover.keys)
-
-    def backlog() -> Iterator[tuple[Change, bool]]:
-        for transaction in transactions_from(takeover.journal, start):
-            skipped = transaction.number in exclusions.transactions
-            if transaction.fate is not Fate.ROLLED_BACK:
-                found = (
-                    changes(transaction, takeover.journal, forgiving=True)
-                    if skipped
-                    else planner.net_changes(planner.plan(transaction))
-                )
-                yield from ((change, skipped or exclusions.covers(change)) for change in found)
-
-    return (
-        forecast(backlog(), takeover.keys)
-        if exclusions.transactions or exclusions.operations or exclusions.tables
-        else []
-    )
+    return settings.forecasts.of(takeover.journal, start, takeover.keys, exclusions)

@@ -4,7 +4,6 @@ A statement for each row would take longer than the row's change. Types whose te
 value have no cell, and need a literal.
 """
 
-from collections.abc import Callable
 
 from fbreplay.records.charsets import charset
 from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Format, Type
@@ -13,29 +12,16 @@ from fbreplay.records.values import to_json
 CELL_TYPES = (*INTEGER_TYPES, *TEXT_TYPES, Type.BOOLEAN, Type.DATE, Type.TIME, Type.TIMESTAMP)
 _EMPTY_TEXT = "-"
 
-WriteCell = Callable[[bytes], str]
 
-
-def cell_writer(format: Format, field: Field) -> WriteCell:
-    """A function from an image to this field's cell, which is safe inside quotes. NULL gives an empty cell."""
-    extract = format.extractor([field.id])
-    is_timestamp = field.type == Type.TIMESTAMP
-
-    def plain(image: bytes) -> str:
-        (value,) = extract(image)
-        if type(value) is int:
-            return str(value)
-        if value is None:
-            return ""
-        text = str(to_json(value))
-        return text.replace("T", " ") if is_timestamp else text
-
-    def hexadecimal(image: bytes) -> str:
-        if field.is_null(image):
-            return ""
-        return field.unpadded_in(image).hex() or _EMPTY_TEXT
-
-    return hexadecimal if field.type in TEXT_TYPES else plain
+def cells_of(format: Format, field: Field, images: list[bytes]) -> list[str]:
+    """This field's cell for each image. A cell is safe inside quotes, and that of NULL is empty."""
+    if field.type in TEXT_TYPES:
+        return ["" if field.is_null(image) else field.unpadded_in(image).hex() or _EMPTY_TEXT for image in images]
+    values = format.column(field.id)(images)
+    if field.is_whole_number:
+        return ["" if value is None else str(value) for value in values]
+    texts = ["" if value is None else str(to_json(value)) for value in values]
+    return [text.replace("T", " ") for text in texts] if field.type == Type.TIMESTAMP else texts
 
 
 def cell_width(cells: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -58,18 +59,28 @@ class DecisionLog:
 
     def with_commits(self) -> Iterator[tuple[Decision, str | None]]:
         """Each decision, with the token of the commit on the replica that it was part of."""
-        for record in self._records(0):
-            try:
-                yield Decision.from_json(record), record.get("batch")
-            except (KeyError, TypeError, ValueError):
-                raise files.damaged(self.path) from None
+        return ((self._decision(record), record.get("batch")) for record in self._records(0))
 
-    def _records(self, offset: int) -> Iterator[dict[str, Any]]:
+    def with_actions(self, *actions: str) -> Iterator[Decision]:
+        """Only the lines that name one of them are decoded, and most lines of a long log do not."""
+        named = re.compile("|".join(f'"{action}"' for action in actions).encode())
+        return (self._decision(record) for record in self._records(0, named) if record.get("action") in actions)
+
+    def _decision(self, record: dict[str, Any]) -> Decision:
+        try:
+            return Decision.from_json(record)
+        except (KeyError, TypeError, ValueError):
+            raise files.damaged(self.path) from None
+
+    def _records(self, offset: int, wanted: re.Pattern[bytes] | None = None) -> Iterator[dict[str, Any]]:
         self.torn_lines = 0
         try:
             with open(self.path, "rb", opener=system.open_to_read) as file:
                 file.seek(offset)
                 for line in file:
+                    if wanted and not wanted.search(line):
+                        offset += len(line)
+                        continue
                     try:
                         record = json.loads(line)
                     except (ValueError, RecursionError):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar, get_args
 from fbreplay.engine.login import Login
 from fbreplay.model.runs import new_run_id
 from fbreplay.model.words import count
+from fbreplay.planner.forecast import Forecasts
 from fbreplay.planner.plan import Exclusions
 from fbreplay.steps.archive import SupplySegments
 from fbreplay.steps.skip import SkipTransactions
@@ -114,6 +115,7 @@ class RunSettings:
     primary: Login | None = None
     run: str = field(default_factory=new_run_id)
     """The run's ID, unless it finishes an interrupted run, which has one."""
+    forecasts: Forecasts = field(default_factory=Forecasts, compare=False, repr=False)
 
     def arguments(self) -> list[str]:
         """The options that make a run a dry run."""

@@ -54,9 +54,7 @@ class _ScriptRun(Handler):
     def __init__(self, takeover: Takeover, script: Script) -> None:
         self._takeover = takeover
         self._script = script
-        earlier = [
-            d.details for d in (*takeover.ledger.log, *takeover.ledger.unconfirmed) if d.action == Action.RUN_SQL
-        ]
+        earlier = [decision.details for decision in takeover.ledger.earlier(Action.RUN_SQL)]
         same_text = [ran for ran in earlier if _is_same_text(ran, script)]
         done = {ran.get("step") for ran in same_text}
         self._steps = {number: step for number, step in enumerate(script.steps, 1) if number not in done}

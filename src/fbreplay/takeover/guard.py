@@ -16,12 +16,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.failures import ALARM
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.planner.keys import fold
-from fbreplay.records.formats import INTEGER_TYPES, DecodeError, Field, Format
+from fbreplay.records.formats import DecodeError, Field, Format
 from fbreplay.records.values import Value
 from fbreplay.sql import cells
 from fbreplay.takeover.indexes import KeySearch, UniqueIndex, UniqueIndexes
@@ -45,7 +46,10 @@ class _Check:
     index: UniqueIndex
     format: Format
     need: _Need
-    read_key: Callable[[bytes], Hashable]
+    read_keys: Callable[[list[bytes]], Sequence[Hashable]]
+
+    def read_key(self, image: bytes) -> Hashable:
+        return self.read_keys([image])[0]
 
 
 @dataclass(slots=True)
@@ -72,6 +76,10 @@ class Guard:
 
     def runs(self, operations: Iterable[Operation]) -> Iterator[tuple[list[str], list[Operation]]]:
         """The operations in order, cut into runs, each with the statements that must go ahead of it."""
+        operations = list(operations)
+        if whole := self._as_one_run(operations):
+            yield _statements(whole), operations
+            return
         run = _RowGroup()
         for row in operations:
             if isinstance(row, Row):
@@ -88,6 +96,40 @@ class Guard:
                     run.images[check].append(row.old or row.new)
             run.operations.append(row)
         yield _statements(run), run.operations
+
+    def _as_one_run(self, operations: list[Operation]) -> _RowGroup | None:
+        """Mostly no insert has a key of another of the rows. That is quicker to see for all of them at once."""
+        inserted: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
+        sought: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
+        updated: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
+        for row in operations:
+            if not isinstance(row, Row):
+                continue
+            if row.old:
+                sought[row.table, len(row.old)].append(row.old)
+                if row.new:
+                    updated[row.table, len(row.new)].append(row.new)
+            else:
+                inserted[row.table, len(row.new)].append(row.new)
+        run = _RowGroup()
+        for (table, _), images in inserted.items():
+            for check in self._checks(table, images[0], insert=True):
+                keys = [key for key in check.read_keys(images) if key != ()]
+                taken = run.keys[check.index]
+                count = len(taken) + len(keys)
+                taken.update(keys)
+                if len(taken) < count or None in taken:
+                    return None
+                run.images[check] += images
+        for (table, _), images in (*sought.items(), *updated.items()):
+            for check in self._checks(table, images[0], insert=True):
+                taken = run.keys[check.index]
+                if taken and not {None, *taken}.isdisjoint(check.read_keys(images)):
+                    return None
+        for (table, _), images in sought.items():
+            for check in self._checks(table, images[0], insert=False):
+                run.images[check] += images
+        return run
 
     def _checks(self, name: str, image: bytes, *, insert: bool) -> list[_Check]:
         kind = name, len(image), insert
@@ -136,7 +178,8 @@ class Guard:
                 run.freed.pop((check.index, key), None)
         if not (change.new):
             for check in self._checks(change.table, change.old, insert=False):
-                if key := check.read_key(change.old):
+                key = check.read_key(change.old)
+                if key is not None and key != ():
                     run.freed[check.index, key] = _exact_key(check, change.old)
 
 
@@ -144,20 +187,20 @@ def _exact_key(check: _Check, image: bytes) -> Sequence[Value]:
     return check.format.extractor(check.index.key.fields)(image)
 
 
-def _key_reader(index: UniqueIndex, format: Format) -> Callable[[bytes], Hashable]:
-    """Its result is equal for keys that the index takes for equal.
+def _key_reader(index: UniqueIndex, format: Format) -> Callable[[list[bytes]], Sequence[Hashable]]:
+    """It gives a result for each image, which is equal for keys that the index takes for equal.
 
-    It is empty for a key that meets no other, and None where only the engine can tell.
+    A result is () for a key that meets no other, and None where only the engine can tell.
     """
     key = index.key
     if not key.plain:
-        return lambda _: None
+        return lambda images: [None] * len(images)
     extract = format.extractor(key.fields)
     fields = [format.by_id.get(id) for id in key.fields]
 
-    def read_whole_number(image: bytes) -> Hashable:
-        (value,) = extract(image)
-        return () if value is None else (value,)
+    if _is_whole_number(fields):
+        read_numbers = format.column(key.fields[0])
+        return lambda images: [() if number is None else number for number in read_numbers(images)]
 
     def read(image: bytes) -> Hashable:
         try:
@@ -170,14 +213,15 @@ def _key_reader(index: UniqueIndex, format: Format) -> Callable[[bytes], Hashabl
             collated = isinstance(value, str) and column and column.sub_type >> 8
             if collated and not (str(value).isascii() and str(value).isprintable()):
                 return None
-        return tuple(map(fold, values, key.collations))
+        folded = tuple(map(fold, values, key.collations))
+        return folded[0] if len(folded) == 1 else folded  # in another format, the field may be a whole number
 
-    return read_whole_number if _is_whole_number(fields) else read
+    return lambda images: list(map(read, images))
 
 
 def _is_whole_number(key: Sequence[Field | None]) -> bool:
     first, *others = key
-    return bool(first and not others and first.type in INTEGER_TYPES and first.length <= 8 and not first.scale)
+    return bool(first and not others and first.is_whole_number)
 
 
 def _statements(run: _RowGroup) -> list[str]:
@@ -216,8 +260,7 @@ def _test(check: _Check, search: KeySearch) -> str:
 
 def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
     index = check.index
-    writers = (cells.cell_writer(check.format, check.format.by_id[field.id]) for field in index.fields)
-    columns = [list(map(write, images)) for write in writers]
+    columns = [cells.cells_of(check.format, check.format.by_id[field.id], images) for field in index.fields]
     widths = list(map(cells.cell_width, columns))
     record = sum(widths)
     if record > _LONGEST_TEXT:
@@ -235,23 +278,24 @@ def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
     test = _test(check, index.search_for({column.id: f":K{column.id}" for column in index.fields}))
     layout = "".join(f"%-{width}s" for width in widths)
     step = _LONGEST_TEXT // record
-    keys = list(zip(*columns, strict=True))
+    keys = list(dict.fromkeys(zip(*columns, strict=True)))
     for start in range(0, len(keys), step):
-        text = "".join([layout % key for key in keys[start : start + step]])
+        some = keys[start : start + step]
+        text = (layout * len(some)) % tuple(chain.from_iterable(some))
         yield f"""EXECUTE BLOCK AS
             DECLARE S VARCHAR({len(text)}) CHARACTER SET ASCII = _ASCII '{text}';
             DECLARE I INTEGER = 1; DECLARE N INTEGER; {" ".join(declared)}
             BEGIN
-                {_exit_if_range_is_empty(check, columns[0][start : start + step])}
+                {_exit_if_range_is_empty(check, some)}
                 WHILE (I < {len(text)}) DO BEGIN {" ".join(assigned)} {test} I = I + {record}; END
                 WHEN ANY DO {_RAISE}
             END"""
 
 
-def _exit_if_range_is_empty(check: _Check, column: list[str]) -> str:
+def _exit_if_range_is_empty(check: _Check, keys: list[tuple[str, ...]]) -> str:
     """New rows mostly have numbers that lie past all others, and one look at their range settles them all."""
     index = check.index
-    if check.need is _Need.FOUND or not (index.key.plain and _is_whole_number(index.fields) and all(column)):
+    if check.need is _Need.FOUND or not (index.key.plain and _is_whole_number(index.fields) and ("",) not in keys):
         return ""
-    numbers = list(map(int, column))
+    numbers = [int(number) for (number,) in keys]
     return f"BEGIN IF (NOT EXISTS({index.rows_in_range(min(numbers), max(numbers))})) THEN EXIT; WHEN ANY DO N = 0; END"

@@ -14,7 +14,7 @@ import json
 import os
 import secrets
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -157,6 +157,11 @@ class Ledger:
     def unconfirmed(self) -> list[Decision]:
         """The decisions of a commit that happened, but whose run died before it could say so."""
         return [Decision.from_json(record) for record in self._committed.decisions] if self._committed else []
+
+    def earlier(self, *actions: Action) -> Iterator[Decision]:
+        """All decisions so far that have one of these actions, the unconfirmed ones too."""
+        yield from self.log.with_actions(*actions)
+        yield from (decision for decision in self.unconfirmed if decision.action in actions)
 
     def close(self) -> None:
         if self._state_lock is not None:

@@ -106,8 +106,8 @@ class Case:
             return []
         return [
             (decision.segment, decision.offset)
-            for decision in self.takeover.ledger.log
-            if (decision.action, decision.transaction) == (Action.FAIL, self.failure.transaction)
+            for decision in self.takeover.ledger.log.with_actions(Action.FAIL)
+            if decision.transaction == self.failure.transaction
             and decision.details.get("cause") == Cause.DDL_FAILED
             and decision.segment
             and decision.offset
