@@ -164,7 +164,7 @@ class Backlog:
     def first_word(self) -> Cost:
         """Until `diagnose` shows the failing row on a terminal."""
         self.get_stuck()
-        return time_until(b"PRODUCT_ID=-1", *self.command("diagnose"), env=self.lab.environment)
+        return time_until(b"PRODUCT_ID = -1", *self.command("diagnose"), env=self.lab.environment)
 
     def repair(self) -> Cost:
         self.get_stuck()

@@ -8,7 +8,8 @@ from fbreplay.cli.page import ALWAYS, Page
 from fbreplay.cli.screen import Screen, progress_bar
 from fbreplay.cli.terminal import print_json
 from fbreplay.diagnosis.diagnose import diagnose as run
-from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.diagnosis.report import Diagnosis, Stop
+from fbreplay.model.states import State
 from fbreplay.model.words import count
 
 _MOST_GROUPS = 6
@@ -31,6 +32,11 @@ def diagnose(
 
     replica = where.replica(connect=not no_probe)
     with progress_bar("Trying the backlog") as progress:
+
+        def at_stop(stop: Stop) -> None:
+            with progress.paused():
+                _show_stop(Screen(stderr=as_json), stop)
+
         found = run(
             replica,
             probe=not no_probe,
@@ -40,12 +46,26 @@ def diagnose(
             stalled_after=replica.settings.stalled_after if stalled_after is None else stalled_after,
             rewound=rewound,
             progress=progress,
+            at_stop=at_stop,
         )
     if as_json:
         print_json(found.to_json())
     else:
         show_diagnosis(Screen(), found, full=full)
     return 0 if found.ok else 1
+
+
+def _show_stop(screen: Screen, stop: Stop) -> None:
+    operation = stop.operation
+    screen.line(f"{State.STUCK.upper()}  {stop.database}", f"bold {describe.colour(State.STUCK)}")
+    screen.line()
+    screen.section(
+        "Where", [f"transaction {stop.transaction}, at {describe.place(operation.segment, operation.offset)}"]
+    )
+    screen.section("What", [describe.operation(operation)])
+    screen.section("Engine", [stop.message], "dim")
+    screen.section("Next", ["fbreplay now tries the whole backlog, to find the cause and the remedies."])
+    screen.line()
 
 
 def show_diagnosis(screen: Screen, found: Diagnosis, *, full: bool = True) -> None:

@@ -21,13 +21,12 @@ from fbreplay.steps.map_sequences import MapSequences
 from fbreplay.steps.plan import DEFAULT_WAIT, OnBacklog, RepairPlan
 from fbreplay.steps.run_sql import RunSql
 from fbreplay.steps.step import RepairStep
-from fbreplay.takeover.backlog import BacklogIndex
 
 _MOST_NAMED = 3
 
 
 class Adviser:
-    """Adds remedies, origins and preventions to a diagnosis. Close it in the end."""
+    """Adds remedies, origins and preventions to a diagnosis."""
 
     def __init__(self, trial: Trial, comparison: Comparison | None, found: Diagnosis) -> None:
         self._trial = trial
@@ -36,10 +35,6 @@ class Adviser:
         self._found = found
         self._claims = Claims(trial, comparison)
         self._published = comparison.published if comparison else None
-        self._backlog = BacklogIndex(self._takeover, trial.start)
-
-    def close(self) -> None:
-        self._backlog.close()
 
     def advise(self, failure: Failure | None) -> None:
         """A lossless remedy also carries the lossless ones for what lies ahead, so that one command does it all."""
@@ -52,7 +47,7 @@ class Adviser:
         found.key_columns = origins.key_columns(self._takeover, failure)
         if found.state is not State.STUCK:
             return
-        case = Case(failure, self._trial, self._comparison, self._backlog, found.notes)
+        case = Case(failure, self._trial, self._comparison, found.notes)
         for proposal in proposals(case):
             remedy = self._remedy([proposal, *ahead] if proposal.lossless else [proposal], failure)
             if remedy is None:
@@ -71,7 +66,7 @@ class Adviser:
         for index, group in enumerate(self._found.ahead):
             group = replace(group, prevention=origins.prevention(group.first))
             if failure is None or group_key(group.first) != group_key(failure):
-                best = proposals(Case(group.first, self._trial, self._comparison, self._backlog, []))[:1]
+                best = proposals(Case(group.first, self._trial, self._comparison, []))[:1]
                 proved += [proposal for proposal in best if proposal.is_proved]
                 remedy = self._remedy(best, rehearse=False) if best else None
                 origin = origins.origin(self._takeover, group.first, self._published)

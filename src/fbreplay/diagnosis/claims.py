@@ -78,6 +78,8 @@ class Claims:
     @cached_property
     def _open_across_ddl(self) -> list[str]:
         """The primary journals a transaction's rows late, so one that is older than DDL may send the old layout."""
+        if not any(each.ddl.changes_columns for each in self._trial.backlog().read().ddl):
+            return []
         journal = self._takeover.journal
         catalog = self._takeover.catalog
         earlier: list[tuple[int, list[Statement]]] = []
@@ -137,15 +139,8 @@ class Claims:
     @cached_property
     def _backlog(self) -> tuple[set[str], set[str]]:
         """The tables that it writes to, and the objects that its DDL is about."""
-        written = set[str]()
-        altered = set[str]()
-        journal = self._takeover.journal
-        for transaction in transactions_from(journal, self._trial.start):
-            if transaction.fate is Fate.COMMITTED:
-                written |= transaction.written | transaction.erased
-                if transaction.statements:
-                    altered |= ddl.subjects(changes(transaction, journal, forgiving=True))
-        return written, altered
+        backlog = self._trial.backlog().read()
+        return backlog.written, ddl.subjects(each.statement for each in backlog.ddl)
 
     def _ddl_in_quarantine(self) -> set[str]:
         quarantine = self._takeover.ledger.quarantine

@@ -1,6 +1,6 @@
 """The part of a diagnosis that asks the engine."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from fbreplay.diagnosis import divergence, unprobed
@@ -9,7 +9,7 @@ from fbreplay.diagnosis.adviser import Adviser
 from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.interrupted import interrupted_run
 from fbreplay.diagnosis.origins import who_holds_the_lock
-from fbreplay.diagnosis.report import Diagnosis, Remedy
+from fbreplay.diagnosis.report import AtStop, Diagnosis, Remedy
 from fbreplay.diagnosis.schema import Comparison
 from fbreplay.diagnosis.serving import TOO_EARLY
 from fbreplay.diagnosis.trial import Trial, group
@@ -37,6 +37,7 @@ _OLD_ENGINE = (
     "This engine can end in bugcheck 183 when a replicated insert violates a unique key. fbreplay checks each insert "
     "first, but the server does not: upgrade to 4.0.5 or 5.0.1, or later."
 )
+_LONG_BACKLOG = 1 << 20
 _GFIX = {
     StepKind.BRING_ONLINE: ("Bring it online", "-online"),
     StepKind.MAKE_REPLICA: ("Make it a replica again", "-replica", "read_only"),
@@ -122,7 +123,9 @@ def name_lock_holder(replica: Replica, found: Diagnosis) -> None:
             found.origin = who_holds_the_lock(database, number)
 
 
-def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None) -> Files:
+def ask_engine(
+    replica: Replica, options: ApplyOptions, found: Diagnosis, progress: Progress | None, at_stop: AtStop | None
+) -> Files:
     """Returns the files as they stood under the lock."""
     with Takeover(replica, write=False, wait=options.wait) as takeover, ExitStack() as exits:
         files = on_disk.look_at_files(replica, takeover.source, found)  # again, now that nothing moves
@@ -136,7 +139,11 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         lag = exits.enter_context(lag_behind(takeover, options.primary)) if options.primary else None
         comparison = Comparison(takeover.catalog, lag, takeover.ledger.checkpoint) if lag else None
         trial = Trial(takeover, plan_of(options), settings_of(options), progress, lag)
-        adviser = exits.enter_context(closing(Adviser(trial, comparison, found)))
+        exits.callback(trial.close)
+        if at_stop and _is_worth_an_early_word(takeover, files) and (stop := trial.first_look()):
+            at_stop(stop)
+        trial.rehearse(trial.plan)
+        adviser = Adviser(trial, comparison, found)
         if files.control.fenced:
             _advise_on_hold(trial, adviser, found)
             return files
@@ -166,6 +173,12 @@ def ask_engine(replica: Replica, options: ApplyOptions, found: Diagnosis, progre
         elif comparison and found.state == State.BEHIND:
             found.unchecked.append("Tables are compared with the primary's only when the replica has caught up.")
         return files
+
+
+def _is_worth_an_early_word(takeover: Takeover, files: Files) -> bool:
+    """A short backlog is through at once. A fence or a lost segment can stop the server ahead of any operation."""
+    is_long = takeover.journal.size(takeover.ledger.checkpoint.at) > _LONG_BACKLOG
+    return is_long and not files.control.fenced and on_disk.lost_start(files) is None
 
 
 def _advise_on_hold(trial: Trial, adviser: Adviser, found: Diagnosis) -> None:

@@ -20,7 +20,7 @@ from fbreplay.diagnosis.files import Files
 from fbreplay.diagnosis.interrupted import has_void_position, interrupted_run
 from fbreplay.diagnosis.open_events import OpenEvents
 from fbreplay.diagnosis.primary import PrimaryState, check_publishing, local_primary
-from fbreplay.diagnosis.report import Diagnosis
+from fbreplay.diagnosis.report import AtStop, Diagnosis
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import scans_to_the_sequence
 from fbreplay.engine.primary import refuse_other_primary
@@ -78,7 +78,9 @@ class Examination:
         """After `run`: why the primary or the archive is of no use, if one is named."""
         return [error for cause, error in self._errors if cause in (Cause.PRIMARY_UNAVAILABLE, Cause.NOT_DELIVERED)]
 
-    def run(self, log: Log | None, *, probe: bool, progress: Progress | None = None) -> Diagnosis:
+    def run(
+        self, log: Log | None, *, probe: bool, progress: Progress | None = None, at_stop: AtStop | None = None
+    ) -> Diagnosis:
         replica = self._replica
         found = self._found
         if replica.source_dir is None:
@@ -99,7 +101,7 @@ class Examination:
         if source:
             self._measure_lag(Delivery(source, files, guid, self._first_needed(files)), local)
         if files and not found.findings:
-            files = self._judge_backlog(files, probe, progress)
+            files = self._judge_backlog(files, probe, progress, at_stop)
         serving.check_configuration(replica, files, found)
         if files:
             serving.check_access(files, found)
@@ -220,7 +222,7 @@ class Examination:
             return files.next_segment
         return self._database.facts.sequence + 1 if self._database else None
 
-    def _judge_backlog(self, files: Files, probe: bool, progress: Progress | None) -> Files:
+    def _judge_backlog(self, files: Files, probe: bool, progress: Progress | None, at_stop: AtStop | None) -> Files:
         """Returns the files as they were last read."""
         replica = self._replica
         found = self._found
@@ -236,15 +238,15 @@ class Examination:
         if obstacle := _why_no_connection(replica) or _why_no_probe(probe):
             self._conclude_untried(files, obstacle)
         else:
-            files = self._try_backlog(files, progress)
+            files = self._try_backlog(files, progress, at_stop)
         if database:
             serving.check_own_sequence(replica, database.facts, files, database.situation, found)
         return files
 
-    def _try_backlog(self, files: Files, progress: Progress | None) -> Files:
+    def _try_backlog(self, files: Files, progress: Progress | None, at_stop: AtStop | None) -> Files:
         found = self._found
         try:
-            return engine.ask_engine(self._replica, self._options, found, progress)
+            return engine.ask_engine(self._replica, self._options, found, progress, at_stop)
         except (BusyError, NoCopyError) as error:
             files = on_disk.look_at_files(self._replica, SourceDirectory.scan(files.source.path), found) or files
             self._conclude_untried(files, f"{error.message} {error.hint}")

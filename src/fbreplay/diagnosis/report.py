@@ -1,6 +1,6 @@
 """What a diagnosis says. The screen and the JSON are both drawn from this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,19 @@ class FailureGroup:
     """For the whole group, once the replica has got that far."""
     origin: str | None = None
     prevention: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """The operation at which the server is stuck. It is known before its cause is."""
+
+    database: str
+    transaction: int
+    operation: Operation
+    message: str
+
+
+AtStop = Callable[[Stop], None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,16 @@
 """What the engine shows: first where the server fails, then what fbreplay's own replay would meet."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from fbreplay.diagnosis.files import Files, logged_block
-from fbreplay.diagnosis.report import Diagnosis, FailureGroup
+from fbreplay.diagnosis.report import Diagnosis, FailureGroup, Stop
 from fbreplay.engine import objects
 from fbreplay.engine.failures import LockConflictError
 from fbreplay.journal.operations import Row, Statement
-from fbreplay.journal.position import describe, position, split
+from fbreplay.journal.position import Checkpoint, describe, position, split
 from fbreplay.journal.segment import Block, DamagedSegmentError
 from fbreplay.model.causes import Cause
 from fbreplay.model.decisions import Action
@@ -18,6 +18,7 @@ from fbreplay.model.messages import cause_of_message
 from fbreplay.model.results import ApplyResult, Consequence, Failure
 from fbreplay.model.states import State
 from fbreplay.planner.plan import Exclusions, Planner
+from fbreplay.planner.summaries import describe_operation
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild_each
 from fbreplay.planner.windows import transactions_from
 from fbreplay.replay.dry_run import DryRun
@@ -34,7 +35,7 @@ from fbreplay.takeover.takeover import Takeover
 
 
 class Trial:
-    """Probes where the server stops, and rehearses plans. Making one runs the probe, and rehearses `plan`."""
+    """Probes where the server stops, and rehearses plans. Making one runs the probe. Close it in the end."""
 
     def __init__(
         self, takeover: Takeover, plan: RepairPlan, settings: RunSettings, progress: Progress | None, lag: Lag | None
@@ -56,7 +57,35 @@ class Trial:
             self._probed = None
             self.damage = damage_gap(takeover, damage)
         self._rehearsed: dict[RepairPlan, ApplyResult] = {}
-        self.rehearsal = self.rehearse(plan)
+        self._backlogs: dict[Hashable, BacklogIndex] = {}
+
+    def close(self) -> None:
+        for backlog in self._backlogs.values():
+            backlog.close()
+
+    @property
+    def rehearsal(self) -> ApplyResult:
+        """That of `plan`."""
+        return self.rehearse(self.plan)
+
+    def backlog(self, start: Checkpoint | None = None) -> BacklogIndex:
+        """The index of the journal as it is read now: a rehearsal can put the archive's segments into it."""
+        start = start or self.start
+        subject = start.at, frozenset(start.open), tuple(self.takeover.journal.segments.values())
+        if subject not in self._backlogs:
+            self._backlogs[subject] = BacklogIndex(self.takeover, start)
+        return self._backlogs[subject]
+
+    def first_look(self) -> Stop | None:
+        """Where the server is stuck, if the probe alone makes that certain. This takes no time for the backlog."""
+        probed = self._probed
+        if not (probed and probed.error) or isinstance(probed.error, LockConflictError) or self.damage:
+            return None
+        transaction = self.transaction(probed.block.transaction)
+        if transaction is None or transaction.fate is Fate.OPEN:
+            return None
+        operation = describe_operation(probed.operation, self.takeover.catalog)
+        return Stop(self.takeover.facts.path, transaction.number, operation, probed.error.message)
 
     def rehearse(self, plan: RepairPlan) -> ApplyResult:
         """A dry run of this plan. Each is made once."""
@@ -64,14 +93,14 @@ class Trial:
             if plan.find(SupplySegments):  # an earlier rehearsal has put its spares in place of the files
                 self.takeover.rescan()
             result = ApplyResult(dry_run=True)
-            DryRun(self.takeover, plan, self.settings, result, self._progress).run(self._lag)
+            DryRun(self.takeover, plan, self.settings, result, self._progress).run(self._lag, self.backlog)
             self._rehearsed[plan] = result
         return self._rehearsed[plan]
 
     def adopt(self, plan: RepairPlan) -> None:
         """Go on from this plan: proposers add their steps to it, and are asked about its failures."""
         self.plan = plan
-        self.rehearsal = self.rehearse(plan)
+        self.rehearse(plan)
 
     def transaction(self, number: int) -> Transaction | None:
         return next(self.transactions([number]), None)
@@ -215,8 +244,7 @@ class Trial:
         return None
 
     def _describe(self, fault: Fault) -> Failure:
-        with closing(BacklogIndex(self.takeover, self.start)) as backlog:
-            return Explainer(self.takeover.keys, backlog, Exclusions()).explain(fault)
+        return Explainer(self.takeover.keys, self.backlog(), Exclusions()).explain(fault)
 
 
 def place_of(failure: Failure) -> tuple[int, int]:

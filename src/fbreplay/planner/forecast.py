@@ -130,14 +130,18 @@ def forecast(journal: Blocks, start: Checkpoint, keys: Keys, exclusions: Exclusi
     planner = Planner(journal, keys)
     found = Forecast(keys)
     places = sorted(exclusions.operations)
+
+    def matters(part: Transaction) -> bool:
+        return _has_one_of(part, places, exclusions.tables) or not found.can_pass_over(part, journal)
+
     for transaction in transactions_from(journal, start):
         if transaction.fate is Fate.ROLLED_BACK:
             continue
         if transaction.number in exclusions.transactions:
             for change in changes(transaction, journal, forgiving=True):
                 found.leave_out(change)
-        elif _has_one_of(transaction, places, exclusions.tables) or not found.can_pass_over(transaction, journal):
-            for change in planner.net_changes(planner.plan(transaction)):
+        else:
+            for change in planner.changes_that_matter(transaction, matters):
                 if exclusions.covers(change):
                     found.leave_out(change)
                 else:

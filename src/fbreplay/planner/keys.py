@@ -179,6 +179,14 @@ class Keys:
         changed = int.from_bytes(b"".join(old)) ^ int.from_bytes(b"".join(new))
         return not changed & int.from_bytes(keys.mask * len(old))
 
+    def are_numbered(self, table: str, images: list[bytes]) -> bool:
+        """Has each of these images, which have one length, a whole number as its identity? It is then readable."""
+        keys = self._of(table, images[0])
+        if not (keys and keys.number):
+            return False
+        byte, bit, _ = keys.number
+        return not any([image[byte] & bit for image in images])  # noqa: C419 - a list is quicker here
+
     def may_have(self, table: str, images: list[bytes], tokens: TokenSieve) -> bool:
         """Can one of these images, which have one length, have one of these tokens? Unreadable ones can."""
         keys = self._of(table, images[0])

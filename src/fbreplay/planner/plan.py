@@ -1,7 +1,7 @@
 """What to send for a window, in which order, and what is left out of it."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from fbreplay.journal import operations as op
@@ -94,6 +94,19 @@ class Planner:
     def net_changes(self, planned: Planned) -> Iterator[Change]:
         raw = changes(planned.transaction, self.journal, planned.undone)
         return planned.netting.rewrite(raw) if planned.netting else raw
+
+    def changes_that_matter(self, transaction: Transaction, matters: Callable[[Transaction], bool]) -> Iterator[Change]:
+        """Its net changes, less those of parts that do not matter. `matters` is asked about a part just in time."""
+        if not matters(transaction):
+            return
+        planned = self.plan(transaction)
+        if planned.netting or transaction.has_blobs or len(transaction.blocks) == 1:
+            yield from self.net_changes(planned)
+            return
+        for block in transaction.blocks:
+            part = replace(transaction, blocks=[block])
+            if matters(part):
+                yield from changes(part, self.journal, planned.undone)
 
     def runs(self, plans: Iterable[Planned]) -> Iterator[list[Change]]:
         """The changes of these transactions in journal order, a few at a time.

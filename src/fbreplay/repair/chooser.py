@@ -23,7 +23,6 @@ from fbreplay.repair.report import PlannedStep
 from fbreplay.steps.plan import RepairPlan
 from fbreplay.steps.quarantine_failures import QuarantineFailures
 from fbreplay.steps.skip import SkipTransactions
-from fbreplay.takeover.backlog import BacklogIndex
 
 _MOST_ROUNDS = 200
 _UNPUBLISHED = "Run `fbreplay verify` afterwards: no repair brings what the primary wrote while publication was off."
@@ -36,7 +35,6 @@ class Chooser:
         self,
         trial: Trial,
         comparison: Comparison | None,
-        backlog: BacklogIndex,
         allowance: Allowance,
         *,
         lacks_evidence: bool,
@@ -45,7 +43,6 @@ class Chooser:
         """`lacks_evidence`: the primary or the archive is named, but cannot be used now."""
         self._trial = trial
         self._comparison = comparison
-        self._backlog = backlog
         self._allowance = allowance
         self._lacks_evidence = lacks_evidence
         self._may_run_sql = may_run_sql
@@ -120,7 +117,7 @@ class Chooser:
 
     def case(self, failure: Failure, *, proved: bool) -> Case:
         fit = partial(self._allowance.fit, cause=failure.cause, proved=proved)
-        return Case(failure, self._trial, self._comparison, self._backlog, [], fit=fit, is_one_of_many=True)
+        return Case(failure, self._trial, self._comparison, [], fit=fit, is_one_of_many=True)
 
     def proposals(self, case: Case) -> Iterator[Proposal]:
         """Those that add something to the plan, with the doubts that their rehearsals raise."""

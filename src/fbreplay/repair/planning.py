@@ -1,7 +1,7 @@
 """Works out the next stage of a repair, under the lock. This changes nothing in the replica."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,7 +31,6 @@ from fbreplay.steps.keep_rows_apart import KeepRowsApart
 from fbreplay.steps.options import Progress
 from fbreplay.steps.plan import OnRepair, PrimaryName, RepairPlan, RunSettings
 from fbreplay.steps.step import RepairStep
-from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.lag import lag_behind
 from fbreplay.takeover.takeover import Takeover
 
@@ -91,11 +90,11 @@ def plan_stage(
         settings = RunSettings(wait=terms.options.wait, primary=evidence.primary)
         guard = _guard_of_keys(takeover, comparison) if comparison else []
         trial = Trial(takeover, plan.with_steps([*carried, *guard]), settings, terms.progress, lag)
-        backlog = exits.enter_context(closing(BacklogIndex(takeover, trial.start)))
+        exits.callback(trial.close)
+        trial.rehearse(trial.plan)
         chooser = Chooser(
             trial,
             comparison,
-            backlog,
             terms.allowance,
             lacks_evidence=bool(evidence.gaps),
             may_run_sql=not evidence.has_sql_failed,

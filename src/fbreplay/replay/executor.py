@@ -112,10 +112,11 @@ def executing(
     result: ApplyResult,
     start: Checkpoint,
     primary: Login | Lag | None = None,
+    backlog: BacklogIndex | None = None,
 ) -> Iterator[Executor]:
     """`start` is where the backlog begins. Runs that share a `Lag` see one snapshot of the primary."""
     with ExitStack() as exits:
-        backlog = exits.enter_context(closing(BacklogIndex(takeover, start)))
+        backlog = backlog or exits.enter_context(closing(BacklogIndex(takeover, start)))
         if not plan.needs_primary:
             primary = None
         elif isinstance(primary, Login):

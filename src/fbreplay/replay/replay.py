@@ -1,6 +1,7 @@
 """A replay of the backlog, batch by batch. `real_run` and `dry_run` add what differs between the two."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from fbreplay.journal.position import Checkpoint, describe, position
 from fbreplay.journal.segment import DamagedSegmentError
@@ -19,6 +20,7 @@ from fbreplay.replay.sender import KnownErrors, StartAgainError
 from fbreplay.steps.options import Progress
 from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.steps.step import StepFailedError
+from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.takeover import Takeover
@@ -63,14 +65,19 @@ class Replay(ABC):
         self._known_errors = KnownErrors()
         self._batch: Batch | None = None
 
-    def run(self, lag: Lag | None = None) -> None:
-        """Rehearsals that share a `lag` see one snapshot of the primary, and wait for its segments only once."""
+    def run(self, lag: Lag | None = None, shared_backlog: Callable[[Checkpoint], BacklogIndex] | None = None) -> None:
+        """Rehearsals that share a `lag` see one snapshot of the primary, and wait for its segments only once.
+
+        `shared_backlog` gives them one index of the backlog from a position.
+        """
         takeover = self._takeover
         result = self._result
         sends = takeover.has_backlog or any(step.brings_work for step in self._plan.steps)
         result.count(takeover.start_run(self._plan.to_json(), self._settings.run, sends=sends))
         self._scope = scope = find_scope(takeover, self._plan)
-        with executing(takeover, self._plan, result, scope.start, lag or self._settings.primary) as self._executor:
+        primary = lag or self._settings.primary
+        backlog = shared_backlog(scope.start) if shared_backlog else None
+        with executing(takeover, self._plan, result, scope.start, primary, backlog) as self._executor:
             result.notes += self._executor.notes() + scope.notes
             if takeover.on_copy:
                 result.notes.append(ON_COPY)

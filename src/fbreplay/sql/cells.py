@@ -4,7 +4,6 @@ A statement for each row would take longer than the row's change. Types whose te
 value have no cell, and need a literal.
 """
 
-
 from fbreplay.records.charsets import charset
 from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Format, Type
 from fbreplay.records.values import to_json

@@ -1,22 +1,29 @@
-"""What the backlog does to each key. A table is indexed when it is first asked about."""
+"""What the backlog does to each key.
 
+For the first few keys, one quick pass finds the transactions that have them. After that, a table is indexed whole.
+"""
+
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
-from fbreplay.journal.operations import UPDATE, Change, Row
+from fbreplay.journal.operations import UPDATE, Change, Row, Statement
 from fbreplay.journal.position import END, Checkpoint
 from fbreplay.journal.reader import Journal
 from fbreplay.planner.index import ChangeIndex, V
-from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.keys import Keys, Token, TokenSieve
 from fbreplay.planner.netting import FirstHalf
 from fbreplay.planner.plan import Planner
-from fbreplay.planner.transactions import Fate, Transaction, committed_ddl
+from fbreplay.planner.transactions import Fate, Transaction, committed_ddl, images_in
 from fbreplay.planner.windows import transactions_from
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.channel import foreign_blob
 from fbreplay.takeover.lag import Lag
 from fbreplay.takeover.takeover import Takeover
+
+_FEW_KEYS = 3
+_FEW_TRANSACTIONS = 1_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class CommittedDdl:
     transaction: int
     end: int
     ddl: Ddl
+    statement: Statement
 
 
 class BacklogIndex:
@@ -72,9 +80,16 @@ class BacklogIndex:
         self._longer: BacklogIndex | None = None
         self._indexes: dict[View[Any], ChangeIndex[Any]] = {}
         self._indexed: set[tuple[View[Any], str]] = set()
+        self._having: dict[Token, list[Transaction]] = {}
+        """For the few keys: the transactions that may have each."""
+        self._key_indexes: dict[tuple[View[Any], Token], ChangeIndex[Any]] = {}
+        self._readable: set[str] = set()
+        self._is_read = False
         self.ddl: list[CommittedDdl] = []
+        self.written: set[str] = set()
+        """The tables that committed transactions change."""
         self.damaged = False
-        """These two are known once a table has been indexed."""
+        """These three are known after `read`, and once a table has been indexed."""
 
     def close(self) -> None:
         self._drop_indexes()
@@ -91,9 +106,12 @@ class BacklogIndex:
             other.forget(start)
 
     def _drop_indexes(self) -> None:
-        while self._indexes:
-            self._indexes.popitem()[1].close()
-        self._indexed.clear()
+        for index in (*self._indexes.values(), *self._key_indexes.values()):
+            index.close()
+        for known in (self._indexes, self._key_indexes, self._indexed, self._having, self._readable):
+            known.clear()
+        self.written = set()
+        self._is_read = False
 
     @property
     def _journal(self) -> Journal:
@@ -107,19 +125,83 @@ class BacklogIndex:
         lacking = {table for table in tables if (view, table) not in self._indexed}
         if not lacking:
             return index
-        planner = Planner(self._journal, self._keys or self._takeover.keys)
+        planner = self._planner
         for transaction in self._transactions():
             if lacking & (transaction.written | transaction.erased):
-                entries = _entries(view, planner, transaction, lacking)
+                entries = _entries(view, planner, transaction, lambda row: row.table in lacking)
                 index.add(entries, committed=transaction.fate is Fate.COMMITTED)
-            for statement in committed_ddl(transaction, self._journal):
-                self.ddl.append(CommittedDdl(transaction.number, transaction.end, Ddl.of(statement)))
         self._indexed.update((view, table) for table in lacking)
         return index
 
+    def read(self) -> Self:
+        """Go through the journal, unless that has been done."""
+        if not self._is_read:
+            deque(self._transactions(), maxlen=0)
+        return self
+
+    @property
+    def _planner(self) -> Planner:
+        return Planner(self._journal, self._keys or self._takeover.keys)
+
     def _transactions(self) -> Iterator[Transaction]:
-        self.ddl = []
-        self.damaged = yield from transactions_from(self._journal, self._start, self._stop)
+        def every() -> Iterator[Transaction]:
+            self.damaged = yield from transactions_from(self._journal, self._start, self._stop)
+
+        ddl = []
+        for transaction in every():
+            if transaction.fate is Fate.COMMITTED:
+                self.written.update(transaction.written, transaction.erased)
+                for statement in committed_ddl(transaction, self._journal):
+                    ddl.append(CommittedDdl(transaction.number, transaction.end, Ddl.of(statement), statement))
+            yield transaction
+        self.ddl = ddl
+        self._is_read = True
+
+    def _index_with(self, view: View[V], table: str, key: Token) -> ChangeIndex[V]:
+        """An index that has at least the changes with this unique value of the table."""
+        if (view, key) in self._key_indexes:
+            return self._key_indexes[view, key]
+        is_one_of_few = key in self._having or len(self._having) < _FEW_KEYS
+        if (view, table) in self._indexed or not is_one_of_few:
+            return self.index(view, [table])
+        planner = self._planner
+        sieve = TokenSieve()
+        sieve.add([key])
+        if key not in self._having:
+            self._having[key] = self._transactions_having(table, sieve)
+        if len(self._having[key]) > _FEW_TRANSACTIONS:
+            return self.index(view, [table])
+
+        def has_key(row: Row) -> bool:
+            images = filter(None, (row.old, row.new))
+            return row.table == table and any(planner.keys.may_have(table, [image], sieve) for image in images)
+
+        index = ChangeIndex[V]()
+        for transaction in self._having[key]:
+            index.add(_entries(view, planner, transaction, has_key), committed=transaction.fate is Fate.COMMITTED)
+        self._key_indexes[view, key] = index
+        return index
+
+    def _transactions_having(self, table: str, sieve: TokenSieve) -> list[Transaction]:
+        """The list ends once it has more than a few."""
+        keys = self._planner.keys
+        found: list[Transaction] = []
+        is_readable = True
+        for transaction in self._transactions():
+            if table not in transaction.written and table not in transaction.erased:
+                continue
+            has_key = False
+            for name, old, new in images_in(transaction, self._journal):
+                if name == table:
+                    is_readable = is_readable and (not old or keys.are_numbered(table, old))
+                    has_key = has_key or any(keys.may_have(table, images, sieve) for images in (old, new) if images)
+            if has_key:
+                found.append(replace(transaction, parsed={}))
+            if len(found) > _FEW_TRANSACTIONS:
+                return found
+        if is_readable:
+            self._readable.add(table)
+        return found
 
     def with_late_segments(self, lag: Lag) -> "BacklogIndex | None":
         """An index that reaches as far as the primary's snapshot. None if those segments have not all arrived."""
@@ -145,12 +227,12 @@ class BacklogIndex:
 
     def arrivals(self, table: str, key: Token) -> list[Arrival]:
         """The changes that give a row this key, in journal order. Rolled-back and undone ones do not count."""
-        found = self.index(_KEY_CHANGES, [table]).find((_TAKEN, key))
+        found = self._index_with(_KEY_CHANGES, table, key).find((_TAKEN, key))
         return [Arrival(each.transaction, each.at, each.committed, inserted=each.value) for each in found]
 
     def arrivals_for(self, table: str, key: Token, child: int) -> list[Arrival]:
         """Those that can be this child's parent. Once the key has been taken away, it comes back as another row."""
-        removals = self.index(_KEY_CHANGES, [table]).find((_FREED, key), after=child)
+        removals = self._index_with(_KEY_CHANGES, table, key).find((_FREED, key), after=child)
         gone = next((removal.at for removal in removals), END)
         return [arrival for arrival in self.arrivals(table, key) if arrival.at < gone]
 
@@ -160,21 +242,21 @@ class BacklogIndex:
 
     def next_change(self, table: str, key: Token, after: int) -> Row | None:
         """The next committed update or delete of the row that has this key. Its old image is the row until then."""
-        found = next(self.index(_OLD_KEYS, [table]).find(key, after), None)
+        found = next(self._index_with(_OLD_KEYS, table, key).find(key, after), None)
         if found is None or found.value is None:
             return None
         return replace(found.value, blobs=tuple(foreign_blob(part, self._journal.blob) for part in found.value.blobs))
 
     def is_readable(self, table: str) -> bool:
         """Do all of the table's changes fit a format of the replica? If not, `next_change` may have missed one."""
-        return not any(self.index(_OLD_KEYS, [table]).find((_UNREADABLE, table)))
+        return table in self._readable or not any(self.index(_OLD_KEYS, [table]).find((_UNREADABLE, table)))
 
 
 def _entries(
-    view: View[V], planner: Planner, transaction: Transaction, tables: set[str]
+    view: View[V], planner: Planner, transaction: Transaction, is_wanted: Callable[[Row], bool]
 ) -> Iterator[tuple[Row, object, V]]:
     for change in view.changes(planner, transaction):
-        if isinstance(change, Row) and change.table in tables:
+        if isinstance(change, Row) and is_wanted(change):
             for key, value in view.entries(planner.keys, change):
                 yield change, key, value
 

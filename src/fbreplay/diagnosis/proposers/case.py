@@ -51,7 +51,6 @@ class Case:
     trial: Trial
     comparison: Comparison | None
     """None if the primary is not at hand."""
-    backlog: BacklogIndex
     notes: list[str]
     """A proposer adds what the user should know, such as why it has no remedy."""
     next_steps: list[str] = field(default_factory=list)
@@ -66,6 +65,10 @@ class Case:
     @property
     def takeover(self) -> Takeover:
         return self.trial.takeover
+
+    @property
+    def backlog(self) -> BacklogIndex:
+        return self.trial.backlog()
 
     @property
     def table(self) -> str | None:
