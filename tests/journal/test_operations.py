@@ -1,6 +1,6 @@
 import struct
 from dataclasses import replace
-from itertools import zip_longest
+from types import SimpleNamespace
 from unittest.mock import ANY
 
 import pytest
@@ -12,7 +12,7 @@ from fbreplay.journal import encoder
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Control, DamagedBlockError, Row, SequenceValue, Statement
 from fbreplay.journal.segment import Block
-from fbreplay.planner.transactions import Transaction
+from fbreplay.planner.transactions import Transaction, images_in
 
 
 def parse(data, **options):
@@ -174,13 +174,19 @@ def test_a_stretch_of_like_rows_reads_as_it_does_row_by_row(stretches, lost, sav
                 return damage.message
 
     def images(operations):
-        found = [(row.table, row.old, row.new) for row in operations if isinstance(row, Row)]
-        for repeats in (each for each in operations if isinstance(each, op.Repeats)):
-            found += [(repeats.like.table, *pair) for pair in zip_longest(*repeats.images(), fillvalue=b"")]
+        frame = Block(5, 1, 0, 0, len(data))
+        journal = SimpleNamespace(operations=lambda *_, **__: operations)
+        found = []
+        for table, places, *strips in images_in(Transaction(5, 1, blocks=[frame]), journal):
+            old, new = (strip.images() if strip else [b""] * len(places) for strip in strips)
+            found += [(table, *row) for row in zip(places, old, new, strict=True)]
         return sorted(found)
 
     row_by_row = read(streak=len(rows))
     outline = read(streak=1, outline=True)
     assert read(streak=1) == row_by_row
-    assert outline == read(streak=len(rows), outline=True)
-    assert outline == row_by_row if isinstance(outline, str) else images(outline) == images(row_by_row)
+    if isinstance(row_by_row, str):
+        assert outline == row_by_row
+    else:
+        assert images(outline) == sorted((r.table, r.at, r.old, r.new) for r in row_by_row if isinstance(r, Row))
+        assert [each for each in outline if type(each) is Control] == [c for c in row_by_row if type(c) is Control]

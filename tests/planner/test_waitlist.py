@@ -32,7 +32,10 @@ class Replay:
             footprint = self.keys.footprint(row)
             if self.waitlist.concerns(footprint) or not self._try(row):
                 self.waitlist.add(row, footprint)
-                self.drain()
+            else:
+                self.waitlist.arrived(row, footprint.takes)
+            self.drain()
+            self.waitlist.make_room()
         return self
 
     def drain(self):

@@ -40,19 +40,27 @@ def stream(snapshot: Snapshot, query: str) -> Iterator[bytes]:
 
 
 def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> dict[bytes, bytes]:
-    """Images in `format`, whose columns must have this database's types, by RDB$DB_KEY.
+    """Images in `format`, whose columns must have this database's types, by RDB$DB_KEY."""
+    return {place: image for place, _, image in scan_images(snapshot, table, format, condition, dialect)}
+
+
+def scan_images(
+    snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int
+) -> Iterator[tuple[bytes, int, bytes]]:
+    """The RDB$DB_KEY, the record version and the image of each row that meets the condition.
 
     The bytes go straight from the fetched message into the image, so no conversion can change a value.
     """
     columns = ", ".join(_raw_value(field, sql.quote(field.name, dialect)) for field in format.fields)
-    images = {}
     with translated(), closing(snapshot.manager.cursor()) as cursor:
-        cursor.execute(f"SELECT RDB$DB_KEY, {columns} FROM {sql.quote(table, dialect)} WHERE {condition}")
-        place, *items = cursor._stmt._out_desc
+        cursor.execute(
+            f"SELECT RDB$DB_KEY, RDB$RECORD_VERSION, {columns} FROM {sql.quote(table, dialect)} WHERE {condition}"
+        )
+        place, version, *items = cursor._stmt._out_desc
         while cursor._result.fetch_next(cursor._stmt._out_buffer) == StateResult.OK:
             message = cursor._stmt._out_buffer.raw
-            images[message[place.offset : place.offset + place.length]] = _image(format, message, items)
-    return images
+            number = int.from_bytes(message[version.offset : version.offset + version.length], "little")
+            yield message[place.offset : place.offset + place.length], number, _image(format, message, items)
 
 
 def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> CopiedRow | None:

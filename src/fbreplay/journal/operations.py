@@ -1,9 +1,8 @@
 """The operations inside a block, and their parser. No I/O."""
 
-import re
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from fbreplay.journal.segment import BEGINS, BLOCK_HEADER, ENDS, Block, DamagedSegmentError
@@ -97,19 +96,19 @@ class Repeats(Control):
     payload: bytes
     size: int
     """The bytes that each takes."""
-    starts: list[int]
-    """Where each begins in the payload."""
+    starts: list[int] = field(default_factory=list)
+    """Where each begins in the payload, but for those in `stretches`."""
+    stretches: list[range] = field(default_factory=list)
+    """The same for rows that lie at equal distances."""
 
-    def images(self) -> tuple[list[bytes], list[bytes]]:
-        """The old ones and the new ones. Inserts have no old ones, and deletes no new ones."""
-        old = len(self.like.old)
-        new = len(self.like.new)
-        return self._cut(_HEAD, old), self._cut(self.size - new, new)
+    @property
+    def count(self) -> int:
+        return len(self.starts) + sum(map(len, self.stretches))
 
-    def _cut(self, first: int, length: int) -> list[bytes]:
-        payload = self.payload
-        last = first + length
-        return [payload[start + first : start + last] for start in self.starts] if length else []
+    @property
+    def image_offsets(self) -> tuple[int, int]:
+        """Where the old image and the new one begin in each."""
+        return _HEAD, self.size - len(self.like.new)
 
 
 @dataclass(slots=True)
@@ -193,7 +192,7 @@ def parse(
                     if streak >= _STREAK:
                         streak = 0
                         if more := _more_like(repeats.like, payload, start, i, distance, savepoints=savepoints):
-                            repeats.starts += more
+                            repeats.stretches.append(more)
                             i = more[-1] + repeats.size
                     continue
                 if qualified:
@@ -223,7 +222,7 @@ def parse(
                     continue
                 if outline:
                     if tag != UPDATE or len(old) == len(new):
-                        every_known.append(Repeats(0, number, block.end, row, payload, i - start, []))
+                        every_known.append(Repeats(0, number, block.end, row, payload, i - start))
                         _note_shape(known, payload[start : start + _HEAD], every_known[-1])
                 elif streak >= _STREAK:
                     streak = 0
@@ -260,11 +259,23 @@ def _more_like(row: Row, payload: bytes, start: int, end: int, distance: int, *,
     gap = payload[end : start + distance]
     if len(gap) != distance - (end - start) or gap.strip(b"" if savepoints else bytes([SAVE, RELEASE])):
         return range(0)
-    one = re.escape(gap + payload[start : start + _HEAD]) + b".{%d}" % len(row.old or row.new)
+    alike = [*range(start, start + _HEAD), *range(end, start + distance)]
     if row.tag == UPDATE:
-        one += re.escape(len(row.new).to_bytes(4, "little")) + b".{%d}" % len(row.new)
-    stretch = re.compile(b"(?:%b){0,20000}" % one, re.DOTALL).match(payload, end)
-    return range(start + distance, stretch.end() if stretch else 0, distance)
+        alike += range(end - len(row.new) - 4, end - len(row.new))
+    count = 0
+    most = (len(payload) - end) // distance
+    while count < most:
+        ahead = min(most, 4 * count + 256)
+        count = min(_times_repeated(payload, at, distance, ahead + (at < end)) - (at < end) for at in alike)
+        if count < ahead:
+            break
+    return range(start + distance, start + distance * (count + 1), distance)
+
+
+def _times_repeated(payload: bytes, at: int, distance: int, most: int) -> int:
+    """How often the byte at this offset stands at equal distances from there on, itself included."""
+    column = payload[at : at + distance * most : distance]
+    return len(column) - len(column.lstrip(column[:1]))
 
 
 def _rows_like(row: Row, payload: bytes, starts: Iterable[int], size: int, base: int) -> list[Row]:

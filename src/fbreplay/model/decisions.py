@@ -2,7 +2,7 @@
 
 import getpass
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cache, lru_cache
@@ -113,3 +113,7 @@ class Decision:
             user=str(record["user"]),
             run=record.get("run"),
         )
+
+
+Decisions = Iterable[Decision]
+"""Those of one commit. They can be gone through several times, and may be too many to hold in memory."""

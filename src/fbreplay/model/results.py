@@ -1,5 +1,6 @@
 """What a replay reports. The screen and the JSON are both drawn from these."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +9,12 @@ from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.plain import plain, to_plain_dict
 from fbreplay.model.states import Outcome
 from fbreplay.records.values import JsonValue
+
+_MOST_LISTED = 100_000
+_NOT_ALL_LISTED = (
+    f"After {_MOST_LISTED:,} decisions, this result lists no more `reorder` and `match` decisions. A run that writes "
+    "has them all in the decision log."
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -153,10 +160,14 @@ class ApplyResult:
         self.run = run
         self.decisions = [replace(decision, run=decision.run or run) for decision in self.decisions]
 
-    def count(self, decisions: list[Decision]) -> None:
+    def count(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             if decision.action == Action.APPLY:
                 self.transactions += 1
+                continue
+            if len(self.decisions) >= _MOST_LISTED and decision.action in (Action.REORDER, Action.MATCH):
+                if _NOT_ALL_LISTED not in self.notes:
+                    self.notes.append(_NOT_ALL_LISTED)
                 continue
             self.decisions.append(decision)
             if decision.action in (Action.SKIP, Action.QUARANTINE) and decision.transaction is not None:

@@ -12,6 +12,7 @@ from fbreplay.planner.losses import Losses
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Blocks, Fate, Transaction, changes, images_in
 from fbreplay.planner.windows import transactions_from
+from fbreplay.records.strips import Strip
 from fbreplay.sql.ddl import Ddl
 
 _MOST_FOLLOWED = 50_000
@@ -101,8 +102,8 @@ class Forecast:
         table = change.table
         if self._lost_ddl.concerns(table):
             self._note("misread", table, change)
-        may_meet = self._losses.may_meet
-        if (change.old and may_meet(table, [change.old])) or (change.new and may_meet(table, [change.new])):
+        images = (Strip.of([image]) for image in (change.old, change.new) if image)
+        if self._losses.concerns(table) and any(self._losses.may_meet(table, image) for image in images):
             for result in self._losses.meet(change):
                 self._note(result, table, change)
 
@@ -113,7 +114,7 @@ class Forecast:
             return False
         if any(map(self._losses.concerns, tables)):
             may_meet = self._losses.may_meet
-            for table, old, new in images_in(transaction, journal):
+            for table, _, old, new in images_in(transaction, journal):
                 if may_meet(table, old) or may_meet(table, new):
                     return False
         return True

@@ -2,21 +2,20 @@
 
 import struct
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
-from functools import partial
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple, cast
 
 from fbreplay.journal.operations import Row
 from fbreplay.records.formats import BLOB_TYPES, DecodeError, Format, Type
+from fbreplay.records.strips import Strip
 from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, ForeignKey, Schema, Table, UniqueKey
 from fbreplay.records.times import Zoned
 from fbreplay.records.values import Value
 
 Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
-ReadLeads = Callable[[list[bytes]], Iterable[Hashable]]
 _NONE = frozenset[Token]()
 _CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
@@ -51,25 +50,14 @@ class _FormatKeys:
         self.lookup_is_computed = table.lookup_key is not table.identity
         self.label = "row of " + table.name
         self.number = _plain_number(table, format)
+        self.table = table
         keys: list[UniqueKey | ForeignKey] = [*table.unique_keys, *table.foreign_keys]
-        self.mask = format.mask(id for key in keys for id in key.fields)
-        self.leads = list(_leads(table, format, self.label))
-
-
-def _leads(table: Table, format: Format, label: str) -> Iterator[tuple[str, ReadLeads]]:
-    """A reader of the first value of each key, and of the identity of a row with no key, under its token's name."""
-    named = [(key.index, key.fields, key.collations) for key in table.unique_keys]
-    named += [(key.target.index, key.fields, key.target.collations) for key in table.foreign_keys]
-    named.append((label, tuple(format.by_id), (0,)))
-    for name, ids, collations in named:
-        if ids:
-            read = format.column(ids[0])
-            is_number = ids[0] in format.by_id and format.by_id[ids[0]].is_whole_number
-            yield name, read if is_number else partial(_folded, read, collations[0])
-
-
-def _folded(read: Callable[[Iterable[bytes]], list[Value]], collation: int, images: list[bytes]) -> list[Hashable]:
-    return [fold(value, collation) for value in read(images)]
+        self.key_fields = [field for field in format.fields if any(field.id in key.fields for key in keys)]
+        named = [(key.index, key.fields, key.collations) for key in table.unique_keys]
+        named += [(key.target.index, key.fields, key.target.collations) for key in table.foreign_keys]
+        named.append((self.label, tuple(format.by_id), (0,)))
+        self.leads = [(name, ids[0], collations[0]) for name, ids, collations in named if ids]
+        """For each key, and for the identity of a row with no key: its token's name, first field and collation."""
 
 
 def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[bytes], tuple[int, ...]]] | None:
@@ -82,11 +70,12 @@ def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[byt
 
 
 def _token(key: UniqueKey, values: list[Value]) -> Token:
+    if len(values) == 1 and type(values[0]) is int:
+        return key.index, (values[0],)
     return key.index, tuple(map(fold, values, key.collations))
 
 
-@dataclass(frozen=True, slots=True)
-class Footprint:
+class Footprint(NamedTuple):
     """The keys that one change involves."""
 
     touches: frozenset[Token]
@@ -120,15 +109,17 @@ class Keys:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._compiled: dict[tuple[str, int], _FormatKeys | None] = {}
+        self._opaque: dict[str, frozenset[Token]] = {}
 
     def _of(self, name: str, image: bytes) -> _FormatKeys | None:
-        try:
-            return self._compiled[name, len(image)]
-        except KeyError:
+        return self._compiled.get((name, len(image))) or self._for_length(name, len(image))
+
+    def _for_length(self, name: str, length: int) -> _FormatKeys | None:
+        if (name, length) not in self._compiled:
             table = self.schema.table(name)
-            format = table.format_of(image) if table and not table.system else None
-            compiled = self._compiled[name, len(image)] = _FormatKeys(table, format) if table and format else None
-            return compiled
+            format = table.format_of(bytes(length)) if table and not table.system else None
+            self._compiled[name, length] = _FormatKeys(table, format) if table and format else None
+        return self._compiled[name, length]
 
     def identity(self, table: str, image: bytes) -> Token | None:
         """What tells this row from the table's others: its key, or all of its values where it has none."""
@@ -171,33 +162,48 @@ class Keys:
             return repr(was) != repr(becomes)
         return bool(was and becomes) and list(map(_exact, was)) != list(map(_exact, becomes))
 
-    def keeps_keys(self, table: str, old: list[bytes], new: list[bytes]) -> bool:
-        """Is it certain that none of these updates changes a unique or a foreign key? Each list has one length."""
-        keys = self._of(table, old[0])
-        if keys is None or len(old[0]) != len(new[0]):
+    def keeps_keys(self, table: str, old: Strip, new: Strip) -> bool:
+        """Is it certain that none of these updates changes a unique or a foreign key?"""
+        keys = self._for_length(table, old.length)
+        if keys is None or old.length != new.length:
             return False
-        changed = int.from_bytes(b"".join(old)) ^ int.from_bytes(b"".join(new))
-        return not changed & int.from_bytes(keys.mask * len(old))
+        for field in keys.key_fields:
+            code = f"{field.length}s"
+            if old.items(field.offset, code) != new.items(field.offset, code):
+                return False
+            if old.null_flags(field.id) != new.null_flags(field.id):
+                return False
+        return True
 
-    def are_numbered(self, table: str, images: list[bytes]) -> bool:
-        """Has each of these images, which have one length, a whole number as its identity? It is then readable."""
-        keys = self._of(table, images[0])
-        if not (keys and keys.number):
+    def numbers(self, table: str, images: Strip) -> list[int] | None:
+        """The identities of these images, if each is one whole number."""
+        keys = self._for_length(table, images.length)
+        if not (keys and keys.number and keys.table.identity):
+            return None
+        (id,) = keys.table.identity.fields
+        return None if 1 in images.null_flags(id) else cast(list[int], keys.format.column(id, images))
+
+    def can_merge(self, name: str) -> bool:
+        """Does the engine find the table's rows by their identity, and does an image hold all of a row?"""
+        table = self.schema.table(name)
+        if not (table and table.identity and table.lookup_key is table.identity) or table.system:
             return False
-        byte, bit, _ = keys.number
-        return not any([image[byte] & bit for image in images])  # noqa: C419 - a list is quicker here
+        return not any(format.blobs for format in table.formats)
 
-    def may_have(self, table: str, images: list[bytes], tokens: TokenSieve) -> bool:
-        """Can one of these images, which have one length, have one of these tokens? Unreadable ones can."""
-        keys = self._of(table, images[0])
+    def may_have(self, table: str, images: Strip, tokens: TokenSieve) -> bool:
+        """Can one of these images have one of these tokens? Unreadable ones can."""
+        keys = self._for_length(table, images.length)
         if keys is None:
             return True
-        try:
-            for name, read in keys.leads:
-                if name in tokens.leads and not tokens.leads[name].isdisjoint(read(images)):
+        for name, id, collation in keys.leads:
+            if name in tokens.leads:
+                try:
+                    values = keys.format.column(id, images)
+                except DecodeError:
                     return True
-        except DecodeError:
-            return True
+                is_number = id in keys.format.by_id and keys.format.by_id[id].is_whole_number
+                if not tokens.leads[name].isdisjoint(values if is_number else map(fold, values, repeat(collation))):
+                    return True
         return False
 
     def has_computed_lookup(self, table: str, image: bytes) -> bool:
@@ -209,40 +215,45 @@ class Keys:
         keys = self._of(table, image)
         if keys is None:
             return _NONE
-        found = ((key, _read(extract, image)) for key, extract in keys.unique)
-        return frozenset(_token(key, values) for key, values in found if any(v is not None for v in values))
+        tokens = []
+        for key, extract in keys.unique:
+            values = _read(extract, image)
+            if values.count(None) < len(values):
+                tokens.append(_token(key, values))
+        return frozenset(tokens)
 
     def references(self, table: str, image: bytes) -> dict[str, Token]:
         """The parent that each foreign key needs, by constraint."""
         keys = self._of(table, image)
         if keys is None:
             return {}
-        found = ((key, _read(extract, image)) for key, extract in keys.foreign)
-        return {
-            key.constraint: _token(key.target, values)
-            for key, values in found
-            if values and all(value is not None for value in values)
-        }
+        found = {}
+        for key, extract in keys.foreign:
+            values = _read(extract, image)
+            if values and None not in values:
+                found[key.constraint] = _token(key.target, values)
+        return found
 
     def parents(self, table: str, image: bytes) -> frozenset[Token]:
         return frozenset(self.references(table, image).values())
 
     def opaque(self, name: str) -> frozenset[Token]:
         """One token for each unique index whose key cannot be worked out here: any two rows may meet in it."""
-        table = self.schema.table(name)
-        if table is None or table.system:
-            return frozenset([(name, ())])
-        return frozenset((key.index, ()) for key in table.unique_keys if not key.plain)
+        if name not in self._opaque:
+            table = self.schema.table(name)
+            names = [key.index for key in table.unique_keys if not key.plain] if table and not table.system else [name]
+            self._opaque[name] = frozenset((each, ()) for each in names)
+        return self._opaque[name]
 
     def parent_tables(self, name: str) -> set[str]:
         table = self.schema.table(name)
         return {key.parent for key in table.foreign_keys} if table else set()
 
     def footprint(self, row: Row) -> Footprint:
-        before = self.unique(row.table, row.old)
+        before = self.unique(row.table, row.old) if row.old else _NONE
         after = self.unique(row.table, row.new)
-        identities = {self.identity(row.table, image) for image in (row.old, row.new)}
-        touches = before | after | self.opaque(row.table) | {token for token in identities if token}
+        identities = [self.identity(row.table, image) for image in (row.old, row.new) if image]
+        touches = after.union(before, self.opaque(row.table), filter(None, identities))
         takes = after - before if before else after
         frees = before - after
         return Footprint(touches, takes or _NONE, frees or _NONE, self.parents(row.table, row.new) or _NONE)

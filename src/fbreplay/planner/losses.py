@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fbreplay.journal.operations import Row
 from fbreplay.planner.keys import Keys, Token, TokenSieve
 from fbreplay.records.formats import DecodeError
+from fbreplay.records.strips import Strip
 from fbreplay.records.values import Value
 
 
@@ -64,8 +65,8 @@ class Losses:
             self._concerned[name] = is_parent or not self.tables.isdisjoint([name, *parents(name)])
         return self._concerned[name]
 
-    def may_meet(self, table: str, images: list[bytes]) -> bool:
-        """False if `meet` has nothing to say or to note for a row with such images. They must have one length."""
+    def may_meet(self, table: str, images: Strip | None) -> bool:
+        """False if `meet` has nothing to say or to note for a row with such images."""
         if not (images and self.concerns(table)):
             return False
         if self._unreadable and self._unreadable & {table, *self._keys.parent_tables(table)}:

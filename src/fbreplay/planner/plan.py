@@ -9,6 +9,7 @@ from fbreplay.journal.operations import Change, Control, Row, Statement
 from fbreplay.journal.position import END
 from fbreplay.journal.segment import ENDS
 from fbreplay.planner.keys import Keys, Token
+from fbreplay.planner.merging import Merging
 from fbreplay.planner.netting import Netting, net
 from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import (
@@ -65,6 +66,8 @@ class Planner:
     exclusions: Exclusions = field(default_factory=Exclusions)
     keep_raw: set[int] = field(default_factory=set)
     set_aside: set[int] = field(default_factory=set)
+    _light: dict[int, Transaction] = field(default_factory=dict)
+    """Those that `is_light` has just read, so that `plan` need not."""
     _next_data: dict[int, int] = field(default_factory=dict)
     _can_wait: dict[tuple[int, int], bool] = field(default_factory=dict)
 
@@ -81,10 +84,20 @@ class Planner:
             )
         return planned
 
+    def is_light(self, transaction: Transaction) -> bool:
+        """Does its plan take no memory, however large it is?"""
+        if transaction.has_undo or (transaction.rewritten and self._tables_that_free_keys(transaction)):
+            return False
+        if transaction.rewritten and self.sends(transaction):
+            self._light[transaction.number] = transaction
+        return True
+
     def _tables_that_free_keys(self, transaction: Transaction) -> set[str]:
         """Only a delete, or an update of a key, can give netting anything to do."""
+        if self._light.pop(transaction.number, None) is transaction:
+            return set()
         found = set()
-        for table, old, new in images_in(transaction, self.journal):
+        for table, _, old, new in images_in(transaction, self.journal):
             if old and table in transaction.rewritten and not (new and self.keys.keeps_keys(table, old, new)):
                 found.add(table)
                 if found == transaction.rewritten:
@@ -108,14 +121,20 @@ class Planner:
             if matters(part):
                 yield from changes(part, self.journal, planned.undone)
 
-    def runs(self, plans: Iterable[Planned]) -> Iterator[list[Change]]:
+    def runs(self, plans: Iterable[Planned], *, may_merge: bool = False) -> Iterator[list[Change]]:
         """The changes of these transactions in journal order, a few at a time.
 
         A netted transaction goes whole at its last block of data, so that no other one meets it half done.
+        With `may_merge`, they must be committed together; see `planner.merging`.
         """
+        plans = list(plans)
+        filtered = bool(self.exclusions.operations or self.exclusions.tables)
+        merging = self._merging(plans) if may_merge and not filtered else None
         turns: list[tuple[int, Planned, Iterator[list[Change]] | None]] = []
         for planned in plans:
             transaction = planned.transaction
+            if merging and (spent := [block.at for block in transaction.blocks if merging.has_spent(block.at)]):
+                transaction = replace(transaction, parsed=transaction.parsed | {at: [] for at in spent})
             if planned.netting:
                 turns.append((transaction.last_data, planned, None))
             else:
@@ -123,15 +142,21 @@ class Planner:
                 turns += [
                     (block.at, planned, source) for block in transaction.blocks if block.at <= transaction.last_data
                 ]
-        turns.sort(key=lambda turn: turn[0])
-        filtered = bool(self.exclusions.operations or self.exclusions.tables)
-        for _, planned, blocks in turns:
+        turns.sort(key=lambda turn: -turn[0])
+        while turns:  # a transaction's last block stays in memory for as long as one of its turns does
+            at, planned, blocks = turns.pop()
             for run in [next(blocks)] if blocks else _in_runs(self.net_changes(planned)):
                 if filtered:
                     kept = [change for change in run if not self.exclusions.covers(change)]
                     planned.excluded += len(run) - len(kept)
                     run = kept
-                yield run
+                yield merging.rewrite(at, run) if merging else run
+
+    def _merging(self, plans: list[Planned]) -> Merging:
+        """Not in a table of a transaction whose rows are not all sent, or not in their places."""
+        rewritten = (each.transaction for each in plans if each.netting or each.undone)
+        but_for = {name for each in rewritten for name in each.written | each.erased}
+        return Merging([each.transaction for each in plans], self.journal, self.keys, but_for)
 
     def entanglement(self, window: Window) -> Entanglement | None:
         """Find a transaction of the window that builds on one that is held back.

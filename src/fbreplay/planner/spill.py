@@ -1,14 +1,15 @@
-"""A mapping that moves to a temporary file when it grows, so that a huge transaction needs no more memory."""
+"""A mapping and a list that move to a temporary file as they grow, so that a huge transaction needs no more memory."""
 
 import pickle
 import sqlite3
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 _FILTER_BYTES = 1 << 20
+_PAGE = 1_000
 
 
 class Spill(Generic[K, V]):
@@ -86,3 +87,31 @@ class Spill(Generic[K, V]):
 
 def _slot(mark: int) -> int:
     return ((mark >> 3) + (mark >> 32) * 40_503) % _FILTER_BYTES  # a position has its segment in the upper half
+
+
+class Spool(Generic[V]):
+    """A list that only grows, and whose older items move to a temporary file. It may hand out copies."""
+
+    def __init__(self, in_memory: int, items: Iterable[V] = ()) -> None:
+        self._room = in_memory
+        self._near: list[V] = []
+        self._far: Spill[int, list[V]] = Spill(0)
+        self._pages = 0
+        self.extend(items)
+
+    def append(self, item: V) -> None:
+        self._near.append(item)
+        if len(self._near) > self._room:
+            for start in range(0, len(self._near), _PAGE):
+                self._far[self._pages] = self._near[start : start + _PAGE]
+                self._pages += 1
+            self._near = []
+
+    def extend(self, items: Iterable[V]) -> None:
+        for item in items:
+            self.append(item)
+
+    def __iter__(self) -> Iterator[V]:
+        for number in range(self._pages):
+            yield from self._far.get(number) or ()
+        yield from self._near

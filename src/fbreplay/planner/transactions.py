@@ -1,7 +1,8 @@
 """A source transaction, rebuilt from its blocks and indexed by position rather than held in memory."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, Protocol
@@ -10,7 +11,8 @@ from fbreplay.errors import RefusedError
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import BlobPart, Change, Control, Operation, Repeats, Row, SequenceValue, Statement
 from fbreplay.journal.position import END, Checkpoint, describe, position
-from fbreplay.journal.segment import BEGINS, ENDS, Block
+from fbreplay.journal.segment import BEGINS, BLOCK_HEADER, ENDS, Block
+from fbreplay.records.strips import Strip
 
 
 class Blocks(Protocol):
@@ -79,7 +81,7 @@ class Transaction:
                     written.add(operation.table)
             elif isinstance(operation, Control):
                 if type(operation) is Repeats:
-                    self.rows += len(operation.starts)
+                    self.rows += operation.count
                 committed |= operation.tag == op.COMMIT
                 self.has_undo |= operation.tag == op.UNDO
             elif isinstance(operation, SequenceValue):
@@ -207,26 +209,51 @@ class Images(NamedTuple):
     """The old and the new images of rows that have one table, one kind and the same lengths."""
 
     table: str
-    old: list[bytes]
-    new: list[bytes]
+    at: Sequence[int]
+    old: Strip | None
+    new: Strip | None
 
 
 def images_in(transaction: Transaction, journal: Blocks) -> Iterator[Images]:
     """Those of all its rows, undone ones too, in no order. This is much cheaper than `changes` for a large one."""
     for block in transaction.blocks:
-        parsed = transaction.parsed.get(block.at)
-        alike: dict[tuple[str, int, int], Images] = {}
-        for item in journal.operations(block, outline=True) if parsed is None else parsed:
-            if type(item) is Row:
-                shape = item.table, len(item.old), len(item.new)
-                images = alike.get(shape) or alike.setdefault(shape, Images(item.table, [], []))
-                if item.old:
-                    images.old.append(item.old)
-                if item.new:
-                    images.new.append(item.new)
-            elif type(item) is Repeats:
-                yield Images(item.like.table, *item.images())
-        yield from alike.values()
+        yield from images_in_block(transaction, block, journal)
+
+
+def images_in_block(transaction: Transaction, block: Block, journal: Blocks) -> Iterator[Images]:
+    parsed = transaction.parsed.get(block.at)
+    alike: defaultdict[tuple[str, int, int], list[Row]] = defaultdict(list)
+    for item in journal.operations(block, outline=True) if parsed is None else parsed:
+        if type(item) is Row:
+            alike[item.table, len(item.old), len(item.new)].append(item)
+        elif type(item) is Repeats:
+            yield from _images_of(item, block.at + BLOCK_HEADER.size)
+    for (table, old_length, new_length), rows in alike.items():
+        old = Strip.of([row.old for row in rows]) if old_length else None
+        new = Strip.of([row.new for row in rows]) if new_length else None
+        yield Images(table, [row.at for row in rows], old, new)
+
+
+def _images_of(repeats: Repeats, base: int) -> Iterator[Images]:
+    """`base` is the position of its payload."""
+    payload = repeats.payload
+
+    def strip(starts: Sequence[int], offset: int, like: bytes) -> Strip | None:
+        if not like:
+            return None
+        if isinstance(starts, range):
+            return Strip(payload, _shifted(starts, offset), len(like))
+        return Strip.of([payload[start + offset : start + offset + len(like)] for start in starts])
+
+    row = repeats.like
+    old, new = repeats.image_offsets
+    for starts in (repeats.starts, *repeats.stretches):
+        at = _shifted(starts, base) if isinstance(starts, range) else [base + start for start in starts]
+        yield Images(row.table, at, strip(starts, old, row.old), strip(starts, new, row.new))
+
+
+def _shifted(starts: range, by: int) -> range:
+    return range(starts.start + by, starts.stop + by, starts.step)
 
 
 def committed_ddl(transaction: Transaction, journal: Blocks) -> list[Statement]:

@@ -21,6 +21,8 @@ class Limits:
 
     size: int = 2 << 20
     transactions: int = 2_500
+    long_blocks: int = 256 << 20
+    """Their bytes count apart from `size`, while no memory is needed for them."""
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class Window:
     ended: list[Transaction] = field(default_factory=list)
     sequences: list[SequenceValue] = field(default_factory=list)
     size: int = 0
+    long_blocks: int = 0
     has_ddl: bool = False
     after: Checkpoint = field(default_factory=lambda: Checkpoint(0))
     held_back: list[Transaction] = field(default_factory=list)
@@ -77,18 +80,29 @@ class Scanner:
             if lost and lost(transaction.first_segment, segment_of(start.at)):
                 transaction.whole = False
 
-    def windows(self, limits: Limits, stop: int = END, entangled: FindEntanglement | None = None) -> Iterator[Window]:
-        """Raise EntangledError if the last window cannot stand without a transaction that is open at `stop`."""
+    def windows(
+        self,
+        limits: Limits,
+        stop: int = END,
+        entangled: FindEntanglement | None = None,
+        is_light: Callable[[Transaction], bool] = lambda _: False,
+    ) -> Iterator[Window]:
+        """Raise EntangledError if the last window cannot stand without a transaction that is open at `stop`.
+
+        A window can hold many large transactions only if `is_light` says so of each.
+        """
         window = Window()
         at = self._start.at
         budget = 1
         for block in self._journal.blocks(at, stop):
             at = block.end
             self.unreported = window.ended
-            window.size += block.end - block.at
-            for transaction in self._absorb(
-                block, window, keep=window.size <= 2 * limits.size and block.end - block.at < _LONGEST_KEPT
-            ):
+            is_long = _is_long(block)
+            if is_long:
+                window.long_blocks += block.end - block.at
+            else:
+                window.size += block.end - block.at
+            for transaction in self._absorb(block, window, keep=not is_long and window.size <= 2 * limits.size):
                 ddl = transaction.statements > 0 and transaction.fate is Fate.COMMITTED
                 if ddl and window.ended and self._closes(window, block.at, entangled):
                     sequences = [value for value in window.sequences if value.at > block.at]
@@ -98,9 +112,15 @@ class Scanner:
                 del self.open[transaction.number]
                 window.ended.append(transaction)
                 window.has_ddl |= ddl
+                if (length := _length_in_long_blocks(transaction)) and not is_light(transaction):
+                    window.size += length
             if not block.flags & ENDS:
                 continue
-            fullness = max(window.size / limits.size, len(window.ended) / limits.transactions)
+            fullness = max(
+                window.size / limits.size,
+                window.long_blocks / limits.long_blocks,
+                len(window.ended) / limits.transactions,
+            )
             if window.has_ddl or self.eager or fullness >= (2 * budget if self.open else 1):
                 if self._closes(window, at, entangled):
                     yield window
@@ -108,7 +128,7 @@ class Scanner:
                     budget = 1
                 else:
                     budget += not window.has_ddl
-        if window.size or window.ended:
+        if window.size or window.long_blocks or window.ended:
             self._describe(window, at)
             if entangled and (found := entangled(window)):
                 raise EntangledError(found)
@@ -141,6 +161,14 @@ class Scanner:
         window.held_back = list(self.open.values())
         begun = (transaction for transaction in window.held_back if not transaction.blocks or transaction.start < at)
         window.after = Checkpoint(at, {transaction.number: transaction.first_segment for transaction in begun})
+
+
+def _is_long(block: Block) -> bool:
+    return block.end - block.at >= _LONGEST_KEPT
+
+
+def _length_in_long_blocks(transaction: Transaction) -> int:
+    return sum([block.end - block.at for block in transaction.blocks if _is_long(block)])
 
 
 def transactions_from(journal: Blocks, start: Checkpoint, stop: int = END) -> Generator[Transaction, None, bool]:

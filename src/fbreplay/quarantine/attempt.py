@@ -68,7 +68,7 @@ class Attempt:
                 savepoint.undo()
         if not outcome.failures:
             self._send_the_rest(transaction)
-            outcome.decisions += [*sender.decisions, *self._keep_left_out(planned), self._reapplied()]
+            outcome.decisions += [*sender.take_decisions(), *self._keep_left_out(planned), self._reapplied()]
         outcome.decisions = [self._at_origin(decision) for decision in outcome.decisions]
 
     def _rows(self, planned: Planned) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from fbreplay.errors import InputError
 from fbreplay.records import charsets, numbers, times
+from fbreplay.records.strips import Strip
 from fbreplay.records.values import BlobId, Value
 
 
@@ -38,6 +39,7 @@ class Type(IntEnum):
 TEXT_TYPES = (Type.CHAR, Type.VARCHAR)
 BLOB_TYPES = (Type.BLOB, Type.ARRAY)
 INTEGER_TYPES = (Type.SMALLINT, Type.INTEGER, Type.BIGINT, Type.INT128)
+_INTEGER_CODES = {2: "h", 4: "i", 8: "q"}
 DESCRIPTOR = struct.Struct("<BbHhHI")
 
 
@@ -142,24 +144,16 @@ class Format:
             self._extractors[wanted] = self._compile(wanted, None, lambda _, convert: convert)
         return self._extractors[wanted]
 
-    def column(self, id: int) -> Callable[[Iterable[bytes]], list[Value]]:
-        """Compile a function that reads one field from many images."""
+    def column(self, id: int, strip: Strip) -> list[Value]:
+        """One field of many images."""
         field_ = self.by_id.get(id)
         if not (field_ and field_.is_whole_number):
-            extract = self.extractor([id])
-            return lambda images: [extract(image)[0] for image in images]
-        byte = id >> 3
-        bit = 1 << (id & 7)
-        unpack = struct.Struct(f"<{field_.offset}x{_integer_reader(field_)[0]}").unpack_from
-        return lambda images: [None if image[byte] & bit else unpack(image)[0] for image in images]
-
-    def mask(self, ids: Iterable[int]) -> bytes:
-        """An image in which just the bits of these fields are set, their NULL flags included."""
-        mask = bytearray(self.length)
-        stored = [self.by_id[id] for id in ids if id in self.by_id]
-        for field_ in stored:
-            mask[field_.offset : field_.offset + field_.length] = b"\xff" * field_.length
-        return with_nulls(bytes(mask), (field_.id for field_ in stored))
+            return [value for (value,) in map(self.extractor([id]), strip.images())]
+        numbers: list[Value] = [number for (number,) in strip.items(field_.offset, _INTEGER_CODES[field_.length])]
+        nulls = strip.null_flags(id)
+        return (
+            [None if null else number for null, number in zip(nulls, numbers, strict=True)] if 1 in nulls else numbers
+        )
 
     @cached_property
     def _extractors(self) -> dict[tuple[int, ...], Extract]:
@@ -283,7 +277,7 @@ def _reader(field: Field, format: Format) -> tuple[str, Convert | None]:
 def _integer_reader(field: Field) -> tuple[str, Convert | None]:
     scale = field.scale
     if field.type != Type.INT128:
-        return {2: "h", 4: "i", 8: "q"}[field.length], (lambda raw: numbers.scaled(raw, scale)) if scale else None
+        return _INTEGER_CODES[field.length], (lambda raw: numbers.scaled(raw, scale)) if scale else None
 
     def convert(raw: bytes) -> Value:
         value = int.from_bytes(raw, "little", signed=True)

@@ -7,10 +7,11 @@ from typing import cast
 from fbreplay.journal.operations import Change, Row, SequenceValue, Statement
 from fbreplay.journal.position import describe, split
 from fbreplay.model.causes import Cause
-from fbreplay.model.decisions import Action, Decision
+from fbreplay.model.decisions import Action, Decision, Decisions
 from fbreplay.planner.plan import Planned, Planner
+from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import Transaction, changes
-from fbreplay.planner.waitlist import Waiting
+from fbreplay.planner.waiting import Waiting
 from fbreplay.planner.windows import Window
 from fbreplay.replay.decisions import TransactionDecisions
 from fbreplay.replay.error_queue import ErrorQueue
@@ -20,6 +21,9 @@ from fbreplay.replay.sender import KnownErrors, StartAgainError
 from fbreplay.sql import ddl
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.faults import Fault, foreign_key
+
+_LONG_RUN = 500
+_TRANSACTIONS_IN_MEMORY = 5_000
 
 
 class Batch:
@@ -38,13 +42,16 @@ class Batch:
         self._planner = planner
         self._explainer = executor.explainer(planner.exclusions)
         self._fail = fail
+        self._known_errors = known_errors
         self._sender = executor.sender(known_errors, fail, lambda row: row.transaction in self._netted)
         self._decisions = TransactionDecisions(executor.takeover, planner, queue.aside)
         self._queue = queue
         self._netted: set[int] = set()
         self._sequences: dict[str, SequenceValue] = {}
         self._looked_ahead = self._statements_sent = 0
-        self.transactions: dict[int, Transaction] = {}
+        self._transactions: dict[int, Transaction] = {}
+        self._earlier = Spill[int, Transaction](_TRANSACTIONS_IN_MEMORY)
+        """Those of earlier windows. While a child waits, the batch can grow far past its limits."""
         self.statements: list[Statement] = []
         """DDL goes last: rows sent after it, in the same transaction, can land in the wrong table."""
         self._names_in: dict[int, set[str]] = {}
@@ -55,23 +62,35 @@ class Batch:
         """A child is held back, so this is no place to commit."""
         return bool(self._sender.waitlist)
 
-    def take_decisions(self) -> list[Decision]:
-        decisions = self._sender.decisions + self._decisions.take()
-        self._sender.decisions = []
-        self.transactions = {}
+    def transaction(self, number: int) -> Transaction | None:
+        """One that has ended since the last commit."""
+        return self._transactions.get(number) or self._earlier.get(number)
+
+    def take_decisions(self) -> Decisions:
+        decisions = self._sender.take_decisions()
+        decisions.extend(self._decisions.take())
+        self._transactions = {}
+        self._earlier = Spill(_TRANSACTIONS_IN_MEMORY)
         return decisions
 
-    def add(self, window: Window) -> None:
-        self.transactions.update({transaction.number: transaction for transaction in window.ended})
+    def add(self, window: Window, has_reached: Callable[[int], None]) -> None:
+        """`has_reached` is told how far a long window has got."""
+        for number, transaction in self._transactions.items():
+            self._earlier[number] = transaction
+        self._transactions = {transaction.number: transaction for transaction in window.ended}
         for fault in self._queue.sift(window):
             self._fail(fault)
         plans = {ended.number: self._plan(ended) for ended in window.ended if self._planner.sends(ended)}
-        for run in self._planner.runs(planned for planned in plans.values() if planned):
-            self._sender.send(self._rows(run) if window.has_ddl or self.statements else cast(list[Row], run))
+        has_ddl = window.has_ddl or bool(self.statements)
+        may_merge = self._executor.plan.allows_merging and not (has_ddl or self._known_errors.merging_has_failed)
+        for run in self._planner.runs(filter(None, plans.values()), may_merge=may_merge):
+            self._sender.send(self._rows(run) if has_ddl else cast(list[Row], run))
+            if len(run) > _LONG_RUN:
+                has_reached(run[-1].at)
         self._sender.flush()
         for transaction in window.ended:
             self._decisions.add(transaction, plans.get(transaction.number))
-            transaction.parsed.clear()  # while a child waits, the batch can grow far past its limits
+            transaction.parsed.clear()
         for value in window.sequences:
             self._note_sequence(value)
         if self.waiting and self._executor.plan.lets_children_wait:
@@ -135,13 +154,14 @@ class Batch:
         if not self.statements:
             return True
         for statement in self.statements:
-            owner = self.transactions.get(statement.transaction)
+            owner = self.transaction(statement.transaction)
             after = change.transaction != statement.transaction and (owner is None or change.at > owner.last_data)
             if after and {name, "DOMAIN"} & self._names_in[statement.at]:
                 why = (
                     f"the DDL at {describe(statement.at)} must be committed before the change to {name} at "
                     f"{describe(change.at)}, but fbreplay cannot commit"
                 )
+                self._sender.try_singly(list(self._sender.waitlist))
                 if self.waiting:
                     late = f"Its parent comes too late: {why} between a child and its parent."
                     self._sender.give_up([(entry, late) for entry in self._sender.waitlist])
@@ -165,7 +185,7 @@ class Batch:
             return
         value = handled
         known = self._sequences.get(value.name)
-        owner = self.transactions.get(value.transaction)
+        owner = self.transaction(value.transaction)
         if not (owner and self._planner.sends(owner)) and value.name not in self._takeover.catalog.sequences:
             reason = (
                 f"The replica has no sequence {value.name}, and the transaction that set this value is not applied."
@@ -176,15 +196,14 @@ class Batch:
 
     def _drop_hopeless(self) -> None:
         """Do not carry a child through the whole backlog when its parent is nowhere in it."""
-        fresh = self._sender.waitlist.after(self._looked_ahead)
+        suspects = list(filter(self._is_hopeless, self._sender.waitlist.after(self._looked_ahead)))
         self._looked_ahead = self._sender.waitlist.count
-        self._sender.give_up([(entry, None) for entry in fresh if self._is_hopeless(entry)])
+        self._sender.give_up([(entry, None) for entry in self._sender.try_singly(suspects) if self._is_hopeless(entry)])
 
     def _is_hopeless(self, entry: Waiting) -> bool:
-        if entry.order in self._sender.fetched_later:
+        if entry.is_fetched_later:
             return False
-        error = self._sender.errors.get(entry.order)
-        key = foreign_key(self._takeover.catalog, entry.row, error.constraint) if error else None
+        key = foreign_key(self._takeover.catalog, entry.row, entry.constraint)
         collated = entry.missing and any(isinstance(value, str) for value in entry.missing[1])  # only the engine knows
         return bool(key and not collated and self._explainer.arrival(entry.row, key) is None)
 

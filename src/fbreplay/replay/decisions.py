@@ -13,12 +13,15 @@ from fbreplay.journal.position import describe, position, split
 from fbreplay.model.decisions import Action, Decision
 from fbreplay.model.words import count
 from fbreplay.planner.plan import Planned, Planner
+from fbreplay.planner.spill import Spool
 from fbreplay.planner.summaries import summarize
 from fbreplay.planner.transactions import Fate, Transaction
 from fbreplay.replay.error_queue import SetAside
 from fbreplay.replay.reshaped import misread_rows
 from fbreplay.state.quarantine import OPERATIONS, SET_ASIDE, SKIPPED, QuarantineEntry
 from fbreplay.takeover.takeover import Takeover
+
+_IN_MEMORY = 10_000
 
 
 class TransactionDecisions:
@@ -28,11 +31,11 @@ class TransactionDecisions:
         self._takeover = takeover
         self._planner = planner
         self._aside = aside
-        self._decisions: list[Decision] = []
+        self._decisions = Spool[Decision](_IN_MEMORY)
 
-    def take(self) -> list[Decision]:
+    def take(self) -> Spool[Decision]:
         taken = self._decisions
-        self._decisions = []
+        self._decisions = Spool(_IN_MEMORY)
         return taken
 
     def note(self, decision: Decision) -> None:

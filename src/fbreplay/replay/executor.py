@@ -8,7 +8,7 @@ from dataclasses import fields
 from fbreplay.engine.login import Login
 from fbreplay.journal.operations import Row, SequenceValue
 from fbreplay.journal.position import Checkpoint
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Decision, Decisions
 from fbreplay.model.results import ApplyResult
 from fbreplay.planner.plan import Exclusions
 from fbreplay.replay.explain import Explainer
@@ -88,7 +88,7 @@ class Executor:
     def explainer(self, exclusions: Exclusions) -> Explainer:
         return Explainer(self.takeover.keys, self.backlog, exclusions)
 
-    def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
+    def commit(self, decisions: Decisions, after: Checkpoint | None = None) -> None:
         self.takeover.transaction.commit(decisions, after)
         self.result.count(decisions)
 

@@ -98,7 +98,7 @@ class RealRun(Replay):
     def _end_batch(self, batch: Batch, after: Checkpoint) -> None:
         self._start_again_if_spoiled()
         batch.send_the_rest()
-        ends = [batch.transactions[statement.transaction].end for statement in batch.statements]
+        ends = [owner.end for each in batch.statements if (owner := batch.transaction(each.transaction))]
         decisions = batch.take_decisions()
         if error := refusal(lambda: self._executor.commit(decisions, after)):
             if not batch.statements:

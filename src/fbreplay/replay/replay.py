@@ -174,18 +174,22 @@ class Replay(ABC):
             return
         scanner = Scanner(takeover.journal, after, takeover.lost)
         total = takeover.journal.size(self._scope.start.at, stop)
+
+        def has_reached(at: int) -> None:
+            if self._progress:
+                self._progress(takeover.journal.size(self._scope.start.at, at), total)
+
         limits = Limits(transactions=self._settings.batch_size)
-        for window in scanner.windows(limits, stop, self._planner.entanglement):
+        for window in scanner.windows(limits, stop, self._planner.entanglement, self._planner.is_light):
             if self._batch is None:
                 self._batch = Batch(self._executor, self._planner, self._queue, self._known_errors, self._fail)
-            self._batch.add(window)
+            self._batch.add(window, has_reached)
             after = window.after
             self._end_rehearsal_at_ddl(self._batch)
             if not self._batch.waiting:
                 self._end_batch(self._batch, after)
             scanner.eager = bool(self._batch and self._batch.statements)  # DDL waits for a commit
-            if self._progress:
-                self._progress(takeover.journal.size(self._scope.start.at, after.at), total)
+            has_reached(after.at)
         if self._batch and self._batch.waiting:
             self._batch.give_up_waiting()
             self._end_batch(self._batch, after)
@@ -202,7 +206,7 @@ class Replay(ABC):
 
     def _fail(self, fault: Fault) -> None:
         assert self._batch
-        owner = self._batch.transactions.get(fault.operation.transaction)
+        owner = self._batch.transaction(fault.operation.transaction)
         note = None
         if self._plan.sets_aside:
             failure = self._explainer().explain(fault)

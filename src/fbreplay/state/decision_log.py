@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fbreplay.state import files
 from fbreplay.system import system
 
 VERSION = 1
+_PAGE = 5_000
 
 
 class DecisionLog:
@@ -34,19 +36,22 @@ class DecisionLog:
     def append(self, decisions: Iterable[Decision], batch: str | None = None) -> None:
         self.append_records(self.records_of(decisions), batch)
 
-    def records_of(self, decisions: Iterable[Decision]) -> list[dict[str, Any]]:
-        return [decision.to_json() | {"run": decision.run or self.run} for decision in decisions]
+    def records_of(self, decisions: Iterable[Decision]) -> Iterator[dict[str, Any]]:
+        return (decision.to_json() | {"run": decision.run or self.run} for decision in decisions)
 
-    def append_records(self, records: list[dict[str, Any]], batch: str | None) -> None:
-        if not records:
+    def append_records(self, records: Iterable[dict[str, Any]], batch: str | None) -> None:
+        lines = (json.dumps({"version": VERSION, "batch": batch, **record}) + "\n" for record in records)
+        page = "".join(islice(lines, _PAGE))
+        if not page:
             return
-        lines = "".join([json.dumps({"version": VERSION, "batch": batch, **record}) + "\n" for record in records])
         with files.writing(self.path):
             files.make_directory(self.path.parent)
             with files.durable(self.path, "a+b") as file:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(max(size - 1, 0))
-                file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + lines.encode())
+                file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + page.encode())
+                while page := "".join(islice(lines, _PAGE)):
+                    file.write(page.encode())
             if not size:
                 system.sync_directory(self.path.parent)
 

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -79,13 +79,13 @@ def copy(source: Path, target: Path) -> None:
         shutil.copyfileobj(reading, written)
 
 
-def replace(path: Path, data: bytes) -> None:
+def replace(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Afterwards, and after a crash, the file is whole: either the old one or the new."""
     with writing(path):
         make_directory(path.parent)
         draft = path.with_name(path.name + ".new")
         with durable(draft) as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
         system.rename(draft, path)
         system.sync_directory(path.parent)
 

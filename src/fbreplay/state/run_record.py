@@ -1,13 +1,17 @@
 """The record of the latest run: where it has got, and the commit that it may be in the middle of."""
 
+import json
 import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from fbreplay.journal.position import FINISHED, Checkpoint, position, split
 from fbreplay.state import files, run_record_v1
 
+_PAGE = 5_000
 VERSION = 2
 
 
@@ -17,7 +21,7 @@ class Intent:
 
     token: str
     after: Checkpoint
-    decisions: list[dict[str, Any]]
+    decisions: Iterable[dict[str, Any]]
     entries: list[int]
     log_size: int
     kept: str | None = None
@@ -83,7 +87,7 @@ class RunRecordFile:
 
     def save(self, record: RunRecord) -> None:
         intent = record.intent
-        content = {
+        content: dict[str, Any] = {
             "source": str(record.source),
             "source_dir": record.source_dir,
             "checkpoint": _json(record.checkpoint),
@@ -95,10 +99,26 @@ class RunRecordFile:
             "control_at": record.control_at,
             "run": record.run,
             "is_void": record.is_void,
-            "intent": intent
-            and {**{name: getattr(intent, name) for name in intent.__slots__}, "after": _json(intent.after)},
+            "intent": None,
         }
-        files.save_json(self.path, VERSION, content)
+        if intent is None:
+            files.save_json(self.path, VERSION, content)
+            return
+        members = {name: getattr(intent, name) for name in intent.__slots__ if name != "decisions"}
+        content["intent"] = members | {"after": _json(intent.after), "decisions": []}
+        start, end = json.dumps({"version": VERSION, **content}).rsplit("[]", 1)
+        files.replace(self.path, map(str.encode, chain([start], _as_array(intent.decisions), [end, "\n"])))
+
+
+def _as_array(records: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """A page at a time: a batch in which children wait can have millions."""
+    rest = iter(records)
+    separator = ""
+    yield "["
+    while page := list(islice(rest, _PAGE)):
+        yield separator + json.dumps(page)[1:-1]
+        separator = ", "
+    yield "]"
 
 
 def _json(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class SupplySegments(RepairStep):
     kind = "supply_segments"
     lossless = True
     order = 85
+    allows_merging = True
     brings_work = True
 
     folder: str

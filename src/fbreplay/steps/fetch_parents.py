@@ -48,6 +48,7 @@ class FetchParents(TableStep):
     kind = "fetch_parents"
     lossless = True
     order = 70
+    allows_merging = True
     needs_proof = True
     needs_primary = True
 
@@ -68,6 +69,8 @@ class FetchParents(TableStep):
 
 class _Fetcher(Handler):
     """At a missing parent, inserts that parent after its own parents, or else nothing."""
+
+    brings_parents = True
 
     def __init__(self, context: RunContext, lag: Lag, step: FetchParents) -> None:
         self._step = step

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fbreplay.journal.operations import Row
 from fbreplay.steps.step import Handler, RowAction, RowHandler, RunContext, TableStep
+from fbreplay.takeover.places import PlacedChange
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -41,6 +42,9 @@ class _Matcher(RowHandler):
             return True
         key_fields = (target.format.by_id.get(id) for id in key.fields)
         return key.plain and any(field is None or field.is_null(row.old) for field in key_fields)
+
+    def stand_in(self, row: Row) -> PlacedChange | None:
+        return self._takeover.transaction.places.place(row)
 
     def before_row(self, row: Row) -> RowAction:
         return RowAction(row, by_all_columns=True)

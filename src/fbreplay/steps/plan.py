@@ -176,6 +176,10 @@ class RepairPlan:
         return any(step.lets_children_wait for step in self.steps)
 
     @property
+    def allows_merging(self) -> bool:
+        return all(step.allows_merging for step in self.steps)
+
+    @property
     def exclusions(self) -> Exclusions:
         """All that its steps leave out, as the user has named it."""
         each = [step.exclusions for step in self.steps]

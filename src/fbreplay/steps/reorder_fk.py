@@ -12,6 +12,7 @@ class ReorderForeignKeys(TableStep):
     kind = "reorder_fk"
     lossless = True
     order = 50
+    allows_merging = True
     lets_children_wait = True
 
     def arguments(self) -> list[str]:

@@ -17,6 +17,7 @@ class SkipTransactions(RepairStep):
     kind = "skip"
     lossless = False
     order = 10
+    allows_merging = True
 
     numbers: tuple[int, ...]
 

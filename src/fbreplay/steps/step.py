@@ -18,6 +18,7 @@ from fbreplay.records.tables import Table
 from fbreplay.takeover.backlog import BacklogIndex
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.lag import Lag
+from fbreplay.takeover.places import PlacedChange
 from fbreplay.takeover.takeover import Takeover
 
 
@@ -47,6 +48,9 @@ class StepFailedError(Exception):
 
 class Handler:
     """The hooks of a step during one run. By default, each does nothing."""
+
+    brings_parents: ClassVar[bool] = False
+    """It acts when a row lacks its parent, so `at_fault` must see each such row before that row waits."""
 
     def notes(self) -> list[str]:
         """What the user should know before the run."""
@@ -83,6 +87,10 @@ class RowHandler(Handler, ABC):
 
     @abstractmethod
     def before_row(self, row: Row) -> RowAction | Fault: ...
+
+    def stand_in(self, row: Row) -> PlacedChange | None:
+        """A form of this row that can go with many others, and then needs no `before_row`."""
+        return None
 
     def after_row(self, row: Row) -> None:
         """The row that `before_row` asked for has gone in."""
@@ -127,6 +135,8 @@ class RepairStep(Handler, ABC):
     """It acts at any change that it meets, and not only at those that it names."""
     lets_children_wait: ClassVar[bool] = False
     """A row whose parent is missing waits for the rest of the backlog."""
+    allows_merging: ClassVar[bool] = False
+    """It neither reads nor changes a row between two updates of that row, so the two may be sent as one."""
 
     @abstractmethod
     def arguments(self) -> list[str]:

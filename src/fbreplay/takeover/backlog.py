@@ -17,6 +17,7 @@ from fbreplay.planner.netting import FirstHalf
 from fbreplay.planner.plan import Planner
 from fbreplay.planner.transactions import Fate, Transaction, committed_ddl, images_in
 from fbreplay.planner.windows import transactions_from
+from fbreplay.records.strips import Strip
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.channel import foreign_blob
 from fbreplay.takeover.lag import Lag
@@ -174,7 +175,9 @@ class BacklogIndex:
 
         def has_key(row: Row) -> bool:
             images = filter(None, (row.old, row.new))
-            return row.table == table and any(planner.keys.may_have(table, [image], sieve) for image in images)
+            return row.table == table and any(
+                planner.keys.may_have(table, Strip.of([image]), sieve) for image in images
+            )
 
         index = ChangeIndex[V]()
         for transaction in self._having[key]:
@@ -191,9 +194,9 @@ class BacklogIndex:
             if table not in transaction.written and table not in transaction.erased:
                 continue
             has_key = False
-            for name, old, new in images_in(transaction, self._journal):
+            for name, _, old, new in images_in(transaction, self._journal):
                 if name == table:
-                    is_readable = is_readable and (not old or keys.are_numbered(table, old))
+                    is_readable = is_readable and (not old or bool(keys.numbers(table, old)))
                     has_key = has_key or any(keys.may_have(table, images, sieve) for images in (old, new) if images)
             if has_key:
                 found.append(replace(transaction, parsed={}))

@@ -119,9 +119,9 @@ class Channel:
         """A block as the journal has it. It must have been parsed whole."""
         self._replicator.process(block)
 
-    def prepare(self, rows: list[Row]) -> bytes | None:
+    def prepare(self, rows: list[Operation]) -> bytes | None:
         """One block that holds these rows under a common savepoint; None if they need more than one."""
-        if any(row.blobs for row in rows):
+        if any([row.blobs for row in rows if isinstance(row, Row)]):  # noqa: C419 - a list is quicker here
             return None
         first, *more = encode(NUMBER, self._guarded(rows), self.read_blob, isolate=True)
         return None if more else frame(NUMBER, bytes([op.SAVE]) + first[BLOCK_HEADER.size :] + bytes([op.RELEASE]))
@@ -173,10 +173,15 @@ class Channel:
         """`table` is a quoted name."""
         return self.evaluate(f"IIF(EXISTS(SELECT 1 FROM {table} WHERE {condition}), 1, 0)") == "1"
 
-    def evaluate_long(self, expression: str) -> str:
-        """The same for a blob of ASCII text. It comes in slices, since the engine gives back 255 bytes at a time."""
+    def evaluate_long(self, expression: str, declarations: str = "", steps: str = "") -> str:
+        """The same for a blob of ASCII text. It comes in slices, since the engine gives back 255 bytes at a time.
+
+        The expression can use variables that the PSQL of `declarations` and `steps` has set.
+        """
         variable = f"'USER_SESSION', '{_ANSWER}' || N"
-        text = f"""EXECUTE BLOCK AS DECLARE T BLOB SUB_TYPE TEXT CHARACTER SET ASCII; DECLARE N INTEGER = 0; BEGIN
+        text = f"""EXECUTE BLOCK AS DECLARE T BLOB SUB_TYPE TEXT CHARACTER SET ASCII; DECLARE N INTEGER = 0;
+            {declarations} BEGIN
+            {steps}
             T = COALESCE({expression}, '');
             WHILE (N * {_SLICE} < CHAR_LENGTH(T)) DO BEGIN
                 RDB$SET_CONTEXT({variable}, CAST(SUBSTRING(T FROM N * {_SLICE} + 1 FOR {_SLICE}) AS VARCHAR({_SLICE})));

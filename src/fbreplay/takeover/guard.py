@@ -16,20 +16,20 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from itertools import chain
 
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.failures import ALARM
 from fbreplay.journal.operations import Operation, Row
 from fbreplay.planner.keys import fold
 from fbreplay.records.formats import DecodeError, Field, Format
+from fbreplay.records.strips import Strip
 from fbreplay.records.values import Value
 from fbreplay.sql import cells
 from fbreplay.takeover.indexes import KeySearch, UniqueIndex, UniqueIndexes
 
-_LONGEST_TEXT = 32_000
-_RAISE = f"N = CAST('{ALARM}' AS INTEGER);"
-_ALWAYS = f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {_RAISE} END"
+RAISE = f"N = CAST('{ALARM}' AS INTEGER);"
+"""PSQL that raises the alarm. It needs an integer variable N."""
+_ALWAYS = f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {RAISE} END"
 
 
 class _Need(Enum):
@@ -199,8 +199,8 @@ def _key_reader(index: UniqueIndex, format: Format) -> Callable[[list[bytes]], S
     fields = [format.by_id.get(id) for id in key.fields]
 
     if _is_whole_number(fields):
-        read_numbers = format.column(key.fields[0])
-        return lambda images: [() if number is None else number for number in read_numbers(images)]
+        (id,) = key.fields
+        return lambda images: [() if number is None else number for number in format.column(id, Strip.of(images))]
 
     def read(image: bytes) -> Hashable:
         try:
@@ -234,17 +234,14 @@ def _statements(run: _RowGroup) -> list[str]:
 def _check(check: _Check, images: list[bytes]) -> Iterator[str]:
     index = check.index
     format = check.format
-    in_cells = all(
-        field.type in cells.CELL_TYPES and field.id in format.by_id and format.by_id[field.id].shape == field.shape
-        for field in index.fields
-    )
-    if index.searchable and in_cells and len(images) > 1:
-        yield from _in_a_loop(check, images)
+    in_loops = index.searchable and len(images) > 1 and cells.have_cells(format, index.fields)
+    if in_loops and (statements := _in_loops(check, images)):
+        yield from statements
         return
     for image in images:
         search = index.search(format, image)
         if search and search.plan:
-            yield f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {_test(check, search)} WHEN ANY DO {_RAISE} END"
+            yield f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {_test(check, search)} WHEN ANY DO {RAISE} END"
         else:
             yield _ALWAYS
 
@@ -252,47 +249,24 @@ def _check(check: _Check, images: list[bytes]) -> Iterator[str]:
 def _test(check: _Check, search: KeySearch) -> str:
     table = check.index.table
     if check.need is _Need.FREE:
-        return f"IF ({search.identifies}) THEN IF (EXISTS(SELECT 1 FROM {table} WHERE {search.holds})) THEN {_RAISE}"
+        return f"IF ({search.identifies}) THEN IF (EXISTS(SELECT 1 FROM {table} WHERE {search.holds})) THEN {RAISE}"
     look = f"{search.count_live(table, search.compares)} INTO N;"
     twice = f"BEGIN {look} WHEN ANY DO {look} END"  # the first look collects the garbage, if it can
-    return f"IF ({search.identifies}) THEN {twice} ELSE {_RAISE}"
+    return f"IF ({search.identifies}) THEN {twice} ELSE {RAISE}"
 
 
-def _in_a_loop(check: _Check, images: list[bytes]) -> Iterator[str]:
+def _in_loops(check: _Check, images: list[bytes]) -> list[str]:
     index = check.index
-    columns = [cells.cells_of(check.format, check.format.by_id[field.id], images) for field in index.fields]
-    widths = list(map(cells.cell_width, columns))
-    record = sum(widths)
-    if record > _LONGEST_TEXT:
-        for image in images:
-            yield from _check(check, [image])
-        return
-    declared = []
-    assigned = []
-    offset = 0
-    for column, width in zip(index.fields, widths, strict=True):
-        declared.append(f"DECLARE K{column.id} {index.column_type(column)};")
-        cell = f"SUBSTRING(S FROM I + {offset} FOR {width})"
-        assigned.append(f"K{column.id} = {cells.cell_value(column, cell, width)};")
-        offset += width
+    types = [index.column_type(column) for column in index.fields]
     test = _test(check, index.search_for({column.id: f":K{column.id}" for column in index.fields}))
-    layout = "".join(f"%-{width}s" for width in widths)
-    step = _LONGEST_TEXT // record
-    keys = list(dict.fromkeys(zip(*columns, strict=True)))
-    for start in range(0, len(keys), step):
-        some = keys[start : start + step]
-        text = (layout * len(some)) % tuple(chain.from_iterable(some))
-        yield f"""EXECUTE BLOCK AS
-            DECLARE S VARCHAR({len(text)}) CHARACTER SET ASCII = _ASCII '{text}';
-            DECLARE I INTEGER = 1; DECLARE N INTEGER; {" ".join(declared)}
-            BEGIN
-                {_exit_if_range_is_empty(check, some)}
-                WHILE (I < {len(text)}) DO BEGIN {" ".join(assigned)} {test} I = I + {record}; END
-                WHEN ANY DO {_RAISE}
-            END"""
+    return [
+        f"""EXECUTE BLOCK AS DECLARE N INTEGER; {loop.declarations}
+            BEGIN {_exit_if_range_is_empty(check, loop.keys)} {loop.over(test)} WHEN ANY DO {RAISE} END"""
+        for loop in cells.loops(index.fields, types, cells.keys_in(check.format, index.fields, images))
+    ]
 
 
-def _exit_if_range_is_empty(check: _Check, keys: list[tuple[str, ...]]) -> str:
+def _exit_if_range_is_empty(check: _Check, keys: list[cells.Cells]) -> str:
     """New rows mostly have numbers that lie past all others, and one look at their range settles them all."""
     index = check.index
     if check.need is _Need.FOUND or not (index.key.plain and _is_whole_number(index.fields) and ("",) not in keys):

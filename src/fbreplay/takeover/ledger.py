@@ -16,6 +16,7 @@ import secrets
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from fbreplay.engine.connection import Database, refusal
@@ -25,8 +26,9 @@ from fbreplay.journal.control import ControlState
 from fbreplay.journal.installation import same_path
 from fbreplay.journal.position import NOWHERE, Checkpoint, describe, split
 from fbreplay.model.causes import Cause
-from fbreplay.model.decisions import Action, Decision, now
+from fbreplay.model.decisions import Action, Decision, Decisions, now
 from fbreplay.model.messages import RESYNC
+from fbreplay.planner.spill import Spool
 from fbreplay.replica import Replica
 from fbreplay.state import files
 from fbreplay.state.decision_log import DecisionLog
@@ -41,6 +43,7 @@ from fbreplay.takeover.situation import Situation
 
 Staged = tuple[QuarantineEntry, Iterable[bytes]]
 Kept = tuple[KeptCommit, Iterable[bytes]]
+_RECORDS_IN_MEMORY = 10_000
 _IF_IT_IS_LOST = f"If that record is lost: {RESYNC}"
 
 
@@ -212,7 +215,7 @@ class Ledger:
         return decisions
 
     def commit(
-        self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged], kept: Kept | None
+        self, channel: Channel, after: Checkpoint, decisions: Decisions, staged: list[Staged], kept: Kept | None
     ) -> None:
         """An EngineError other than a lost connection means that nothing was committed, and all is rolled back."""
         if error := refusal(lambda: self._commit(channel, after, decisions, staged, kept)):
@@ -221,7 +224,7 @@ class Ledger:
             raise error
 
     def _commit(
-        self, channel: Channel, after: Checkpoint, decisions: list[Decision], staged: list[Staged], kept: Kept | None
+        self, channel: Channel, after: Checkpoint, decisions: Decisions, staged: list[Staged], kept: Kept | None
     ) -> None:
         if after.at < self.checkpoint.at:
             raise RefusedError(f"The position would move back to {describe(after.at)}.", "Please report this.")
@@ -229,7 +232,7 @@ class Ledger:
             self.quarantine.stage(entry, blocks)
         assert self.run
         kept_as = self.kept.stage(self.run, self._guid, *kept) if kept else None
-        records = self.log.records_of(decisions)
+        records = Spool(_RECORDS_IN_MEMORY, self.log.records_of(decisions))
         ids = [entry.id for entry, _ in staged]
         intent = Intent(secrets.token_hex(16), after, records, ids, self.log.size(), kept_as)
         self._fence(intent)
@@ -314,7 +317,7 @@ class Ledger:
             self.kept.confirm(intent.kept)
         for details in (record["details"] for record in intent.decisions if record["action"] == Action.REAPPLY):
             self.quarantine.settle(details["entry"], APPLIED, details["replica_transaction"])
-        self.log.append_records(intent.decisions[logged:], intent.token)
+        self.log.append_records(islice(intent.decisions, logged, None), intent.token)
 
     def _save(
         self, checkpoint: Checkpoint, *, active: bool, intent: Intent | None = None, waiting_for: str | None = None

@@ -15,7 +15,7 @@ from fbreplay.engine.monitor import DatabaseFacts
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, SequenceValue, Statement
 from fbreplay.journal.position import Checkpoint
-from fbreplay.model.decisions import Decision
+from fbreplay.model.decisions import Decision, Decisions
 from fbreplay.model.states import Outcome
 from fbreplay.state.kept_rows import KeptCommit
 from fbreplay.state.quarantine import REPLACED, SET_ASIDE, QuarantineEntry
@@ -25,6 +25,7 @@ from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.keeping import RowKeeper
 from fbreplay.takeover.ledger import Ledger, Staged
 from fbreplay.takeover.lookup import RowLookup
+from fbreplay.takeover.places import Places
 from fbreplay.takeover.writer import RowWriter, attempt, undo_on_error
 
 
@@ -50,6 +51,7 @@ class ReplicaTransaction(ABC):
         self.keeper = RowKeeper(catalog, channel.read_blob)
         """Whoever changes a row by choice ties the change to its decision here, so that it can be undone."""
         self._writer = RowWriter(channel, lookup, facts, self.copier, self.keeper)
+        self.places = Places(catalog)
         self._number: int | None = None
         self.lookup = lookup
 
@@ -65,6 +67,7 @@ class ReplicaTransaction(ABC):
         if not self._channel.active:
             self._number = None
             self.keeper.clear()
+            self.places.grow_old()
             self._begin()
 
     def roll_back(self) -> None:
@@ -83,19 +86,21 @@ class ReplicaTransaction(ABC):
 
     def write_row(self, row: Row, *, by_all_columns: bool = False) -> Fault | Decision | None:
         """Returns the fault if the row has not gone in, and a decision if it went in another way than the engine's."""
+        if by_all_columns:
+            self.places.forget(row)
         return self._writer.send(row, by_all_columns=by_all_columns)
 
     def write_rows(self, rows: list[Row]) -> EngineError | None:
         """Write all of these rows or none. After an error that cannot be undone, the caller must roll back."""
         self._channel.control(op.SAVE)
-        error = attempt(self._channel, rows)
+        error = attempt(self._channel, self.places.operations(rows))
         if error is None:
             self._channel.control(op.RELEASE)
         return self._undo_rows(error)
 
     def prepare_rows(self, rows: list[Row]) -> bytes | None:
         """These rows as one block for `start_rows`. None if they do not fit into one."""
-        return self._channel.prepare(rows)
+        return self._channel.prepare(self.places.operations(rows))
 
     def start_rows(self, block: bytes) -> None:
         """Have the engine work on the block, while the caller prepares the next."""
@@ -132,7 +137,7 @@ class ReplicaTransaction(ABC):
         """Put rows into the quarantine with the next commit. Returns the details for the decision about them."""
 
     @abstractmethod
-    def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
+    def commit(self, decisions: Decisions, after: Checkpoint | None = None) -> None:
         """The rows, the decisions, the kept rows and the position `after` all stand afterwards, or none of them does.
 
         An EngineError other than a lost connection means that the engine has refused, and all is rolled back.
@@ -185,7 +190,7 @@ class CommittingTransaction(ReplicaTransaction):
             formats=newest | entry.formats,
         )
 
-    def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
+    def commit(self, decisions: Decisions, after: Checkpoint | None = None) -> None:
         changes = self.keeper.changes(decisions)
         kept = None
         if changes:
@@ -226,7 +231,7 @@ class Rehearsal(ReplicaTransaction):
     def keep(self, entry: QuarantineEntry, blocks: Iterable[bytes]) -> dict[str, object]:
         return {"tables": entry.tables}
 
-    def commit(self, decisions: list[Decision], after: Checkpoint | None = None) -> None:
+    def commit(self, decisions: Decisions, after: Checkpoint | None = None) -> None:
         return
 
     def log(self, decisions: list[Decision]) -> None:

@@ -25,6 +25,8 @@ from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.keeping import RowKeeper
 from fbreplay.takeover.lookup import Holder, Reach, RowLookup, Target
 
+_BY_ALL_COLUMNS = "found its row by all of its columns"
+
 
 @dataclass(slots=True)
 class OverwritingInsert(Row):
@@ -47,6 +49,11 @@ def as_update(insert: Row, target: Target) -> Row:
     """An update to the same image. The engine keeps a blob that both images name, so the old one names none."""
     old = with_nulls(target.image, (field.id for field in target.format.blobs))
     return Row(op.UPDATE, insert.transaction, insert.at, insert.table, old, insert.new, insert.blobs)
+
+
+def matched(row: Row, how: str = _BY_ALL_COLUMNS) -> Decision:
+    reason = f"The {op.KINDS[row.tag]} on {row.table} {how}."
+    return Decision(Action.MATCH, reason, row.transaction, *split(row.at), {"table": row.table})
 
 
 class RowWriter:
@@ -78,7 +85,7 @@ class RowWriter:
     def _send(self, row: Row, by_all_columns: bool) -> Fault | Decision | None:
         target = self._lookup.target(row, row.old or row.new)
         if target and by_all_columns:
-            return self._replace(row, target, "found its row by all of its columns")
+            return self._replace(row, target, _BY_ALL_COLUMNS)
         error = attempt(self._channel, [row])
         if not (target and error and error.is_alarm):
             return Fault(row, error) if error else None
@@ -124,8 +131,7 @@ class RowWriter:
                 fault = replace(inserted, operation=row) if isinstance(inserted, Fault) else None
             if fault:
                 savepoint.undo()
-        reason = f"The {op.KINDS[row.tag]} on {row.table} {how}."
-        return fault or Decision(Action.MATCH, reason, row.transaction, *split(row.at), {"table": row.table})
+        return fault or matched(row, how)
 
     def _obstacle(self, target: Target, found: int, *, keyed: bool) -> str | None:
         name = target.table.name
