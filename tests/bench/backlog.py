@@ -19,7 +19,6 @@ SCHEMA = (
     """CREATE TABLE LINE (ID INTEGER NOT NULL PRIMARY KEY, ORDER_ID INTEGER REFERENCES ORDERS,
                           PRODUCT_ID INTEGER REFERENCES PRODUCT, QUANTITY INTEGER)""",
     "CREATE TABLE READING (SENSOR INTEGER, NUM INTEGER, NAME VARCHAR(20))",
-    "CREATE INDEX BY_SENSOR ON READING (SENSOR)",
     "CREATE TABLE ITEM (ID INTEGER NOT NULL PRIMARY KEY, ORDER_ID INTEGER, NAME VARCHAR(20))",
     "CREATE TABLE WIDE (ID INTEGER NOT NULL PRIMARY KEY, ORDER_ID INTEGER, TEXT VARCHAR(1000) CHARACTER SET ASCII)",
     "CREATE TABLE DOCUMENT (ID INTEGER NOT NULL PRIMARY KEY, ORDER_ID INTEGER, BODY BLOB SUB_TYPE BINARY)",
@@ -50,9 +49,12 @@ class Backlog:
         """The foreign keys are the replica's alone. What `before` writes is on the replica already.
 
         With `stuck`, the backlog begins with an order for a product that the replica has lost.
-        `on_replica` changes only the copy that `sound` stands for.
+        The server is timed on a sound copy, which has that product. `on_replica` changes only the sound copy.
         """
-        keys = [f"ALTER TABLE {table} ADD FOREIGN KEY (ORDER_ID) REFERENCES ORDERS" for table in _CHILDREN]
+        keys = [
+            f"ALTER TABLE {table} ADD CONSTRAINT {table}_ORDER FOREIGN KEY (ORDER_ID) REFERENCES ORDERS"
+            for table in _CHILDREN
+        ]
         self.lab = lab.create(*SCHEMA, replica_only=keys if foreign_keys else ())
         lab.gfix("-write", "sync")  # Firebird's default, which the tests turn off
         lab.commit("INSERT INTO PRODUCT VALUES (-1, 0, 'lost')")
@@ -171,6 +173,14 @@ class Backlog:
         cost = self.run("repair", "--yes", "--primary", self.lab.primary_dsn)
         self.check()
         return cost
+
+    def skip_all(self, count: int) -> Cost:
+        """The workload's last transaction has started this many others."""
+        self.rewind()
+        return self.run("skip", *range(self.transaction + 1, self.transaction + count + 1), "--yes")
+
+    def verify(self, expect: int = 0) -> Cost:
+        return self.run("verify", "--primary", self.lab.primary_dsn, expect=expect)
 
     def back_up(self) -> Cost:
         """`gbak -b` of the primary, over the same kind of connection as fbreplay's."""

@@ -25,9 +25,9 @@ class Line:
 
 def at_most(work: str, cost: Cost, baseline: Cost, times: float) -> Line:
     ratio = cost.seconds / baseline.seconds
-    return Line(
-        work, _seconds(cost), _seconds(baseline), f"{ratio:.2f} times as long", f"at most {times:g}", ratio <= times
-    )
+    result = f"{ratio:.3g} times as long" + (f", {cost.megabytes:.0f} MB" if cost.megabytes else "")
+    met = ratio <= times and cost.megabytes < _MEMORY_LIMIT
+    return Line(work, _seconds(cost), _seconds(baseline), result, f"at most {times:g}", met)
 
 
 def memory(work: str, cost: Cost) -> Line:
@@ -54,39 +54,83 @@ class Cases:
         rounds = [[run() for run in runs] for _ in range(self.repeats * times)]
         return [min(costs) for costs in zip(*rounds, strict=True)]
 
+    def orders(self) -> Iterator[Line]:
+        count = self._sized(8_000)
+        with self.make(partial(workloads.orders, count=10), before=workloads.products, stuck=True) as backlog:
+            (few,) = self._best(backlog.first_word)
+        with self.make(partial(workloads.orders, count=count), before=workloads.products, stuck=True) as backlog:
+            runs = backlog.server, backlog.skip, backlog.first_word, backlog.diagnose, backlog.repair
+            server, skipped, first_word, diagnosed, repaired = self._best(*runs)
+        yield at_most(f"`apply --skip`, {count:,} orders, against the server", skipped, server, 0.15)
+        yield at_most("`diagnose` until the failing row is shown, against 10 orders", first_word, few, 2)
+        yield at_most("`diagnose --primary`, against `apply --skip`", diagnosed, skipped, 1.2)
+        yield at_most("`repair`, against `apply --skip`", repaired, skipped, 1.5)
+
     def small(self) -> Iterator[Line]:
         count = self._sized(20_000)
-        with self.make(partial(workloads.small_transactions, count=count)) as backlog:
-            server, ours = self._best(backlog.server, backlog.apply)
-        times = server.seconds / ours.seconds
-        work = f"`apply`, {count:,} two-row transactions"
-        yield Line(work, _seconds(ours), _seconds(server), f"{times:.1f} times as fast", "at least 5", times >= 5)
+        with self.make(partial(workloads.small_transactions, count=count), stuck=True) as backlog:
+            server, skipped = self._best(backlog.server, backlog.skip)
+        yield at_most(f"`apply --skip`, {count:,} two-row transactions, against the server", skipped, server, 0.125)
 
     def large(self) -> Iterator[Line]:
         rows = self._sized(1_000_000)
-        with self.make(partial(workloads.large_transactions, rows=rows)) as backlog:
-            runs = backlog.apply, partial(backlog.apply, "--dry-run"), partial(backlog.run, "export", *backlog.segments)
-            server, applied, rehearsed, exported = self._best(backlog.server, *runs)
-        yield at_most(f"`apply`, {rows:,} rows in large transactions", applied, server, 1.3)
-        yield at_most("`apply --dry-run`, the same", rehearsed, server, 1.3)
-        yield at_most("`export`, the same", exported, server, 2.5)
+        with self.make(partial(workloads.large_transactions, rows=rows), stuck=True) as backlog:
+            rehearse = partial(backlog.apply, "--dry-run", "--skip", backlog.failing)
+            export = partial(backlog.run, "export", *backlog.segments)
+            server, skipped, rehearsed, exported = self._best(backlog.server, backlog.skip, rehearse, export)
+        yield at_most(f"`apply --skip`, {rows:,} inserts, against the server", skipped, server, 1.3)
+        yield at_most("The same with `--dry-run`", rehearsed, server, 1.3)
+        yield at_most("`export` of the same", exported, server, 2.5)
 
     def updates(self) -> Iterator[Line]:
         rows = self._sized(1_000_000)
-        with self.make(partial(workloads.large_updates, rows=rows)) as backlog:
-            server, applied = self._best(backlog.server, backlog.apply)
-        yield at_most(f"`apply`, {rows:,} changes, four fifths of them updates", applied, server, 1.3)
+        with self.make(partial(workloads.large_updates, rows=rows), stuck=True) as backlog:
+            server, skipped = self._best(backlog.server, backlog.skip)
+        work = f"`apply --skip`, {rows // 5:,} inserts and {rows // 5 * 4:,} updates of them, against the server"
+        yield at_most(work, skipped, server, 1.3)
 
-    def growth(self) -> Iterator[Line]:
-        for name, workload, options in (
-            ("`apply`", workloads.small_transactions, ()),
-            ("`apply --reorder-fk`", workloads.children_first, ("--reorder-fk",)),
+    def verify(self) -> Iterator[Line]:
+        rows = self._sized(500_000)
+        filled = partial(workloads.large_transactions, rows=rows)
+        spoil = ["UPDATE ORDERS SET NAME = 'differs' WHERE MOD(ID, 1000) = 7"]
+        with self.make(workloads.heartbeat, before=filled, on_replica=spoil) as backlog:
+            backlog.server()
+            backed_up, verified = self._best(backlog.back_up, partial(backlog.verify, expect=1))
+        yield at_most(f"`verify`, {rows:,} rows, one in 1,000 differs, against `gbak -b`", verified, backed_up, 3)
+        count = self._sized(200)
+        with self.make(workloads.heartbeat, before=partial(workloads.small_tables, count=count)) as backlog:
+            backlog.server()
+            (cost,) = self._best(backlog.verify)
+        yield memory(f"`verify`, {count:,} tables of one row", cost)
+
+    def remedies(self) -> Iterator[Line]:
+        """The baseline applies the same rows to a replica that has no foreign key, or has a key."""
+        count = self._sized(50_000)
+        for how, workload in (
+            ("each in a transaction", workloads.children_first),
+            ("in one", workloads.all_children_first),
         ):
-            costs, count = [], self._sized(5_000)
-            for size in (count, 10 * count):
-                with self.make(partial(workload, count=size), foreign_keys=True) as backlog:
-                    costs += self._best(partial(backlog.apply, *options))
-            yield at_most(f"{name}, {10 * count:,} parents and children against {count:,}", costs[1], costs[0], 12)
+            unkeyed = ["ALTER TABLE ITEM DROP CONSTRAINT ITEM_ORDER"]
+            with self.make(partial(workload, count=count), foreign_keys=True, on_replica=unkeyed) as backlog:
+                plain, reordered = self._best(
+                    partial(backlog.apply, sound=True), partial(backlog.apply, "--reorder-fk")
+                )
+            yield at_most(f"`--reorder-fk`, {count:,} children first, {how}, against `apply`", reordered, plain, 5)
+        keyed = ["CREATE UNIQUE INDEX BY_SENSOR ON READING (SENSOR)"]
+        filled = partial(workloads.readings, count=count)
+        with self.make(workloads.corrected_readings, before=filled, on_replica=keyed) as backlog:
+            runs = partial(backlog.apply, sound=True), partial(backlog.apply, "--match-all-columns")
+            plain, matched = self._best(*runs)
+        yield at_most(f"`--match-all-columns`, {count:,} updates, against `apply`", matched, plain, 5)
+
+    def skips(self) -> Iterator[Line]:
+        """Every transaction of the backlog is skipped."""
+        costs = []
+        count = self._sized(400)
+        for size in (count, 10 * count):
+            with self.make(partial(workloads.small_transactions, count=size)) as backlog:
+                costs += self._best(partial(backlog.skip_all, size))
+        yield at_most(f"`skip` of {10 * count:,} transactions, against {count:,}", costs[1], costs[0], 12)
 
     def transaction(self) -> Iterator[Line]:
         with self.make(partial(workloads.one_huge_transaction, size=self._sized(10**9)), foreign_keys=True) as backlog:
@@ -139,4 +183,4 @@ class Cases:
         )
 
 
-CASES = ("small", "large", "updates", "growth", "transaction", "blob", "lost", "host")
+CASES = ("orders", "small", "large", "updates", "verify", "remedies", "skips", "transaction", "blob", "lost", "host")

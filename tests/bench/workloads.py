@@ -26,6 +26,11 @@ def children_first(lab: Lab, count: int) -> int:
     return lab.commit(_loop(0, count, f"IN AUTONOMOUS TRANSACTION DO {_ORDER}"))
 
 
+def all_children_first(lab: Lab, count: int) -> int:
+    lab.commit(_loop(0, count, _ITEM))
+    return lab.commit(_loop(0, count, _ORDER))
+
+
 def products(lab: Lab) -> int:
     return lab.commit(_loop(0, _PRODUCTS, "INSERT INTO PRODUCT VALUES (:N, 1000000, 'product ' || :N)"))
 

@@ -1,36 +1,46 @@
 """Tables, formats and keys, read from the system tables when first needed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fbreplay.engine.connection import Database, Snapshot
 from fbreplay.records.formats import Field, Format, Type, lay_out, parse_descriptor
 from fbreplay.records.tables import ForeignKey, Table, UniqueKey
 
+# Each of these queries has the table's name as its first column, and {name} for a condition on that name.
+_RELATIONS = """
+    SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$SYSTEM_FLAG, RDB$FORMAT,
+           COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
+    FROM RDB$RELATIONS WHERE RDB$RELATION_NAME {name}"""
+_FORMATS = """
+    SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME), f.RDB$FORMAT, f.RDB$DESCRIPTOR
+    FROM RDB$RELATIONS r LEFT JOIN RDB$FORMATS f ON f.RDB$RELATION_ID = r.RDB$RELATION_ID
+    WHERE r.RDB$RELATION_NAME {name}"""
 _COLUMNS = """
-    SELECT rf.RDB$FIELD_ID, TRIM(TRAILING FROM rf.RDB$FIELD_NAME), rf.RDB$FIELD_POSITION,
+    SELECT TRIM(TRAILING FROM rf.RDB$RELATION_NAME),
+           rf.RDB$FIELD_ID, TRIM(TRAILING FROM rf.RDB$FIELD_NAME), rf.RDB$FIELD_POSITION,
            COALESCE(c.RDB$COLLATION_ATTRIBUTES, 0), f.RDB$FIELD_TYPE, COALESCE(f.RDB$FIELD_SCALE, 0),
-           f.RDB$FIELD_LENGTH, COALESCE(f.RDB$FIELD_SUB_TYPE, 0), COALESCE(f.RDB$CHARACTER_SET_ID, 0)
+           f.RDB$FIELD_LENGTH, COALESCE(f.RDB$FIELD_SUB_TYPE, 0), COALESCE(f.RDB$CHARACTER_SET_ID, 0),
+           TRIM(TRAILING FROM rf.RDB$FIELD_SOURCE), rf.RDB$IDENTITY_TYPE = 0
     FROM RDB$RELATION_FIELDS rf
     JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = rf.RDB$FIELD_SOURCE
     LEFT JOIN RDB$COLLATIONS c ON c.RDB$CHARACTER_SET_ID = f.RDB$CHARACTER_SET_ID
                               AND c.RDB$COLLATION_ID = COALESCE(rf.RDB$COLLATION_ID, f.RDB$COLLATION_ID, 0)
-    WHERE rf.RDB$RELATION_NAME = ?"""
-_SOURCES = """
-    SELECT RDB$FIELD_ID, TRIM(TRAILING FROM RDB$FIELD_SOURCE), RDB$IDENTITY_TYPE = 0
-    FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = ?"""
+    WHERE rf.RDB$RELATION_NAME {name}"""
 _INDEXES = """
-    SELECT TRIM(TRAILING FROM i.RDB$INDEX_NAME), TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME),
+    SELECT TRIM(TRAILING FROM i.RDB$RELATION_NAME),
+           TRIM(TRAILING FROM i.RDB$INDEX_NAME), TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME),
            c.RDB$CONSTRAINT_TYPE = 'PRIMARY KEY', i.RDB$EXPRESSION_BLR IS NULL {and_unconditional},
-           TRIM(TRAILING FROM i.RDB$FOREIGN_KEY), TRIM(TRAILING FROM p.RDB$RELATION_NAME),
+           TRIM(TRAILING FROM i.RDB$FOREIGN_KEY), TRIM(TRAILING FROM p.RDB$RELATION_NAME), i.RDB$UNIQUE_FLAG = 1,
            TRIM(TRAILING FROM s.RDB$FIELD_NAME)
     FROM RDB$INDICES i
     LEFT JOIN RDB$RELATION_CONSTRAINTS c ON c.RDB$INDEX_NAME = i.RDB$INDEX_NAME
     LEFT JOIN RDB$INDICES p ON p.RDB$INDEX_NAME = i.RDB$FOREIGN_KEY
     LEFT JOIN RDB$INDEX_SEGMENTS s ON s.RDB$INDEX_NAME = i.RDB$INDEX_NAME
-    WHERE i.RDB$RELATION_NAME = ? AND COALESCE(i.RDB$INDEX_INACTIVE, 0) = 0 AND {which}
+    WHERE i.RDB$RELATION_NAME {name} AND COALESCE(i.RDB$INDEX_INACTIVE, 0) = 0
+      AND (i.RDB$FOREIGN_KEY IS NOT NULL OR i.RDB$UNIQUE_FLAG = 1)
     ORDER BY i.RDB$INDEX_ID, s.RDB$FIELD_POSITION"""
 _DEPENDENCIES = """
     SELECT DISTINCT TRIM(TRAILING FROM RDB$FIELD_NAME) FROM RDB$DEPENDENCIES
@@ -59,15 +69,35 @@ _TYPES_BY_BLR = {
     261: Type.BLOB,
 }
 _MAX_NAME = 63
+_MANY_TABLES = 10
 
 
 class _Index(NamedTuple):
     """An index, as the system tables describe it."""
 
     key: UniqueKey
+    is_unique: bool
     target: str
     """For a foreign key, the index that it refers to, in the table `parent`."""
     parent: str
+
+
+class _SystemRows:
+    """What the queries above say of each table. With `for_all`, each query is made once, for all tables."""
+
+    def __init__(self, snapshot: Snapshot, *, for_all: bool) -> None:
+        self.snapshot = snapshot
+        self._for_all = for_all
+        self._known: dict[tuple[str, str | None], dict[str, list[tuple[Any, ...]]]] = {}
+
+    def of(self, query: str, table: str) -> list[tuple[Any, ...]]:
+        asked = query, None if self._for_all else table
+        if asked not in self._known:
+            condition, parameters = ("IS NOT NULL", []) if self._for_all else ("= ?", [table])
+            by_table = self._known[asked] = {}
+            for row in self.snapshot.query(query.format(name=condition), parameters):
+                by_table.setdefault(row[0], []).append(row[1:])
+        return self._known[asked].get(table.rstrip(" "), [])
 
 
 class _Regions(Mapping[int, str]):
@@ -101,15 +131,25 @@ class Catalog:
 
     def table(self, name: str) -> Table | None:
         if name not in self._tables:
-            with self.database.transaction() as snapshot:
-                self._tables[name] = self._load(snapshot, name) if len(name) <= _MAX_NAME else None
+            self.read([name])
         return self._tables[name]
+
+    def read(self, names: Iterable[str]) -> None:
+        """Read these tables now. Many take much less time together than one by one."""
+        unknown = [name for name in names if name not in self._tables]
+        if unknown:
+            with self.database.transaction() as snapshot:
+                rows = _SystemRows(snapshot, for_all=len(unknown) >= _MANY_TABLES)
+                for name in unknown:
+                    self._tables[name] = self._load(rows, name) if len(name) <= _MAX_NAME else None
 
     def tables(self) -> list[Table]:
         """All that store rows, system tables included."""
         sql = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME) FROM RDB$RELATIONS
                  WHERE RDB$VIEW_BLR IS NULL AND COALESCE(RDB$RELATION_TYPE, 0) <> 3 ORDER BY 1"""
-        return [table for (name,) in self.database.query(sql) if (table := self.table(name))]
+        names = [name for (name,) in self.database.query(sql)]
+        self.read(names)
+        return list(filter(None, map(self.table, names)))
 
     @cached_property
     def sequences(self) -> set[str]:
@@ -126,52 +166,47 @@ class Catalog:
         sql = "SELECT 1 FROM RDB$RELATION_FIELDS WHERE RDB$RELATION_NAME = 'RDB$INDICES' AND RDB$FIELD_NAME = ?"
         return bool(self.database.value(sql, ["RDB$CONDITION_BLR"]))
 
-    def _load(self, snapshot: Snapshot, name: str) -> Table | None:
-        sql = """SELECT RDB$RELATION_ID, RDB$SYSTEM_FLAG, RDB$FORMAT,
-                        COALESCE(RDB$RELATION_TYPE, 0) = 0 AND RDB$VIEW_BLR IS NULL
-                 FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?"""
-        found = snapshot.query(sql, [name])
+    def _load(self, rows: _SystemRows, name: str) -> Table | None:
+        found = rows.of(_RELATIONS, name)
         if not found:
             return None
-        ((relation, system, current, is_stored),) = found
-        columns = snapshot.query(_COLUMNS, [name])
+        ((system, current, is_stored),) = found
+        columns = rows.of(_COLUMNS, name)
         if system == 1:
-            fields = lay_out(declared_field(*column) for column in columns)
+            fields = lay_out(declared_field(*column[:-2]) for column in columns)
             return Table(name, (Format(0, fields, self.regions, self._none_codec),), system=True)
         names = {id: (column, position or 0) for id, column, position, *_ in columns}
-        sql = "SELECT RDB$FORMAT, RDB$DESCRIPTOR FROM RDB$FORMATS WHERE RDB$RELATION_ID = ?"
         # After an ALTER TABLE that failed, two formats can have one number. The engine uses the last.
-        descriptors = dict(snapshot.query(sql, [relation]))
+        descriptors = {number: descriptor for number, descriptor in rows.of(_FORMATS, name) if number is not None}
         formats = tuple(
             Format(number, parse_descriptor(bytes(descriptor), names), self.regions, self._none_codec)
             for number, descriptor in sorted(descriptors.items(), reverse=True)
         )
         formats = _current_first(formats, current or 0)
+        indexes = list(self._indexes(rows, name))
         foreign = []
-        for index in self._indexes(snapshot, name, "i.RDB$FOREIGN_KEY IS NOT NULL"):
-            (target,) = (key for key in self._unique_keys(snapshot, index.parent) if key.index == index.target)
+        for index in (index for index in indexes if index.target):
+            (target,) = (each.key for each in self._indexes(rows, index.parent) if each.key.index == index.target)
             foreign.append(ForeignKey(index.key.name, index.key.fields, index.parent, target))
-        sources = snapshot.query(_SOURCES, [name])
-        always = any(always for *_, always in sources)
-        domains = {id: domain for id, domain, _ in sources}
-        keys = self._unique_keys(snapshot, name)
+        always = any(always for *_, always in columns)
+        domains = {id: domain for id, *_, domain, _ in columns}
+        keys = tuple(index.key for index in indexes if index.is_unique)
         return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains, is_stored=is_stored)
 
-    def _unique_keys(self, snapshot: Snapshot, table: str) -> tuple[UniqueKey, ...]:
-        return tuple(index.key for index in self._indexes(snapshot, table, "i.RDB$UNIQUE_FLAG = 1"))
-
-    def _indexes(self, snapshot: Snapshot, table: str, which: str) -> Iterator[_Index]:
-        columns = {name: (id, collation) for id, name, _, collation, *_ in snapshot.query(_COLUMNS, [table])}
+    def _indexes(self, rows: _SystemRows, table: str) -> Iterator[_Index]:
+        """The unique ones, and those of foreign keys."""
+        columns = {name: (id, collation) for id, name, _, collation, *_ in rows.of(_COLUMNS, table)}
         condition = "AND i.RDB$CONDITION_BLR IS NULL" if self._has_partial_indexes else ""
-        rows = snapshot.query(_INDEXES.format(which=which, and_unconditional=condition), [table])
-        for (index, constraint, primary, plain, target, parent), segments in groupby(rows, lambda row: row[:-1]):
+        found = rows.of(_INDEXES.replace("{and_unconditional}", condition), table)
+        for (index, constraint, primary, plain, target, parent, unique), segments in groupby(found, lambda r: r[:-1]):
             names = [segment[-1] for segment in segments if segment[-1]]
             parts = None
             if not plain:
                 parts = len(names) or 1
-                names += [name for name in _columns_read_by(snapshot, table, index) if name not in names]
+                names += [name for name in _columns_read_by(rows.snapshot, table, index) if name not in names]
             ids, collations = (tuple(columns[name][part] for name in names) for part in (0, 1))
-            yield _Index(UniqueKey(index, constraint, ids, collations, bool(primary), plain, parts), target, parent)
+            key = UniqueKey(index, constraint, ids, collations, bool(primary), plain, parts)
+            yield _Index(key, bool(unique), target, parent)
 
 
 def _current_first(formats: tuple[Format, ...], current: int) -> tuple[Format, ...]:

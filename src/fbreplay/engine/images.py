@@ -1,6 +1,6 @@
 """Rows read from a database as record images, ready for the replicator."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +28,13 @@ def at_place(place: bytes) -> str:
     return f"RDB$DB_KEY = x'{place.hex()}'"
 
 
-def stream(snapshot: Snapshot, query: str) -> Iterator[bytes]:
+def at_places(quoted_table: str, places: Iterable[bytes]) -> str:
+    """What follows FROM for up to 200 rows with these RDB$DB_KEYs. For a long OR, the engine would read all rows."""
+    listed = " UNION ALL ".join(f"SELECT x'{place.hex()}' AS FBREPLAY$K FROM RDB$DATABASE" for place in places)
+    return f"({listed}) FBREPLAY$P JOIN {quoted_table} ON {quoted_table}.RDB$DB_KEY = FBREPLAY$K"
+
+
+def stream(snapshot: Snapshot, query: str) -> Generator[bytes, None, None]:
     """The values of a query's one VARBINARY column, which is never NULL. The driver's own conversion is slow."""
     with closing(snapshot.manager.cursor()) as cursor:
         cursor.execute(query)
@@ -41,21 +47,18 @@ def stream(snapshot: Snapshot, query: str) -> Iterator[bytes]:
 
 def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> dict[bytes, bytes]:
     """Images in `format`, whose columns must have this database's types, by RDB$DB_KEY."""
-    return {place: image for place, _, image in scan_images(snapshot, table, format, condition, dialect)}
+    rows = f"{sql.quote(table, dialect)} WHERE {condition}"
+    return {place: image for place, _, image in scan_images(snapshot, rows, format, dialect)}
 
 
-def scan_images(
-    snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int
-) -> Iterator[tuple[bytes, int, bytes]]:
-    """The RDB$DB_KEY, the record version and the image of each row that meets the condition.
+def scan_images(snapshot: Snapshot, rows: str, format: Format, dialect: int) -> Iterator[tuple[bytes, int, bytes]]:
+    """The RDB$DB_KEY, the record version and the image of each of `rows`, which is what follows FROM.
 
     The bytes go straight from the fetched message into the image, so no conversion can change a value.
     """
     columns = ", ".join(_raw_value(field, sql.quote(field.name, dialect)) for field in format.fields)
     with translated(), closing(snapshot.manager.cursor()) as cursor:
-        cursor.execute(
-            f"SELECT RDB$DB_KEY, RDB$RECORD_VERSION, {columns} FROM {sql.quote(table, dialect)} WHERE {condition}"
-        )
+        cursor.execute(f"SELECT RDB$DB_KEY, RDB$RECORD_VERSION, {columns} FROM {rows}")
         place, version, *items = cursor._stmt._out_desc
         while cursor._result.fetch_next(cursor._stmt._out_buffer) == StateResult.OK:
             message = cursor._stmt._out_buffer.raw

@@ -10,6 +10,7 @@ from fbreplay.journal.operations import Row
 from fbreplay.planner.keys import Footprint, Token
 
 _PAGE = 500
+_FILTER_BYTES = 4 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +42,8 @@ class Parked:
 
     def __init__(self) -> None:
         self._count = 0
+        self._filter = bytearray()
+        """A bit for each mark, to spare most rows a query."""
 
     def __del__(self) -> None:
         if "_store" in vars(self):
@@ -62,9 +65,12 @@ class Parked:
     def add(self, entries: list[Waiting]) -> None:
         rows = ((entry.order, hash(entry.missing), _packed(entry)) for entry in entries)
         self._store.executemany("INSERT INTO parked VALUES (?, ?, ?)", rows)
-        marks = (
+        marks = [
             (mark, entry.order) for entry in entries for mark in _marks(entry.footprint.touches, entry.footprint.needs)
-        )
+        ]
+        self._filter = self._filter or bytearray(_FILTER_BYTES)
+        for mark, _ in marks:
+            self._filter[(mark >> 3) % _FILTER_BYTES] |= 1 << (mark & 7)
         self._store.executemany("INSERT OR IGNORE INTO mark VALUES (?, ?)", sorted(marks))
         self._count += len(entries)
 
@@ -80,6 +86,9 @@ class Parked:
     def take_concerned(self, footprint: Footprint) -> list[Waiting]:
         """At least those whose row this change touches or needs, and those whose parent it frees."""
         marks = _marks(footprint.touches | footprint.needs, footprint.frees)
+        marks = [mark for mark in marks if self._filter[(mark >> 3) % _FILTER_BYTES] >> (mark & 7) & 1]
+        if not marks:
+            return []
         query = f"SELECT DISTINCT number FROM mark WHERE mark IN ({','.join('?' * len(marks))})"
         return self.take([number for (number,) in self._store.execute(query, marks).fetchall()])
 

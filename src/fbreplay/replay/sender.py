@@ -28,6 +28,7 @@ _CHUNK_ROWS = 10_000
 _FIRST_CHUNK_ROWS = 1_250
 """An idle engine gets its first rows soon. Each chunk after that is twice as long."""
 _PIECE = 200
+_WAITING_IN_A_CHUNK = 2_000
 _PLAIN = (Row, Merged)
 _FEWEST_FOR_A_SEARCH = 20
 _DECISIONS_IN_MEMORY = 60_000
@@ -228,15 +229,23 @@ class Sender:
 
     def _drain(self, newest: Waiting | None) -> None:
         """Send the rows of the waitlist whose turn has come, several at a time. Such rows have no key in common."""
-        while ready := list(islice(iter(self.waitlist.next_ready, None), _PIECE)):
-            if len(ready) > 1 and self._write_together([entry.row for entry in ready]):
-                for entry in ready:
-                    self._went_in(entry, newest)
-            else:
-                for entry in ready:
-                    self._write_waiting(entry, newest)
+        while ready := list(islice(iter(self.waitlist.next_ready, None), _WAITING_IN_A_CHUNK)):
+            self._write_ready(ready, newest)
+
+    def _write_ready(self, entries: list[Waiting], newest: Waiting | None) -> None:
+        if len(entries) > 1 and self._write_together([entry.row for entry in entries]):
+            for entry in entries:
+                self._went_in(entry, newest)
+        elif len(entries) > _PIECE:
+            for start in range(0, len(entries), _PIECE):
+                self._write_ready(entries[start : start + _PIECE], newest)
+        else:
+            for entry in entries:
+                self._write_waiting(entry, newest)
 
     def _write_together(self, rows: list[Row]) -> bool:
+        if len(rows) > _PIECE and any(row.at in self._known_errors.send_in_pieces for row in rows):
+            return False
         for row in rows:
             if self._is_suspect(row) or any(handler.watches(row) for handler in self._row_handlers):
                 return False

@@ -143,8 +143,9 @@ class Places:
                 most = notes.misses * _ROWS_FOR_A_MISS
                 if snapshot.query(f"SELECT 1 FROM {sql.quote(table.name, dialect)} ROWS {most} TO {most}"):
                     return
+            rows = images.scan_images(snapshot, sql.quote(table.name, dialect), table.formats[0], dialect)
             fresh = self._notes[table.name] = _Notes(is_fresh=True)
-            self._note(table, fresh, images.scan_images(snapshot, table.name, table.formats[0], "TRUE", dialect))
+            self._note(table, fresh, rows)
 
     def _note(self, table: Table, notes: _Notes, rows: Iterable[tuple[bytes, int, bytes]]) -> None:
         for place, version, image in rows:

@@ -1,7 +1,7 @@
 """The comparison: one scan, then rounds that look again at what did not match. It takes no lock, and writes nothing."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, nullcontext
 
 from fbreplay.engine import failures
@@ -51,7 +51,7 @@ class Check:
     def run(self, status: Status | None) -> Verification:
         self._status = status or self._status
         names = self.names = tables.choose(self._primary, self._options.tables)
-        catalogs = self._catalogs()
+        catalogs = self._catalogs(names)
         for name in names:
             self._begin(name, *catalogs)
         self.sequences = Sequences(*self._catalogs(), names, all=not self._options.tables)
@@ -61,8 +61,12 @@ class Check:
         self.found.undecided.sort()
         return self.found
 
-    def _catalogs(self) -> tuple[Catalog, Catalog]:
-        return Catalog(self._primary), Catalog(self._replica)
+    def _catalogs(self, names: Collection[str] = ()) -> tuple[Catalog, Catalog]:
+        """As they are now, with these tables read already."""
+        catalogs = Catalog(self._primary), Catalog(self._replica)
+        for catalog in catalogs:
+            catalog.read(names)
+        return catalogs
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
@@ -150,7 +154,7 @@ class Check:
 
     def _list(self, why_undecided: str) -> None:
         found = self.found
-        (primary, replica) = self._catalogs()
+        primary, replica = self._catalogs(self.layouts)
         for name, layout in list(self.layouts.items()):
             self._status(f"Looking for orphans in {name}")
             with self._reading(name):

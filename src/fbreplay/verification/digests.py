@@ -36,6 +36,15 @@ def identity(key: Sequence[Field], row: str, dialect: int, *, nullable: bool) ->
     return f"IIF({nulls}, {by_content}, {by_key})" if nullable else by_key
 
 
+def spread(key: Sequence[Field], identity: str, dialect: int, *, nullable: bool) -> str:
+    """A number that is equal for rows of one identity, and mostly differs for others. It is cheap where it can be."""
+    if not key or nullable:
+        return f"HASH({identity})"
+    if len(key) == 1 and key[0].is_whole_number:
+        return quote(key[0].name, dialect)
+    return f"HASH({' || '.join(_piece(field, dialect) for field in key)})"
+
+
 def _hash(expression: str) -> str:
     return f"CRYPT_HASH({expression} USING SHA256)"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fbreplay import sql
 from fbreplay.engine import images
@@ -13,6 +14,7 @@ from fbreplay.records.tables import Table, UniqueKey
 from fbreplay.records.values import row_to_json
 from fbreplay.verification import digests
 from fbreplay.verification.report import Values
+from fbreplay.verification.sides import Sides
 
 RANGE_ROWS = 20_000
 _PLACE_END = 8
@@ -26,6 +28,13 @@ class Part:
 
     condition: str
     buckets: int
+
+
+class Sum(NamedTuple):
+    """How many rows one side has in a range, and the sum of their hashes."""
+
+    rows: int
+    total: int | None
 
 
 class Layout:
@@ -44,6 +53,7 @@ class Layout:
         self._digest = digests.digest(self.format.fields, dialect)
         nullable = not any(key.primary for key in self._keys)
         self._identity = digests.identity(self.key, self._digest, dialect, nullable=nullable)
+        self._spread = digests.spread(self.key, self._identity, dialect, nullable=nullable)
         self._number = f"HASH(CRYPT_HASH({self._digest} USING SHA256))" if self.blobs else f"HASH({self._digest})"
 
     def ranges(self, primary: Database, replica: Database) -> Iterator[str]:
@@ -53,6 +63,7 @@ class Layout:
         if (
             not self.key
             or self.key[0].type not in _RANGE_TYPES
+            or not primary.value(f"SELECT 1 FROM {self.quoted} ROWS {RANGE_ROWS} TO {RANGE_ROWS}")
             or any(d.value(descending, [k.index]) for d, k in sides)
         ):
             yield "TRUE"
@@ -73,44 +84,49 @@ class Layout:
             yield f"{above} AND {name} <= {bound}"
             above = f"{name} > {bound}"
 
-    def checksum(self, database: Database, condition: str) -> tuple[int, int]:
-        """A sum, unlike an exclusive or, does not lose rows that come in pairs."""
-        ((count, total),) = database.query(f"SELECT COUNT(*), SUM({self._number}) FROM {self.quoted} WHERE {condition}")
-        return count, total
+    def checksum(self, sides: Sides, condition: str) -> tuple[Sum, Sum]:
+        """The primary's and the replica's. A sum, unlike an exclusive or, does not lose rows that come in pairs."""
+        query = f"SELECT COUNT(*), SUM({self._number}) FROM {self.quoted} WHERE {condition}"
+        return sides.ask(lambda snapshot: Sum(*snapshot.query(query)[0]))
 
-    def checksums(self, database: Database, part: Part) -> dict[int, tuple[int, int]]:
-        """By bucket. The union makes the server sort two numbers for each row, and not the rows."""
+    def differing_buckets(self, sides: Sides, part: Part) -> tuple[set[int], int, int]:
+        """The buckets whose sums differ, and then the number of the primary's rows and of the replica's."""
+        # The union makes the server sort two numbers for each row, and not the rows.
         rows = f"""SELECT {self._bucket(part)} AS B, {self._number} AS N FROM {self.quoted} WHERE {part.condition}
                    UNION ALL SELECT NULL, NULL FROM RDB$DATABASE WHERE FALSE"""
-        found = database.query(f"SELECT B, COUNT(*), SUM(N) FROM ({rows}) GROUP BY B")
-        return {int(bucket): (count, total) for bucket, count, total in found}
+        query = f"SELECT CAST(B || ',' || COUNT(*) || ',' || SUM(N) AS VARBINARY(90)) FROM ({rows}) GROUP BY B"
+        theirs, ours = sides.ask(lambda snapshot: set(images.stream(snapshot, query)))
+        their_rows, our_rows = (sum(int(line.split(b",")[1]) for line in lines) for lines in (theirs, ours))
+        return {int(line.split(b",")[0]) for line in theirs ^ ours}, their_rows, our_rows
 
     def observations(
-        self, database: Database, part: Part, buckets: set[int]
-    ) -> Iterator[tuple[bytes, int, bytes, int, bytes]]:
-        """Identity, bucket, digest, record version and RDB$DB_KEY of each row in these buckets."""
+        self, sides: Sides, part: Part, buckets: set[int]
+    ) -> Iterator[tuple[int, bytes, int, bytes, int, bytes]]:
+        """Side, identity, bucket, digest, record version and RDB$DB_KEY of each row in these buckets."""
         mask = "".join("01"[bucket in buckets] for bucket in range(part.buckets))
         numbers = f"CAST({self._bucket(part)} || ',' || RDB$RECORD_VERSION || ',' AS VARCHAR(40) CHARACTER SET OCTETS)"
         query = f"""SELECT {numbers} || RDB$DB_KEY || {self._identity} || {self._digest}
                     FROM {self.quoted} WHERE {part.condition}
                      AND SUBSTRING(_ASCII '{mask}' FROM {self._bucket(part)} + 1 FOR 1) = '1'"""
-        with database.transaction() as snapshot:
-            for row in images.stream(snapshot, query):
+        for side, page in sides.stream(query):
+            for row in page:
                 bucket, version, rest = row.split(b",", 2)
-                yield rest[_PLACE_END:_IDENTITY_END], int(bucket), rest[_IDENTITY_END:], int(version), rest[:_PLACE_END]
+                identity = rest[_PLACE_END:_IDENTITY_END]
+                yield side, identity, int(bucket), rest[_IDENTITY_END:], int(version), rest[:_PLACE_END]
 
     def _bucket(self, part: Part) -> str:
-        return f"MOD(HASH({self._identity}), {part.buckets})"
+        return f"ABS(MOD({self._spread}, {part.buckets}))"
 
     def images(self, database: Database, rows: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
         """By identity, the images of those of these rows that are still at their places. They have no blobs."""
         wanted = {place: identity for identity, place in rows}
         if not wanted:
             return {}
-        condition = " OR ".join(map(images.at_place, wanted))
+        source = images.at_places(self.quoted, wanted)
         with database.transaction() as snapshot:
-            there = snapshot.query(f"SELECT RDB$DB_KEY, {self._identity} FROM {self.quoted} WHERE {condition}")
-            found = images.read_images(snapshot, self.name, self.format, condition, self.dialect)
+            there = snapshot.query(f"SELECT RDB$DB_KEY, {self._identity} FROM {source}")
+            rows_there = images.scan_images(snapshot, source, self.format, self.dialect)
+            found = {place: image for place, _, image in rows_there}
         return {identity: found[place] for place, identity in there if wanted[place] == identity}
 
     def unchanged(self, place: bytes, digest: bytes) -> str:

@@ -12,6 +12,7 @@ from fbreplay.errors import UnavailableError
 from fbreplay.system import system
 from fbreplay.verification import digests
 from fbreplay.verification.layout import Layout, Part
+from fbreplay.verification.sides import Sides, both_sides
 
 MOST_COPIES = 1_000
 """Of equal rows with no key, the places of so many are kept."""
@@ -90,10 +91,7 @@ class Suspect:
 
 
 class Suspects:
-    """The rows that did not match.
-
-    The replica is always read first, so that it holds nothing newer than what is then read from the primary.
-    """
+    """The rows that did not match."""
 
     def __init__(self) -> None:
         self.store = sqlite3.connect("")
@@ -112,27 +110,38 @@ class Suspects:
     def scan(self, layout: Layout, primary: Database, replica: Database) -> Iterator[int]:
         """Compare a table, range by range. Yields the number of the primary's rows in each."""
         self.forget(layout)
+        size = 0  # of the last range, if it had a difference: the next one is then searched at once
         for condition in layout.ranges(primary, replica):
-            ours = layout.checksum(replica, condition)
-            theirs = layout.checksum(primary, condition)
-            if ours != theirs:
-                part = Part(condition, min(max(ours[0], theirs[0]) // _BUCKET_ROWS + 1, _MOST_BUCKETS))
-                self._parts.append(part)
-                here = layout.checksums(replica, part)
-                there = layout.checksums(primary, part)
-                buckets = {bucket for bucket, _ in here.items() ^ there.items()}
-                self._look(layout, {len(self._parts) - 1: buckets}, primary, replica)
-                self._keep_mismatches(layout)
-            yield theirs[0]
+            with both_sides(primary, replica) as sides:
+                if not size:
+                    theirs, ours = layout.checksum(sides, condition)
+                    rows = theirs.rows
+                    size = max(theirs.rows, ours.rows) if theirs != ours else 0
+                if size:
+                    rows, size = self._search(layout, sides, condition, size)
+            yield rows
 
-    def _look(self, layout: Layout, parts: dict[int, set[int]], primary: Database, replica: Database) -> None:
+    def _search(self, layout: Layout, sides: Sides, condition: str, size: int) -> tuple[int, int]:
+        """Find the rows that differ in a range of about this size.
+
+        Returns the number of the primary's rows in it, and its true size if any differ.
+        """
+        part = Part(condition, min(size // _BUCKET_ROWS, _MOST_BUCKETS) | 1)
+        buckets, theirs, ours = layout.differing_buckets(sides, part)
+        if not buckets:
+            return theirs, 0
+        self._parts.append(part)
+        self._look(layout, {len(self._parts) - 1: buckets}, sides)
+        self._keep_mismatches(layout)
+        return theirs, max(theirs, ours)
+
+    def _look(self, layout: Layout, parts: dict[int, set[int]], sides: Sides) -> None:
         self.store.execute("DELETE FROM seen WHERE tab = ?", [layout.name])
-        for side, database in ((1, replica), (0, primary)):
-            for part, buckets in parts.items():
-                rows = layout.observations(database, self._parts[part], buckets)
-                self.store.executemany(
-                    _SEE, ((layout.name, id, side, part, b, d, v, p.hex()) for id, b, d, v, p in rows)
-                )
+        for part, buckets in parts.items():
+            rows = layout.observations(sides, self._parts[part], buckets)
+            self.store.executemany(
+                _SEE, ((layout.name, id, side, part, b, d, v, p.hex()) for side, id, b, d, v, p in rows)
+            )
 
     def _keep_mismatches(self, layout: Layout) -> None:
         """Where the two sides sort a key differently, a row has a home in two ranges; `look_again` reads both."""
@@ -147,7 +156,8 @@ class Suspects:
         parts = defaultdict(set)
         for part, bucket in self.store.execute(query, [layout.name, state]):
             parts[part].add(bucket)
-        self._look(layout, parts, primary, replica)
+        with both_sides(primary, replica) as sides:
+            self._look(layout, parts, sides)
 
     def pages(self, layout: Layout, state: RowState) -> Iterator[list[Suspect]]:
         after = b""
