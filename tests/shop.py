@@ -32,6 +32,12 @@ def tally(n):
     return f"INSERT INTO TALLY VALUES ({n})"
 
 
+def loop(first, last, body):
+    return (
+        f"EXECUTE BLOCK AS DECLARE N INTEGER = {first}; BEGIN WHILE (N <= {last}) DO BEGIN {body}; N = N + 1; END END"
+    )
+
+
 def orphan(lab, *more, id=1, parent=812):
     """Commit a child whose parent the journal never carries. Returns the transaction's number."""
     lab.unpublished(order(parent))

@@ -1,5 +1,6 @@
 """The waitlist: children wait for their parents, and everything else keeps its order."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from planner.model import (
@@ -14,6 +15,7 @@ from planner.model import (
     values_of,
 )
 
+from fbreplay.planner import waiting, waitlist
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.waitlist import Waitlist
 
@@ -68,6 +70,16 @@ def delay(rows, late):
     while index < len(rest) and unique_values(rest[index]).isdisjoint(unique_values(late)):
         index += 1
     return [*rest[:index], late, *rest[index:]]
+
+
+@pytest.fixture(autouse=True, params=["in memory", "parked"], scope="module")
+def storage(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "parked":
+            patch.setattr(waitlist, "_MOST_IN_MEMORY", -1_000)
+            patch.setattr(waiting, "_PAGE", 2)
+            patch.setattr(waiting, "_FILTER_BYTES", 8)
+        yield
 
 
 @given(histories(), st.data())

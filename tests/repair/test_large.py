@@ -3,14 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fbreplay.planner.spill import Spill
-from shop import evidence, lax_shop, numbers, stick
-
-
-def loop(first, last, body):
-    return (
-        f"EXECUTE BLOCK AS DECLARE N INTEGER = {first}; BEGIN WHILE (N <= {last}) DO BEGIN {body}; N = N + 1; END END"
-    )
+from fbreplay.planner.spill import Spill, Spool
+from shop import evidence, lax_shop, loop, numbers, stick
 
 
 def test_a_failure_in_a_chunk_that_is_on_its_way_is_found_and_mended(lab):
@@ -70,3 +64,10 @@ def test_a_spill_behaves_as_a_dictionary(steps):
             bool(plain),
             sorted(plain.values()),
         )
+
+
+@given(st.lists(st.integers()), st.integers(0, 5))
+def test_a_spool_keeps_its_items_in_order(items, in_memory):
+    spool = Spool(in_memory, items)
+
+    assert list(spool) == list(spool) == items
