@@ -60,7 +60,8 @@ def test_a_leaked_applier_keeps_no_command_out(lab4):
 
 def test_no_room_for_temporary_files(lab5):
     lab = strict_shop(lab5, "ALTER TABLE ORDERS ADD CODE VARCHAR(100) UNIQUE")
-    orphan(lab, parent=-1)
+    for id in range(1, 6):  # for a few keys, the backlog needs no index
+        orphan(lab, id=id, parent=-id)
     lab.commit(
         """EXECUTE BLOCK AS DECLARE N INTEGER = 0; BEGIN WHILE (N < 25000) DO BEGIN
            INSERT INTO ORDERS (ID, CODE) VALUES (:N, UUID_TO_CHAR(GEN_UUID())); N = N + 1; END END"""

@@ -1,5 +1,7 @@
 """Merging: a row's several updates are sent as one, and no other row can tell."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +34,7 @@ def steps(rows):
 
 def counting(id, *codes):
     """Updates of a CHILD row's CODE, which is in no key."""
-    return [("CHILD", (id, old, None), (id, new, None)) for old, new in zip(codes, codes[1:], strict=False)]  # noqa: RUF007
+    return [("CHILD", (id, old, None), (id, new, None)) for old, new in pairwise(codes)]
 
 
 def test_the_first_change_goes_with_the_last_image():

@@ -1,5 +1,8 @@
 """Windows: each transaction ends in exactly one, and a replay can stop or resume after any of them."""
 
+from functools import partial
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +11,7 @@ from planner.model import Schema, image
 
 from fbreplay.journal.operations import Row
 from fbreplay.journal.position import Checkpoint, segment_of
+from fbreplay.planner import windows as cutting
 from fbreplay.planner.keys import Keys
 from fbreplay.planner.plan import Exclusions, Planner
 from fbreplay.planner.transactions import Fate, changes
@@ -87,6 +91,35 @@ def test_a_window_grows_to_twice_its_limit_while_a_transaction_is_open():
 
     assert numbers(cut(quiet, Limits(transactions=2))) == [[1, 2], [3, 4], [5, 6]]
     assert numbers(cut(busy, Limits(transactions=2))) == [[1, 2, 3, 4], [5, 6]]
+
+
+@given(journals(), limits, st.sets(st.integers(1, 50)))
+def test_stretched_windows_lose_nothing_and_can_be_resumed(journal, limits, heavy):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cutting, "_LONGEST_KEPT", 30)
+        found = list(Scanner(journal, Checkpoint(START)).windows(limits, is_light=lambda t: t.number not in heavy))
+
+    assert commits(journal, found) == commits_from(journal, START)
+    assert [value.value for each in found for value in each.sequences] == [v for _, v in journal.sequence_values]
+    for window in found:
+        assert commits(journal, cut(journal, limits, window.after)) == commits_from(journal, window.after.at)
+
+
+def test_only_large_transactions_that_insert_or_merge_share_a_window(monkeypatch):
+    monkeypatch.setattr(cutting, "_LONGEST_KEPT", 30)
+    journal = Journal()
+    versions = [b"", *(image((1, code, None)) for code in range(4))]
+    for number, (old, new) in enumerate([*pairwise(versions[:4]), (versions[3], b""), (b"", versions[4])], 1):
+        journal.row(number, "CHILD", old, new)
+        journal.finish(number, commit=True)
+    planner = Planner(journal, Keys(Schema()))
+
+    def windows(may_merge):
+        is_light = partial(planner.is_light, may_merge=may_merge)
+        return numbers(Scanner(journal, Checkpoint(START)).windows(Limits(size=55), is_light=is_light))
+
+    assert windows(may_merge=True) == [[1, 2, 3], [4], [5]]
+    assert windows(may_merge=False)[:2] == [[1], [2]]
 
 
 def test_a_transaction_whose_segment_is_lost_is_not_whole():

@@ -184,11 +184,12 @@ class Keys:
         return None if 1 in images.null_flags(id) else cast(list[int], keys.format.column(id, images))
 
     def can_merge(self, name: str) -> bool:
-        """Does the engine find the table's rows by their identity, and does an image hold all of a row?"""
+        """Does the engine find the table's rows by one whole number, and does an image hold all of a row?"""
         table = self.schema.table(name)
         if not (table and table.identity and table.lookup_key is table.identity) or table.system:
             return False
-        return not any(format.blobs for format in table.formats)
+        key = [table.formats[0].by_id[id] for id in table.identity.fields]
+        return len(key) == 1 and key[0].is_whole_number and not any(format.blobs for format in table.formats)
 
     def may_have(self, table: str, images: Strip, tokens: TokenSieve) -> bool:
         """Can one of these images have one of these tokens? Unreadable ones can."""

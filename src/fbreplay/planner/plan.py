@@ -84,12 +84,22 @@ class Planner:
             )
         return planned
 
-    def is_light(self, transaction: Transaction) -> bool:
-        """Does its plan take no memory, however large it is?"""
-        if transaction.has_undo or (transaction.rewritten and self._tables_that_free_keys(transaction)):
+    def is_light(self, transaction: Transaction, *, may_merge: bool) -> bool:
+        """Does it only insert rows, or update them so that they merge?
+
+        Its plan then takes no memory, and a batch of many such transactions is still quick to undo.
+        """
+        if not self.sends(transaction):
+            return True
+        if transaction.has_undo or transaction.statements:
             return False
-        if transaction.rewritten and self.sends(transaction):
-            self._light[transaction.number] = transaction
+        if not transaction.erased:
+            return True
+        if not (may_merge and transaction.erased == transaction.rewritten):
+            return False
+        if not all(map(self.keys.can_merge, transaction.erased)) or self._tables_that_free_keys(transaction):
+            return False
+        self._light[transaction.number] = transaction
         return True
 
     def _tables_that_free_keys(self, transaction: Transaction) -> set[str]:

@@ -22,7 +22,7 @@ class Limits:
     size: int = 2 << 20
     transactions: int = 2_500
     long_blocks: int = 256 << 20
-    """Their bytes count apart from `size`, while no memory is needed for them."""
+    """In a stretched window, their bytes count against this, and not against `size`."""
 
 
 @dataclass(slots=True)
@@ -33,6 +33,9 @@ class Window:
     sequences: list[SequenceValue] = field(default_factory=list)
     size: int = 0
     long_blocks: int = 0
+    """The bytes of those blocks, which `size` leaves out."""
+    is_stretched: bool | None = None
+    """It would have ended by now, but its transactions are light. None until that matters."""
     has_ddl: bool = False
     after: Checkpoint = field(default_factory=lambda: Checkpoint(0))
     held_back: list[Transaction] = field(default_factory=list)
@@ -89,7 +92,7 @@ class Scanner:
     ) -> Iterator[Window]:
         """Raise EntangledError if the last window cannot stand without a transaction that is open at `stop`.
 
-        A window can hold many large transactions only if `is_light` says so of each.
+        A window is stretched over several large transactions only if `is_light` holds for all of its transactions.
         """
         window = Window()
         at = self._start.at
@@ -104,23 +107,24 @@ class Scanner:
                 window.size += block.end - block.at
             for transaction in self._absorb(block, window, keep=not is_long and window.size <= 2 * limits.size):
                 ddl = transaction.statements > 0 and transaction.fate is Fate.COMMITTED
-                if ddl and window.ended and self._closes(window, block.at, entangled):
+                is_heavy = bool(window.is_stretched) and not is_light(transaction)
+                if (ddl or is_heavy) and window.ended and self._closes(window, block.at, entangled):
                     sequences = [value for value in window.sequences if value.at > block.at]
                     del window.sequences[len(window.sequences) - len(sequences) :]
                     yield window
-                    window = Window(sequences=sequences)
+                    length = sum(each.end - each.at for each in transaction.blocks) if is_heavy else 0
+                    window = Window(sequences=sequences, size=length)
+                    budget = 1
                 del self.open[transaction.number]
                 window.ended.append(transaction)
                 window.has_ddl |= ddl
-                if (length := _length_in_long_blocks(transaction)) and not is_light(transaction):
-                    window.size += length
+                if is_heavy:
+                    window.is_stretched = False
             if not block.flags & ENDS:
                 continue
-            fullness = max(
-                window.size / limits.size,
-                window.long_blocks / limits.long_blocks,
-                len(window.ended) / limits.transactions,
-            )
+            if window.is_stretched is None and window.long_blocks and window.size + window.long_blocks >= limits.size:
+                window.is_stretched = all(map(is_light, window.ended))
+            fullness = _fullness(window, limits)
             if window.has_ddl or self.eager or fullness >= (2 * budget if self.open else 1):
                 if self._closes(window, at, entangled):
                     yield window
@@ -167,8 +171,11 @@ def _is_long(block: Block) -> bool:
     return block.end - block.at >= _LONGEST_KEPT
 
 
-def _length_in_long_blocks(transaction: Transaction) -> int:
-    return sum([block.end - block.at for block in transaction.blocks if _is_long(block)])
+def _fullness(window: Window, limits: Limits) -> float:
+    by_count = len(window.ended) / limits.transactions
+    if window.is_stretched:
+        return max(by_count, window.size / limits.size, window.long_blocks / limits.long_blocks)
+    return max(by_count, (window.size + window.long_blocks) / limits.size)
 
 
 def transactions_from(journal: Blocks, start: Checkpoint, stop: int = END) -> Generator[Transaction, None, bool]:

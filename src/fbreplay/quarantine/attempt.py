@@ -16,7 +16,7 @@ from fbreplay.planner.summaries import describe_operation
 from fbreplay.planner.transactions import Transaction
 from fbreplay.quarantine.rule import RetryRule
 from fbreplay.replay.executor import Executor
-from fbreplay.replay.sender import KnownErrors, StartAgainError
+from fbreplay.replay.known_errors import KnownErrors, StartAgainError
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import OPERATIONS, QuarantineEntry
 from fbreplay.steps.conflicts import ConflictFault

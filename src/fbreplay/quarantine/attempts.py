@@ -14,7 +14,7 @@ from fbreplay.quarantine.history import History
 from fbreplay.quarantine.rule import RetryRule
 from fbreplay.records.tables import spellings
 from fbreplay.replay.executor import Executor
-from fbreplay.replay.sender import KnownErrors, StartAgainError
+from fbreplay.replay.known_errors import KnownErrors, StartAgainError
 from fbreplay.state.quarantine import QuarantineEntry
 from fbreplay.steps.conflicts import ResolveConflicts
 from fbreplay.steps.plan import OnEntries, RepairPlan

@@ -16,8 +16,8 @@ from fbreplay.planner.windows import Window
 from fbreplay.replay.decisions import TransactionDecisions
 from fbreplay.replay.error_queue import ErrorQueue
 from fbreplay.replay.executor import Executor
+from fbreplay.replay.known_errors import KnownErrors, StartAgainError
 from fbreplay.replay.reshaped import misread_rows
-from fbreplay.replay.sender import KnownErrors, StartAgainError
 from fbreplay.sql import ddl
 from fbreplay.sql.ddl import Ddl
 from fbreplay.takeover.faults import Fault, foreign_key
@@ -42,7 +42,6 @@ class Batch:
         self._planner = planner
         self._explainer = executor.explainer(planner.exclusions)
         self._fail = fail
-        self._known_errors = known_errors
         self._sender = executor.sender(known_errors, fail, lambda row: row.transaction in self._netted)
         self._decisions = TransactionDecisions(executor.takeover, planner, queue.aside)
         self._queue = queue
@@ -73,7 +72,7 @@ class Batch:
         self._earlier = Spill(_TRANSACTIONS_IN_MEMORY)
         return decisions
 
-    def add(self, window: Window, has_reached: Callable[[int], None]) -> None:
+    def add(self, window: Window, has_reached: Callable[[int], None], *, may_merge: bool) -> None:
         """`has_reached` is told how far a long window has got."""
         for number, transaction in self._transactions.items():
             self._earlier[number] = transaction
@@ -82,8 +81,7 @@ class Batch:
             self._fail(fault)
         plans = {ended.number: self._plan(ended) for ended in window.ended if self._planner.sends(ended)}
         has_ddl = window.has_ddl or bool(self.statements)
-        may_merge = self._executor.plan.allows_merging and not (has_ddl or self._known_errors.merging_has_failed)
-        for run in self._planner.runs(filter(None, plans.values()), may_merge=may_merge):
+        for run in self._planner.runs(filter(None, plans.values()), may_merge=may_merge and not has_ddl):
             self._sender.send(self._rows(run) if has_ddl else cast(list[Row], run))
             if len(run) > _LONG_RUN:
                 has_reached(run[-1].at)

@@ -12,7 +12,8 @@ from fbreplay.model.decisions import Decision, Decisions
 from fbreplay.model.results import ApplyResult
 from fbreplay.planner.plan import Exclusions
 from fbreplay.replay.explain import Explainer
-from fbreplay.replay.sender import KnownErrors, Sender
+from fbreplay.replay.known_errors import KnownErrors
+from fbreplay.replay.sender import Sender
 from fbreplay.steps.plan import RepairPlan
 from fbreplay.steps.step import Handler, RowHandler, RunContext
 from fbreplay.takeover.backlog import BacklogIndex

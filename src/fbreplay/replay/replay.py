@@ -15,8 +15,8 @@ from fbreplay.replay.error_queue import ErrorQueue
 from fbreplay.replay.executor import executing
 from fbreplay.replay.explain import Explainer
 from fbreplay.replay.handback import HandBack
+from fbreplay.replay.known_errors import KnownErrors, StartAgainError
 from fbreplay.replay.scope import damage_gap, find_scope, foresee
-from fbreplay.replay.sender import KnownErrors, StartAgainError
 from fbreplay.steps.options import Progress
 from fbreplay.steps.plan import RepairPlan, RunSettings
 from fbreplay.steps.step import StepFailedError
@@ -175,15 +175,18 @@ class Replay(ABC):
         scanner = Scanner(takeover.journal, after, takeover.lost)
         total = takeover.journal.size(self._scope.start.at, stop)
 
+        def is_light(transaction: Transaction) -> bool:
+            return self._planner.is_light(transaction, may_merge=self._may_merge)
+
         def has_reached(at: int) -> None:
             if self._progress:
                 self._progress(takeover.journal.size(self._scope.start.at, at), total)
 
         limits = Limits(transactions=self._settings.batch_size)
-        for window in scanner.windows(limits, stop, self._planner.entanglement, self._planner.is_light):
+        for window in scanner.windows(limits, stop, self._planner.entanglement, is_light):
             if self._batch is None:
                 self._batch = Batch(self._executor, self._planner, self._queue, self._known_errors, self._fail)
-            self._batch.add(window, has_reached)
+            self._batch.add(window, has_reached, may_merge=self._may_merge)
             after = window.after
             self._end_rehearsal_at_ddl(self._batch)
             if not self._batch.waiting:
@@ -193,6 +196,10 @@ class Replay(ABC):
         if self._batch and self._batch.waiting:
             self._batch.give_up_waiting()
             self._end_batch(self._batch, after)
+
+    @property
+    def _may_merge(self) -> bool:
+        return self._plan.allows_merging and not self._known_errors.merging_has_failed
 
     def _end_rehearsal_at_ddl(self, batch: Batch) -> None:
         if batch.statements:
