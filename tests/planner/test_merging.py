@@ -50,6 +50,13 @@ def test_a_skipped_update_does_not_come_in_with_an_earlier_one():
     assert steps(sent(backlog(*counting(1, 0, 1, 2, 3)), transactions={3})) == [(1, (1, 0, None), (1, 2, None))]
 
 
+def test_a_key_that_a_skipped_transaction_has_changed_is_not_sent_early():
+    versions = [(1, 0, 1), (1, 1, 1), (1, 1, 2), (1, 2, 2)]
+    rows = backlog(*[("CHILD", old, new) for old, new in pairwise(versions)])
+
+    assert steps(sent(rows, transactions={2})) == [(1, *versions[:2]), (3, *versions[2:])]
+
+
 @pytest.mark.parametrize(
     "between",
     [

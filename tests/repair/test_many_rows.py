@@ -2,7 +2,7 @@
 
 import json
 
-from faults.harness import PAUSE, Run, at
+from faults.harness import KILL, PAUSE, Run, at
 
 from shop import actions, evidence, lax_shop, loop, order, orphan, stick, strict_shop
 
@@ -98,6 +98,57 @@ def test_a_child_does_not_pass_an_earlier_change_of_its_row_that_waits_too(lab5)
     stick(lab)
 
     lab.fbreplay("apply", "--reorder-fk", "--yes")
+
+    lab.assert_resumed()
+
+
+def test_rows_that_compare_equal_do_not_cancel_each_other(lab5):
+    twins = {
+        "DECFLOAT(16)": ("1.0", "1.00"),
+        "TIMESTAMP WITH TIME ZONE": ("'2020-01-01 09:00 +00:00'", "'2020-01-01 10:00 +01:00'"),
+        "DOUBLE PRECISION": ("0e0", "CAST(CAST('-0' AS DECFLOAT) AS DOUBLE PRECISION)"),
+    }
+    tables = {f"T{number}": pair for number, pair in enumerate(twins.values())}
+    lab = lab5.create(*(f"CREATE TABLE {name} (V {type})" for name, type in zip(tables, twins, strict=True)))
+    lab.commit(*(f"INSERT INTO {name} VALUES ({old})" for name, (old, _) in tables.items()))
+    lab.wait_caught_up()
+    lab.commit(
+        *(f"INSERT INTO {name} VALUES ({new})" for name, (_, new) in tables.items()),
+        *(f"DELETE FROM {name} WHERE RDB$RECORD_VERSION <> CURRENT_TRANSACTION" for name in tables),
+    )
+    stick(lab)
+
+    assert (
+        len(
+            [
+                each
+                for each in lab.json("apply", "--match-all-columns", "--yes")["decisions"]
+                if each["action"] == "match"
+            ]
+        )
+        == 3
+    )
+
+    lab.assert_resumed()
+    assert lab.json("verify", "--primary", lab.primary_dsn)["outcome"] == "equal"
+
+
+def test_many_rows_in_dialect_1(lab):
+    lab.create(
+        "CREATE TABLE ORDERS (ID INTEGER PRIMARY KEY)",
+        STOCK,
+        "CREATE TABLE R (N INTEGER)",
+        replica_only=[STOCK_KEY],
+        dialect=1,
+    )
+    lab.commit(loop(1, 300, "INSERT INTO R VALUES (:N)"))
+    lab.wait_caught_up()
+    lab.commit("DELETE FROM R", loop(1, 300, "INSERT INTO STOCK VALUES (:N, :N, 1)"))
+    lab.commit(loop(1, 300, "INSERT INTO ORDERS VALUES (:N)"))
+    stick(lab)
+    starts_again = at("before fbreplay.replay.executor.Executor.start_again", KILL)
+
+    Run(lab, ("apply", "--match-all-columns", "--reorder-fk", "--yes"), (starts_again,), ()).finish()
 
     lab.assert_resumed()
 

@@ -95,13 +95,19 @@ def test_dialect_1(lab):
         "CREATE TABLE T (DAY_ DATE NOT NULL PRIMARY KEY, PRICE NUMERIC(15, 2), NOTE BLOB SUB_TYPE TEXT)",
         "CREATE GENERATOR G",
         "INSERT INTO T VALUES ('2024-01-01 10:00', 1.001, 'a')",
+        "CREATE TABLE U (ID INTEGER NOT NULL PRIMARY KEY)",
         dialect=1,
     )
-    lose(lab, "UPDATE T SET PRICE = 1.002", "INSERT INTO T VALUES ('2024-01-02', GEN_ID(G, 5), 'b')")
+    lose(
+        lab,
+        "UPDATE T SET PRICE = 1.002",
+        "INSERT INTO T VALUES ('2024-01-02', GEN_ID(G, 5), 'b')",
+        "INSERT INTO U VALUES (-7)",
+    )
     lab.stop()  # no attachment is left that could still journal those numbers
     lab.start()
 
-    assert [kind for _, kind, _ in keys(verify(lab))] == ["changed", "missing", "sequence"]
+    assert [kind for _, kind, _ in keys(verify(lab))] == ["changed", "missing", "missing", "sequence"]
     fix(lab)
 
 

@@ -17,6 +17,7 @@ from fbreplay.records.values import Value
 Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
 _NONE = frozenset[Token]()
+_WITH_TWINS = (Type.FLOAT, Type.DOUBLE, Type.DECFLOAT16, Type.DECFLOAT34, Type.TIME_TZ, Type.TIMESTAMP_TZ)
 _CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
 
@@ -58,6 +59,11 @@ class _FormatKeys:
         named.append((self.label, tuple(format.by_id), (0,)))
         self.leads = [(name, ids[0], collations[0]) for name, ids, collations in named if ids]
         """For each key, and for the identity of a row with no key: its token's name, first field and collation."""
+        self._with_twins = format.extractor([field.id for field in format.fields if field.type in _WITH_TWINS])
+
+    def spellings(self, image: bytes) -> list[Value]:
+        """What tells 1.0 from 1.00, 0.0 from -0.0, and one time zone from another, though they compare equal."""
+        return [repr(value) for value in self._with_twins(image) if value is not None]
 
 
 def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[bytes], tuple[int, ...]]] | None:
@@ -131,7 +137,7 @@ class Keys:
         try:
             values = keys.identity(image) if keys.identity else None
             if values is None or any(value is None for value in values):
-                values = keys.format.values(image)
+                values = [*keys.format.values(image), *keys.spellings(image)]
         except DecodeError:
             return None
         return keys.label, tuple([value if type(value) is int else _exact(value) for value in values])
@@ -142,7 +148,9 @@ class Keys:
         if keys is None:
             return True
         plain = keys.format.extractor([field.id for field in keys.format.fields if field.type not in BLOB_TYPES])
-        return list(map(_exact, _read(plain, one))) == list(map(_exact, _read(plain, other)))
+        if list(map(_exact, _read(plain, one))) != list(map(_exact, _read(plain, other))):
+            return False
+        return _read(keys.spellings, one) == _read(keys.spellings, other)
 
     def is_keyed(self, table: str, image: bytes) -> bool:
         """Has the table an identity, and the image no NULL in it?"""
@@ -182,6 +190,15 @@ class Keys:
             return None
         (id,) = keys.table.identity.fields
         return None if 1 in images.null_flags(id) else cast(list[int], keys.format.column(id, images))
+
+    def other_keys(self, table: str, images: Strip) -> list[int] | None:
+        """For each image, a hash of its keys beside the identity. None if the table has no others."""
+        keys = self._for_length(table, images.length)
+        identity = keys.table.identity.fields if keys and keys.table.identity else ()
+        fields = [field for field in keys.key_fields if field.id not in identity] if keys else []
+        values = [images.items(field.offset, f"{field.length}s") for field in fields]
+        flags = [images.null_flags(field.id) for field in fields]
+        return list(map(hash, zip(*values, *flags, strict=True))) if fields else None
 
     def can_merge(self, name: str) -> bool:
         """Does the engine find the table's rows by one whole number, and does an image hold all of a row?"""

@@ -22,8 +22,8 @@ _BYTES_FOR_A_KEY = 120
 _BYTES_FOR_AN_IMAGE = 80
 """Beside the image itself."""
 
-_Change = tuple[int, int, bytes, bool]
-"""Its position, its key, its new image, and whether it is an update."""
+_Change = tuple[int, int, int | None, bytes, bool]
+"""Its position, its identity, a hash of any other keys, its new image, and whether it is an update."""
 
 
 @dataclass(slots=True)
@@ -37,6 +37,8 @@ class _TableRows:
 
     length: int
     first_by_key: dict[int, int] = field(default_factory=dict)
+    other_keys: dict[int, int] = field(default_factory=dict)
+    """A transaction that is skipped, or is not in the journal, can change them between two updates."""
     last_images: dict[int, bytes] = field(default_factory=dict)
     """By the position of a row's first change. The zeros at an image's end are cut off."""
     left_out: dict[int, Sequence[int]] = field(default_factory=dict)
@@ -59,7 +61,11 @@ class Merging:
         for block, transaction in sorted(blocks, key=lambda pair: pair[0].at):
             if self._names:
                 self._take_block(block.at, images_in_block(transaction, block, journal))
-        self._tables = {name: replace(rows, first_by_key={}) for name, rows in self._tables.items() if rows.last_images}
+        self._tables = {
+            name: replace(rows, first_by_key={}, other_keys={})
+            for name, rows in self._tables.items()
+            if rows.last_images
+        }
 
     def __bool__(self) -> bool:
         return bool(self._tables)
@@ -91,7 +97,8 @@ class Merging:
             if table not in self._names:
                 continue
             if new and (numbers := self._keys_if_mergeable(table, old, new)):
-                by_table[table] += zip(at, numbers, new.images(), repeat(old is not None))
+                others = self._keys.other_keys(table, new) or repeat(None)
+                by_table[table] += zip(at, numbers, others, new.images(), repeat(old is not None))
             else:
                 self._give_up(table)
         for table in self._names.intersection(by_table):
@@ -109,14 +116,17 @@ class Merging:
         last_images = rows.last_images
         left_out = rows.left_out[block] = array("I")
         room = self._room
-        for at, key, image, is_update in changes:
+        for at, key, others, image, is_update in changes:
             first = first_by_key.get(key)
             if first is None:
                 if room > 0:
                     first_by_key[key] = at
                     room -= _BYTES_FOR_A_KEY
+                    if others is not None:
+                        rows.other_keys[key] = others
+                        room -= _BYTES_FOR_A_KEY
                 continue
-            if not is_update:  # the insert would replace a row
+            if not is_update or (others is not None and others != rows.other_keys[key]):
                 self._give_up(table)
                 return
             earlier = last_images.get(first)

@@ -108,7 +108,8 @@ class Places:
             text = "".join(cell.ljust(_CELL) for cell in cells[start : start + _CELLS_IN_A_STATEMENT])
             yield f"""EXECUTE BLOCK AS
                 DECLARE S VARCHAR({len(text)}) CHARACTER SET ASCII = _ASCII '{text}';
-                DECLARE I INTEGER = 1; DECLARE N INTEGER; DECLARE K BINARY(8); DECLARE V BIGINT;
+                DECLARE I INTEGER = 1; DECLARE N INTEGER; DECLARE K BINARY(8);
+                DECLARE V VARCHAR({_CELL}) CHARACTER SET ASCII;
                 BEGIN
                     WHILE (I < {len(text)}) DO BEGIN
                         K = HEX_DECODE(SUBSTRING(S FROM I FOR {_PLACE}));

@@ -115,7 +115,7 @@ class Layout:
                 yield side, identity, int(bucket), rest[_IDENTITY_END:], int(version), rest[:_PLACE_END]
 
     def _bucket(self, part: Part) -> str:
-        return f"ABS(MOD({self._spread}, {part.buckets}))"
+        return f"CAST(ABS(MOD({self._spread}, {part.buckets})) AS INTEGER)"  # in dialect 1 it is a double
 
     def images(self, database: Database, rows: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
         """By identity, the images of those of these rows that are still at their places. They have no blobs."""
