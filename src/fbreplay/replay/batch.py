@@ -194,6 +194,7 @@ class Batch:
 
     def _drop_hopeless(self) -> None:
         """Do not carry a child through the whole backlog when its parent is nowhere in it."""
+        self._executor.backlog.expect_questions(len(self._sender.waitlist))
         suspects = list(filter(self._is_hopeless, self._sender.waitlist.after(self._looked_ahead)))
         self._looked_ahead = self._sender.waitlist.count
         self._sender.give_up([(entry, None) for entry in self._sender.try_singly(suspects) if self._is_hopeless(entry)])

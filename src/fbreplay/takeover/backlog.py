@@ -83,6 +83,7 @@ class BacklogIndex:
         self._indexed: set[tuple[View[Any], str]] = set()
         self._having: dict[Token, list[Transaction]] = {}
         """For the few keys: the transactions that may have each."""
+        self._most_keys = _FEW_KEYS
         self._key_indexes: dict[tuple[View[Any], Token], ChangeIndex[Any]] = {}
         self._readable: set[str] = set()
         self._is_read = False
@@ -134,6 +135,11 @@ class BacklogIndex:
         self._indexed.update((view, table) for table in lacking)
         return index
 
+    def expect_questions(self, count: int) -> None:
+        """About so many keys. For more than a few, a pass for each of the first would be wasted."""
+        if count > _FEW_KEYS:
+            self._most_keys = 0
+
     def read(self) -> Self:
         """Go through the journal, unless that has been done."""
         if not self._is_read:
@@ -162,7 +168,7 @@ class BacklogIndex:
         """An index that has at least the changes with this unique value of the table."""
         if (view, key) in self._key_indexes:
             return self._key_indexes[view, key]
-        is_one_of_few = key in self._having or len(self._having) < _FEW_KEYS
+        is_one_of_few = key in self._having or len(self._having) < self._most_keys
         if (view, table) in self._indexed or not is_one_of_few:
             return self.index(view, [table])
         planner = self._planner
