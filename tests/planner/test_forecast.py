@@ -171,9 +171,11 @@ def test_passing_over_rows_and_transactions_changes_no_forecast(history, data):
             number += 1
     left_out = Exclusions(transactions=data.draw(st.sets(st.integers(1, number), min_size=1, max_size=3)))
 
-    quick = forecast(journal, Checkpoint(START), Keys(Schema()), left_out)
-
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forecasting, "_ROWS_IN_A_GROUP", data.draw(st.integers(1, 8)))
+        quick = forecast(journal, Checkpoint(START), Keys(Schema()), left_out)
+
+        patch.setattr(forecasting, "_ROWS_IN_A_GROUP", 1)
         patch.setattr(Losses, "may_meet", lambda self, table, images: self.concerns(table))
         patch.setattr(Planner, "_tables_that_free_keys", lambda self, transaction: transaction.rewritten)
         assert forecast(journal, Checkpoint(START), Keys(Schema()), left_out) == quick

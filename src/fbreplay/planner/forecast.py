@@ -1,7 +1,7 @@
 """What leaving changes out will do to the rest of the backlog."""
 
 from bisect import bisect
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from fbreplay.journal.operations import Change, Statement
 from fbreplay.journal.position import Checkpoint, split
@@ -16,6 +16,7 @@ from fbreplay.records.strips import Strip
 from fbreplay.sql.ddl import Ddl
 
 _MOST_FOLLOWED = 50_000
+_ROWS_IN_A_GROUP = 500
 _RESULTS = {
     "heals": "updates a {table} row whose insert is left out, so the update inserts the whole row: that heals the "
     "difference",
@@ -135,19 +136,49 @@ def forecast(journal: Blocks, start: Checkpoint, keys: Keys, exclusions: Exclusi
     def matters(part: Transaction) -> bool:
         return _has_one_of(part, places, exclusions.tables) or not found.can_pass_over(part, journal)
 
-    for transaction in transactions_from(journal, start):
-        if transaction.fate is Fate.ROLLED_BACK:
+    for group in _in_groups(transactions_from(journal, start)):
+        has_skips = any(each.number in exclusions.transactions for each in group)
+        if len(group) > 1 and not has_skips and not matters(_as_one(group)):
             continue
-        if transaction.number in exclusions.transactions:
-            for change in changes(transaction, journal, forgiving=True):
-                found.leave_out(change)
-        else:
+        for transaction in group:
+            if transaction.number in exclusions.transactions:
+                for change in changes(transaction, journal, forgiving=True):
+                    found.leave_out(change)
+                continue
             for change in planner.changes_that_matter(transaction, matters):
                 if exclusions.covers(change):
                     found.leave_out(change)
                 else:
                     found.meet(change)
     return found.consequences
+
+
+def _in_groups(transactions: Iterable[Transaction]) -> Iterator[list[Transaction]]:
+    """Those that are not rolled back. Many small ones are quicker to pass over together."""
+    group: list[Transaction] = []
+    size = 0
+    for transaction in transactions:
+        if transaction.fate is Fate.ROLLED_BACK:
+            continue
+        size += 1 + transaction.rows
+        if size > _ROWS_IN_A_GROUP and group:
+            yield group
+            group = []
+            size = 1 + transaction.rows
+        group.append(transaction)
+    yield group
+
+
+def _as_one(group: list[Transaction]) -> Transaction:
+    """It only serves to ask what is in any of them."""
+    whole = Transaction(0, 0)
+    for each in group:
+        whole.blocks += each.blocks
+        whole.parsed |= each.parsed
+        whole.written |= each.written
+        whole.erased |= each.erased
+        whole.statements += each.statements
+    return whole
 
 
 def _has_one_of(transaction: Transaction, places: list[int], tables: Collection[str]) -> bool:

@@ -13,7 +13,7 @@ from itertools import repeat
 
 from fbreplay.journal.operations import Change, Row
 from fbreplay.planner.keys import Keys
-from fbreplay.planner.transactions import Blocks, Images, Transaction, images_in_block
+from fbreplay.planner.transactions import Blocks, Images, Transaction, images_in_blocks
 from fbreplay.records.strips import Strip
 
 _MOST_BYTES = 56 << 20
@@ -60,7 +60,7 @@ class Merging:
         blocks = [(block, each) for each in involved for block in each.blocks]
         for block, transaction in sorted(blocks, key=lambda pair: pair[0].at):
             if self._names:
-                self._take_block(block.at, images_in_block(transaction, block, journal))
+                self._take_block(block.at, images_in_blocks(transaction, [block], journal))
         self._tables = {
             name: replace(rows, first_by_key={}, other_keys={})
             for name, rows in self._tables.items()

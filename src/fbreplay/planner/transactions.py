@@ -216,18 +216,25 @@ class Images(NamedTuple):
 
 def images_in(transaction: Transaction, journal: Blocks) -> Iterator[Images]:
     """Those of all its rows, undone ones too, in no order. This is much cheaper than `changes` for a large one."""
-    for block in transaction.blocks:
-        yield from images_in_block(transaction, block, journal)
+    return images_in_blocks(transaction, transaction.blocks, journal)
 
 
-def images_in_block(transaction: Transaction, block: Block, journal: Blocks) -> Iterator[Images]:
-    parsed = transaction.parsed.get(block.at)
+def images_in_blocks(transaction: Transaction, blocks: Iterable[Block], journal: Blocks) -> Iterator[Images]:
     alike: defaultdict[tuple[str, int, int], list[Row]] = defaultdict(list)
-    for item in journal.operations(block, outline=True) if parsed is None else parsed:
-        if type(item) is Row:
-            alike[item.table, len(item.old), len(item.new)].append(item)
-        elif type(item) is Repeats:
-            yield from _images_of(item, block.at + BLOCK_HEADER.size)
+    for block in blocks:
+        parsed = transaction.parsed.get(block.at)
+        for item in journal.operations(block, outline=True) if parsed is None else parsed:
+            if type(item) is Row:
+                alike[item.table, len(item.old), len(item.new)].append(item)
+            elif type(item) is Repeats:
+                yield from _images_of(item, block.at + BLOCK_HEADER.size)
+        if parsed is None:  # only rows that are in memory anyway wait for those of the next block
+            yield from _joined(alike)
+            alike.clear()
+    yield from _joined(alike)
+
+
+def _joined(alike: dict[tuple[str, int, int], list[Row]]) -> Iterator[Images]:
     for (table, old_length, new_length), rows in alike.items():
         old = Strip.of([row.old for row in rows]) if old_length else None
         new = Strip.of([row.new for row in rows]) if new_length else None

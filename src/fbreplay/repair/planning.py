@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbreplay.diagnosis import files as on_disk
-from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.claims import Claims
 from fbreplay.diagnosis.proposers.replays import plain_replay
 from fbreplay.diagnosis.report import Diagnosis, Remedy
@@ -88,10 +87,11 @@ def plan_stage(
         comparison = Comparison(takeover.catalog, lag, takeover.ledger.checkpoint) if lag else None
         plan = RepairPlan(work=OnRepair(), primary=PrimaryName.of(evidence.primary), rewound=terms.options.rewound)
         settings = RunSettings(wait=terms.options.wait, primary=evidence.primary)
-        guard = _guard_of_keys(takeover, comparison) if comparison else []
-        trial = Trial(takeover, plan.with_steps([*carried, *guard]), settings, terms.progress, lag)
+        trial = Trial(takeover, plan.with_steps(carried), settings, terms.progress, lag)
         exits.callback(trial.close)
         trial.rehearse(trial.plan)
+        if comparison:
+            trial.adopt(trial.plan.with_steps(_guard_of_keys(trial, comparison)))
         chooser = Chooser(
             trial,
             comparison,
@@ -102,10 +102,9 @@ def plan_stage(
         return _StagePlanner(trial, chooser, Claims(trial, comparison), terms, evidence).work_out(failed)
 
 
-def _guard_of_keys(takeover: Takeover, comparison: Comparison) -> list[RepairStep]:
+def _guard_of_keys(trial: Trial, comparison: Comparison) -> list[RepairStep]:
     """A rehearsal shows an overwritten row only as far as the next DDL, and the guard holds behind that too."""
-    backlog = statements.committed(takeover.journal, takeover.ledger.checkpoint)
-    names = comparison.tables_with_changing_keys(backlog)
+    names = comparison.tables_with_changing_keys(each.statement for each in trial.backlog().read().ddl)
     return [KeepRowsApart(tuple(sorted(names)))] if names else []
 
 
