@@ -8,7 +8,7 @@ from itertools import repeat
 from typing import Any, NamedTuple, cast
 
 from fbreplay.journal.operations import Row
-from fbreplay.records.formats import BLOB_TYPES, DecodeError, Format, Type
+from fbreplay.records.formats import BLOB_TYPES, INTEGER_CODES, DecodeError, Format, Type
 from fbreplay.records.strips import Strip
 from fbreplay.records.tables import ACCENT_INSENSITIVE, CASE_INSENSITIVE, ForeignKey, Schema, Table, UniqueKey
 from fbreplay.records.times import Zoned
@@ -18,7 +18,6 @@ Token = tuple[str, tuple[Hashable, ...]]
 """A unique index's name and a value in it. A foreign key yields the token of the parent that it needs."""
 _NONE = frozenset[Token]()
 _WITH_TWINS = (Type.FLOAT, Type.DOUBLE, Type.DECFLOAT16, Type.DECFLOAT34, Type.TIME_TZ, Type.TIMESTAMP_TZ)
-_CODES: dict[int, str] = {Type.SMALLINT: "h", Type.INTEGER: "i", Type.BIGINT: "q"}
 
 
 def fold(value: Value, collation: int) -> Hashable:
@@ -72,7 +71,11 @@ def _plain_number(table: Table, format: Format) -> tuple[int, int, Callable[[byt
     field = format.by_id.get(ids[0]) if len(ids) == 1 else None
     if not (field and field.is_whole_number):
         return None
-    return field.id >> 3, 1 << (field.id & 7), struct.Struct(f"<{field.offset}x{_CODES[field.type]}").unpack_from
+    return (
+        field.id >> 3,
+        1 << (field.id & 7),
+        struct.Struct(f"<{field.offset}x{INTEGER_CODES[field.length]}").unpack_from,
+    )
 
 
 def _token(key: UniqueKey, values: list[Value]) -> Token:

@@ -31,7 +31,6 @@ class Waiting:
     """The row whose arrival has let it go on."""
     ahead: int = 0
     behind: list["Waiting"] = field(default_factory=list)
-    done: bool = False
 
     def __lt__(self, other: "Waiting") -> bool:
         return self.order < other.order

@@ -127,7 +127,6 @@ class Waitlist:
             yield entry
 
     def finished(self, entry: Waiting) -> None:
-        entry.done = True
         self._remove(entry)
         after = entry.after or entry.row
         self.arrived(after, entry.footprint.takes)

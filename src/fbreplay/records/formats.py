@@ -39,7 +39,7 @@ class Type(IntEnum):
 TEXT_TYPES = (Type.CHAR, Type.VARCHAR)
 BLOB_TYPES = (Type.BLOB, Type.ARRAY)
 INTEGER_TYPES = (Type.SMALLINT, Type.INTEGER, Type.BIGINT, Type.INT128)
-_INTEGER_CODES = {2: "h", 4: "i", 8: "q"}
+INTEGER_CODES = {2: "h", 4: "i", 8: "q"}
 DESCRIPTOR = struct.Struct("<BbHhHI")
 
 
@@ -149,7 +149,7 @@ class Format:
         field_ = self.by_id.get(id)
         if not (field_ and field_.is_whole_number):
             return [value for (value,) in map(self.extractor([id]), strip.images())]
-        numbers: list[Value] = [number for (number,) in strip.items(field_.offset, _INTEGER_CODES[field_.length])]
+        numbers: list[Value] = [number for (number,) in strip.items(field_.offset, INTEGER_CODES[field_.length])]
         nulls = strip.null_flags(id)
         return (
             [None if null else number for null, number in zip(nulls, numbers, strict=True)] if 1 in nulls else numbers
@@ -277,7 +277,7 @@ def _reader(field: Field, format: Format) -> tuple[str, Convert | None]:
 def _integer_reader(field: Field) -> tuple[str, Convert | None]:
     scale = field.scale
     if field.type != Type.INT128:
-        return _INTEGER_CODES[field.length], (lambda raw: numbers.scaled(raw, scale)) if scale else None
+        return INTEGER_CODES[field.length], (lambda raw: numbers.scaled(raw, scale)) if scale else None
 
     def convert(raw: bytes) -> Value:
         value = int.from_bytes(raw, "little", signed=True)

@@ -10,7 +10,7 @@ from fbreplay.planner.waiting import Waiting
 from fbreplay.replay.known_errors import PIECE, KnownErrors
 from fbreplay.replay.orphans import orphans_among
 from fbreplay.replay.single_rows import PLAIN, SingleRows
-from fbreplay.steps.step import Handler, RowHandler
+from fbreplay.steps.step import Handler
 from fbreplay.takeover.faults import Fault
 from fbreplay.takeover.places import PlacedChange
 from fbreplay.takeover.takeover import Takeover
@@ -43,7 +43,6 @@ class Sender:
         self._transaction = takeover.transaction
         self._keys = takeover.keys
         self._brings_parents = any(handler.brings_parents for handler in handlers)
-        self._row_handlers = [handler for handler in handlers if isinstance(handler, RowHandler)]
         self._known_errors = known_errors
         self._may_wait = may_wait
         self._chunk: list[Row] = []
@@ -51,6 +50,7 @@ class Sender:
         self._room = _FIRST_CHUNK_ROWS
         self._in_flight: list[Row] = []
         self._rows = SingleRows(takeover, handlers, known_errors, may_wait, fail)
+        self._row_handlers = self._rows.row_handlers
         self.waitlist = self._rows.waitlist
 
     def send(self, rows: Iterable[Row]) -> None:

@@ -37,7 +37,7 @@ class SingleRows:
         self._transaction = takeover.transaction
         self._keys = takeover.keys
         self._handlers = handlers
-        self._row_handlers = [handler for handler in handlers if isinstance(handler, RowHandler)]
+        self.row_handlers = [handler for handler in handlers if isinstance(handler, RowHandler)]
         self._known_errors = known_errors
         self._may_wait = may_wait
         self._report = fail
@@ -75,7 +75,7 @@ class SingleRows:
         for row in rows:
             if type(row) not in PLAIN or self._known_errors.suspects(row):
                 return False
-            if any(handler.watches(row) for handler in self._row_handlers):
+            if any(handler.watches(row) for handler in self.row_handlers):
                 return False
         error = self._transaction.write_rows(rows)
         if error:
@@ -124,7 +124,7 @@ class SingleRows:
             return Fault(row, known)
         sent: Row | None = row
         asked: list[tuple[RowHandler, RowAction]] = []
-        for handler in self._row_handlers:
+        for handler in self.row_handlers:
             if sent and handler.watches(sent):
                 action = handler.before_row(sent)
                 if isinstance(action, Fault):
