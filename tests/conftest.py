@@ -26,9 +26,9 @@ settings.load_profile("untimed")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that uses a lab or Wine needs a server or much time, so `scripts/test --fast` leaves it out."""
+    """A test that uses a server, Wine or Java takes much time, so `scripts/test --fast` leaves it out."""
     for item in items:
-        if {"provider_for", "open_setup", "windows"} & set(item.fixturenames):
+        if {"provider_for", "open_setup", "windows", "postgresql_server", "kafka", "debezium"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
