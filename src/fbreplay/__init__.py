@@ -7,6 +7,8 @@ first use, so that the command starts quickly and loads no database client until
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fbreplay.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fbreplay.checkup.api import check
     from fbreplay.checkup.report import Checkup, Risk, RiskKind
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from fbreplay.errors import FbreplayError, FormatError, InputError, RefusedError, UnavailableError
     from fbreplay.export.api import export_changes
     from fbreplay.export.options import ExportOptions, ExportResult
+    from fbreplay.export.typed_changes import Commit, DdlChange, RowChange, Unavailable
     from fbreplay.host import find_replica
     from fbreplay.model.causes import Cause
     from fbreplay.model.decisions import Action, Decision
@@ -39,14 +42,14 @@ if TYPE_CHECKING:
     from fbreplay.verification.api import verify
     from fbreplay.verification.report import Difference, Verification, VerifyOptions
 
-__version__ = "0.1.0"
-
 __all__ = [
     "Action",
     "ApplyOptions",
     "ApplyResult",
     "Cause",
     "Checkup",
+    "Commit",
+    "DdlChange",
     "Decision",
     "Diagnosis",
     "Difference",
@@ -70,10 +73,12 @@ __all__ = [
     "Resynchronization",
     "Risk",
     "RiskKind",
+    "RowChange",
     "SeedOptions",
     "SeedResult",
     "State",
     "StepKind",
+    "Unavailable",
     "UnavailableError",
     "Verification",
     "VerifyOptions",
@@ -113,6 +118,7 @@ _HOMES = {
     "state.quarantine": ("QuarantineEntry",),
     "export.api": ("export_changes",),
     "export.options": ("ExportOptions", "ExportResult"),
+    "export.typed_changes": ("Commit", "DdlChange", "RowChange", "Unavailable"),
     "checkup.api": ("check",),
     "checkup.report": ("Checkup", "Risk", "RiskKind"),
     "monitoring.api": ("status",),

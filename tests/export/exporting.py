@@ -2,8 +2,14 @@
 
 import json
 import shutil
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
 
-from lab import sql
+from cli.running import FBREPLAY
+
+import fbreplay
+from lab import sql, wait_for
 
 _COLUMNS = """
     SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME), TRIM(TRAILING FROM c.RDB$FIELD_NAME), f.RDB$FIELD_TYPE
@@ -25,6 +31,60 @@ def export(lab, *words, **options):
     lab.cut()
     source = () if "--formats" in words or "-d" in words else ("-d", lab.primary_dsn)
     return lab.fbreplay("export", lab.archive, *source, *words, where=False, **options)
+
+
+@contextmanager
+def running(lab, *words, **options):
+    """An export that the block's end kills. `process.said()` gives its standard error so far."""
+    command = [*FBREPLAY, "export", lab.archive, "-d", lab.primary_dsn, *words]
+    log = lab.root / "export.stderr"
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen(map(str, command), env=lab.environment, stderr=stderr, **options) as process,
+    ):
+        process.said = log.read_text
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def while_running(process, condition, what):
+    def check():
+        assert process.poll() is None, process.said()
+        return condition()
+
+    return wait_for(check, what)
+
+
+def handled(lab, handler=None, **options):
+    """The typed changes that the library gives."""
+    lab.cut()
+    found = []
+    login = fbreplay.Login(database=lab.primary_dsn, password=sql.PASSWORD)
+    fbreplay.export_changes([lab.archive], login, handler or found.append, fbreplay.ExportOptions(**options))
+    return found
+
+
+def primary_rows(lab, table):
+    with lab.primary() as primary, primary.cursor() as cursor:
+        cursor.stream_blob_threshold = -1
+        rows = cursor.execute(f"SELECT * FROM {table}").fetchall()
+        names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def assert_postgresql_equals(lab, postgresql):
+    """For tables with plain names, and with types that both drivers read alike."""
+    listed = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT LIKE 'fbreplay%'"
+    theirs = {}
+    with postgresql.connect() as connection:
+        for (table,) in connection.execute(listed).fetchall():
+            cursor = connection.execute(f"SELECT * FROM {table}")
+            names = [column.name.upper() for column in cursor.description]
+            theirs[table.upper()] = Counter(frozenset(zip(names, row, strict=True)) for row in cursor)
+    tables = lab.rows("SELECT TRIM(RDB$RELATION_NAME) FROM RDB$RELATIONS WHERE RDB$SYSTEM_FLAG = 0", "primary")
+    assert theirs == {table: Counter(frozenset(row.items()) for row in primary_rows(lab, table)) for (table,) in tables}
 
 
 def parse(text):

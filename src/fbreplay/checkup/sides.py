@@ -5,10 +5,10 @@ from functools import cached_property
 
 from fbreplay.diagnosis import statements
 from fbreplay.diagnosis.files import Files
-from fbreplay.diagnosis.primary import is_filtered
 from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.monitor import DatabaseFacts
+from fbreplay.engine.primary import is_filtered
 from fbreplay.errors import InputError
 from fbreplay.journal.config import Publishing
 from fbreplay.journal.control import read_control

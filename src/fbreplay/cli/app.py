@@ -27,7 +27,7 @@ COMMANDS = {
     "undo": ("undo.undo", "Take back the rows that a run chose to write."),
     "decisions": ("decisions.decisions", "Read what fbreplay did or declined to do, and why."),
     "print": ("printing.print_segments", "Show what segments hold."),
-    "export": ("export.export", "Write committed changes as JSON Lines or SQL."),
+    "export": ("export.export", "Send committed changes to a file, Kafka or PostgreSQL."),
     "formats": ("formats.formats", "Save the table formats in a file, for use offline."),
     "demo": ("demo.demo", "Make a stuck replica and repair it, with no server."),
 }
@@ -71,6 +71,8 @@ def _options(version: Version = False) -> None:
 
 # Typer does not export this class, and where it lives depends on typer's version.
 _UsageError: Any = next(base for base in typer.BadParameter.__mro__ if base.__name__ == "UsageError")
+_URL = re.compile(r"(\w://)\S+")
+"""One in the wrong place is quoted in the error, and can hold a password."""
 _ISQL_STYLE = re.compile(r"-(user|pas|pass|password)", re.I)
 
 
@@ -90,7 +92,7 @@ def run(words: list[str]) -> int:
             usage.show()
             return 2
         command = usage.ctx.command_path if usage.ctx else "fbreplay"
-        error = InputError(usage.format_message(), f"See `{command} --help`.")
+        error = InputError(_URL.sub(r"\1...", usage.format_message()), f"See `{command} --help`.")
     except typer.Abort:
         error = InputError("The input ended at a prompt.", "Give the password in ISC_PASSWORD or with --password-file.")
     except UnicodeEncodeError as bad:  # the text is not quoted: it may be the password

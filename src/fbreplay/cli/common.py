@@ -43,7 +43,7 @@ Json = Annotated[bool, option("--json", help="Print one JSON document; messages 
 JsonLines = Annotated[bool, option("--json", help="Print JSON Lines, one for each operation."), _PRINTS_JSON]
 JsonEvents = Annotated[bool, option("--json", help="Print JSON Lines, one for each event."), _PRINTS_JSON]
 JsonErrors = Annotated[
-    bool, option("--json", help="Print errors as JSON too, and with --output a summary."), _PRINTS_JSON
+    bool, option("--json", help="Print errors as JSON too, and with --output or --to a summary."), _PRINTS_JSON
 ]
 Yes = Annotated[bool, option("--yes", "-y", help="Do not ask before writing.")]
 DryRun = Annotated[bool, option("--dry-run", help="Let the engine try the changes, then undo them.")]

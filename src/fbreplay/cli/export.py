@@ -14,9 +14,10 @@ from fbreplay.cli.help import Group
 from fbreplay.cli.schema import need_login, warn
 from fbreplay.cli.terminal import expanded, print_json, safe
 from fbreplay.errors import InputError, UnavailableError
+from fbreplay.export.addresses import URL_FORMS, kind_of, refuse_url
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult
-from fbreplay.model.words import first_few
+from fbreplay.model.words import count, first_few
 from fbreplay.system import system
 
 
@@ -40,6 +41,82 @@ def export(
     ] = None,
     output: Annotated[
         Path | None, option("--output", "-o", metavar="FILE", help="The file to write [standard output].")
+    ] = None,
+    to: Annotated[
+        str | None, option("--to", group=Group.TARGETS, metavar="URL", help=f"Send the changes to {URL_FORMS}.")
+    ] = None,
+    kafka_config: Annotated[
+        Path | None,
+        option(
+            "--kafka-config",
+            group=Group.TARGETS,
+            metavar="FILE",
+            help="Settings for librdkafka, such as those of TLS and SASL, as lines of name=value.",
+        ),
+    ] = None,
+    heartbeat: Annotated[
+        float,
+        option(
+            "--heartbeat",
+            group=Group.TARGETS,
+            metavar="SECONDS",
+            min=0,
+            help="With --follow: how often Kafka gets a heartbeat while nothing changes; 0 is never [10].",
+        ),
+    ] = 10,
+    every_change: Annotated[
+        bool, option("--every-change", group=Group.TARGETS, help="Switch off --net, which is on for Kafka.")
+    ] = False,
+    resnapshot: Annotated[
+        list[str] | None,
+        option(
+            "--resnapshot",
+            group=Group.TARGETS,
+            metavar="TABLE",
+            help="Replace this table in PostgreSQL by a new copy, or drop it if the primary has. Repeatable.",
+        ),
+    ] = None,
+    snapshot: Annotated[
+        bool,
+        option(
+            "--snapshot",
+            group=Group.CONTENT,
+            help="Begin with the rows that the primary in -d has now, unless the output has its position already.",
+        ),
+    ] = False,
+    schemas: Annotated[
+        bool | None,
+        option(
+            "--schemas/--no-schemas",
+            group=Group.CONTENT,
+            help="Write events as {schema, payload}, which Debezium's own classes need [only for Kafka].",
+        ),
+    ] = None,
+    keys: Annotated[
+        bool,
+        option(
+            "--keys",
+            group=Group.CONTENT,
+            help="Write each line as {topic, key, value}, with a tombstone after a delete, as Kafka gets them.",
+        ),
+    ] = False,
+    decimals: Annotated[
+        str,
+        option(
+            "--decimals",
+            group=Group.CONTENT,
+            metavar="precise|string",
+            help="How events with schemas write exact decimal numbers [precise].",
+        ),
+    ] = "precise",
+    rules: Annotated[
+        Path | None,
+        option(
+            "--rules",
+            group=Group.FILTERS,
+            metavar="FILE",
+            help="A TOML file that renames tables and columns, drops or masks columns, and keeps only some rows.",
+        ),
     ] = None,
     table: Annotated[
         list[str] | None,
@@ -131,11 +208,30 @@ def export(
     ] = None,
     as_json: JsonErrors = False,
 ) -> None:
-    """Write committed changes, in commit order, as Debezium's events or as an SQL script."""
-
+    """Write committed changes, in commit order, as Debezium's events or an SQL script, or to Kafka or PostgreSQL."""
+    if to is not None and (output or not kind_of(to)):
+        problem = "--to and --output cannot be combined" if output else "--to does not name a known kind of target"
+        raise InputError(f"{problem}.", f"Give --to {URL_FORMS}. Or give --output FILE.")
+    for given in (
+        format,
+        formats,
+        rules,
+        offsets,
+        kafka_config,
+        where.config,
+        output,
+        where.database if kind_of(where.database or "") else None,
+    ):
+        refuse_url(given, "the value of another option than --to")
     if as_json and format == "sql" and not output:
         raise InputError("--json and a script cannot share standard output.", "Give --output FILE.")
-    choices: dict[str, Any] = {"format": format, "times": times, "triggers": triggers, "on_error": on_error}
+    choices: dict[str, Any] = {
+        "format": format,
+        "times": times,
+        "decimals": decimals,
+        "triggers": triggers,
+        "on_error": on_error,
+    }
     choices["operations"] = [{"c": "insert", "u": "update", "d": "delete"}.get(kind, kind) for kind in operation or ()]
     options = ExportOptions(
         **choices,
@@ -153,12 +249,22 @@ def export(
         gap_wait=gap_wait,
         offsets=offsets,
         source_guid=where.source_guid,
+        schemas=schemas,
+        keys=keys,
+        every_change=every_change,
+        snapshot=snapshot,
+        resnapshot=resnapshot or (),
+        rules=rules,
+        kafka_config=kafka_config,
+        heartbeat=heartbeat,
     )
     # Unbuffered, or a slow reader could hold up the exit after a signal.
     unbuffered = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
     stream = cast(BinaryIO, _Terminal()) if system.is_terminal(sys.stdout) else unbuffered
+    source = formats or need_login(where)
+    config = where.replica(connect=False).config if (snapshot or resnapshot) and not formats else None
     try:
-        result = export_changes(expanded(paths), formats or need_login(where), output or stream, options, warn=warn)
+        result = export_changes(expanded(paths), source, to or output or stream, options, warn=warn, config=config)
     except OSError as error:
         if not (offsets and system.is_closed_pipe(error)):
             raise
@@ -166,9 +272,11 @@ def export(
             "The program that reads the export has closed the pipe.",
             "Start that program and the export again. The export continues from the position in its offsets file.",
         ) from None
-    _remark(result, options)
-    if as_json and output:
-        print_json({"file": str(output), **asdict(result)})
+    _remark(result, resumes=bool(offsets) or kind_of(to or "") == "postgresql")
+    if as_json and (output or to):
+        print_json({"file": output and str(output), **asdict(result)})
+    elif to:
+        print(f"Sent {count(result.rows, 'row')}, and {count(result.transactions, 'transaction')} of the journal.")
 
 
 def _pin(text: str) -> tuple[str, int]:
@@ -178,15 +286,15 @@ def _pin(text: str) -> tuple[str, int]:
     return found[1], int(found[2])
 
 
-def _remark(result: ExportResult, options: ExportOptions) -> None:
+def _remark(result: ExportResult, *, resumes: bool) -> None:
     if result.left_out:
         warn(f"Rows, statements or transactions left out: {result.left_out}.")
-    if options.offsets:
+    if resumes:
         return
     if result.open:
         numbers = first_few(result.open, 10)
         warn(f"Transactions that had not ended by the last segment are not exported: {numbers}.")
-    if not result.transactions:
+    if not (result.transactions or result.rows):
         warn("No committed change was found to export.")
 
 

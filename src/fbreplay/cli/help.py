@@ -16,6 +16,7 @@ class Group(StrEnum):
     LIMITS = "How far and how fast"
     FILTERS = "Filters"
     CONTENT = "What is written"
+    TARGETS = "Kafka and PostgreSQL"
     DECODING = "Decoding rows"
     FOLLOWING = "Following and resuming"
     PRIMARY = "The primary and its archive"

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 from fbreplay.diagnosis.report import Diagnosis
 from fbreplay.engine import objects
-from fbreplay.engine.connection import Database
-from fbreplay.engine.failures import EngineError
 from fbreplay.engine.login import Login
 from fbreplay.engine.monitor import DatabaseFacts, database_facts, replication_sequence
-from fbreplay.engine.primary import open_primary
+from fbreplay.engine.primary import is_filtered, open_primary
 from fbreplay.errors import UnavailableError
 from fbreplay.journal.config import Publishing
 from fbreplay.journal.installation import is_installed, same_path
@@ -54,18 +52,6 @@ class PrimaryState:
             tables = objects.stored_tables(database)
             unpublished = [name for name in tables if not tables[name] or is_filtered(database, section, name)]
             return cls(login, facts, objects.is_publishing(database), unpublished, section, no_journal)
-
-
-def is_filtered(database: Database, section: Publishing | None, table: str) -> bool:
-    """Does include_filter or exclude_filter keep the table out? A broken pattern keeps none out."""
-
-    def matches(key: str) -> bool | None:
-        with suppress(EngineError):
-            if section and key in section.settings:
-                return objects.is_similar(database, table, section.settings[key])
-        return None
-
-    return matches("include_filter") is False or matches("exclude_filter") is True
 
 
 def _journals(section: Publishing, guid: uuid.UUID) -> bool:

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from fbreplay.engine.connection import Database, Snapshot
-from fbreplay.records.formats import Field, Format, Type, lay_out, parse_descriptor
-from fbreplay.records.tables import ForeignKey, Table, UniqueKey
+from fbreplay.records.formats import Field, Format, Type, lay_out, parse_defaults, parse_descriptor
+from fbreplay.records.tables import Filler, ForeignKey, Table, UniqueKey
 
 # Each of these queries has the table's name as its first column, and {name} for a condition on that name.
 _RELATIONS = """
@@ -191,7 +191,16 @@ class Catalog:
         always = any(always for *_, always in columns)
         domains = {id: domain for id, *_, domain, _ in columns}
         keys = tuple(index.key for index in indexes if index.is_unique)
-        return Table(name, formats, keys, tuple(foreign), always_generated=always, domains=domains, is_stored=is_stored)
+        return Table(
+            name,
+            formats,
+            keys,
+            tuple(foreign),
+            always_generated=always,
+            domains=domains,
+            is_stored=is_stored,
+            fillers=_fillers(formats, descriptors),
+        )
 
     def _indexes(self, rows: _SystemRows, table: str) -> Iterator[_Index]:
         """The unique ones, and those of foreign keys."""
@@ -217,6 +226,17 @@ def _current_first(formats: tuple[Format, ...], current: int) -> tuple[Format, .
     real = [format for format in formats if format.number <= current]
     lengths = {format.length for format in real}
     return (*real, *(format for format in formats if format.length not in lengths))
+
+
+def _fillers(formats: Iterable[Format], descriptors: Mapping[int, bytes]) -> dict[int, Filler]:
+    """A column's filler is in the first format that has the column."""
+    found: dict[int, Filler] = {}
+    older = set[int]()
+    for format in sorted(formats, key=lambda format: format.number):
+        if new := format.by_id.keys() - older:
+            found |= {id: each for id, each in parse_defaults(bytes(descriptors[format.number])).items() if id in new}
+            older |= new
+    return found
 
 
 def _columns_read_by(snapshot: Snapshot, table: str, index: str) -> list[str]:

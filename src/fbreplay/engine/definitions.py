@@ -7,8 +7,8 @@ from fbreplay.engine import objects
 from fbreplay.engine.catalog import Catalog, declared_field
 from fbreplay.engine.signatures import signature
 from fbreplay.records import charsets
-from fbreplay.records.formats import Field, Format, parse_defaults
-from fbreplay.records.tables import ForeignKey, Table, UniqueKey
+from fbreplay.records.formats import Field, Format
+from fbreplay.records.tables import Filler, ForeignKey, Table, UniqueKey
 from fbreplay.records.typenames import type_name
 from fbreplay.sql import literal, quote, stored_values
 
@@ -45,8 +45,6 @@ _CHECKS = """SELECT TRIM(TRAILING FROM c.RDB$CONSTRAINT_NAME), t.RDB$TRIGGER_SOU
              WHERE c.RDB$RELATION_NAME = ? AND c.RDB$CONSTRAINT_TYPE = 'CHECK' AND t.RDB$TRIGGER_TYPE = 1"""
 _IDENTITIES = """SELECT TRIM(RDB$GENERATOR_NAME) FROM RDB$RELATION_FIELDS
                  WHERE RDB$RELATION_NAME = ? AND RDB$GENERATOR_NAME IS NOT NULL ORDER BY RDB$FIELD_ID"""
-_DESCRIPTOR = """SELECT f.RDB$DESCRIPTOR FROM RDB$FORMATS f JOIN RDB$RELATIONS r USING (RDB$RELATION_ID)
-                 WHERE r.RDB$RELATION_NAME = ? AND f.RDB$FORMAT = ?"""
 _FILLER = """
     SELECT SUBSTRING(COALESCE(c.RDB$DEFAULT_SOURCE, f.RDB$DEFAULT_SOURCE) FROM CHAR_LENGTH('DEFAULT') + 1)
     FROM RDB$RELATION_FIELDS c JOIN RDB$FIELDS f ON f.RDB$FIELD_NAME = c.RDB$FIELD_SOURCE
@@ -75,13 +73,10 @@ def _next_id(catalog: Catalog, table: str) -> int:
     return int(catalog.database.value("SELECT RDB$FIELD_ID FROM RDB$RELATIONS WHERE RDB$RELATION_NAME = ?", [table]))
 
 
-def stored_filler(catalog: Catalog, name: str, id: int) -> tuple[Field, bytes] | None:
-    """What the rows that are older than a column read in it, as an image with one field. None stands for NULL."""
+def stored_filler(catalog: Catalog, name: str, id: int) -> Filler | None:
+    """None stands for NULL."""
     table = catalog.table(name)
-    numbers = [format.number for format in table.formats if id in format.by_id] if table else []
-    if not numbers:
-        return None
-    return parse_defaults(bytes(catalog.database.value(_DESCRIPTOR, [name, min(numbers)]))).get(id)
+    return table.fillers.get(id) if table and table.fillers else None
 
 
 class Definitions:

@@ -1,6 +1,6 @@
 """Rows read from a database as record images, ready for the replicator."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -51,19 +51,24 @@ def read_images(snapshot: Snapshot, table: str, format: Format, condition: str, 
     return {place: image for place, _, image in scan_images(snapshot, rows, format, dialect)}
 
 
-def scan_images(snapshot: Snapshot, rows: str, format: Format, dialect: int) -> Iterator[tuple[bytes, int, bytes]]:
+def scan_images(
+    snapshot: Snapshot, rows: str, format: Format, dialect: int, *, blob_ids: bool = False
+) -> Generator[tuple[bytes, int, bytes], None, None]:
     """The RDB$DB_KEY, the record version and the image of each of `rows`, which is what follows FROM.
 
     The bytes go straight from the fetched message into the image, so no conversion can change a value.
+    With `blob_ids`, an image has the ids under which this snapshot can open its blobs.
     """
-    columns = ", ".join(_raw_value(field, sql.quote(field.name, dialect)) for field in format.fields)
+    value = _raw_value_or_id if blob_ids else _raw_value
+    columns = ", ".join(value(field, sql.quote(field.name, dialect)) for field in format.fields)
     with translated(), closing(snapshot.manager.cursor()) as cursor:
         cursor.execute(f"SELECT RDB$DB_KEY, RDB$RECORD_VERSION, {columns} FROM {rows}")
         place, version, *items = cursor._stmt._out_desc
         while cursor._result.fetch_next(cursor._stmt._out_buffer) == StateResult.OK:
             message = cursor._stmt._out_buffer.raw
             number = int.from_bytes(message[version.offset : version.offset + version.length], "little")
-            yield message[place.offset : place.offset + place.length], number, _image(format, message, items)
+            image = _image(format, message, items, blob_ids=blob_ids)
+            yield message[place.offset : place.offset + place.length], number, image
 
 
 def copy_row(snapshot: Snapshot, table: str, format: Format, condition: str, dialect: int) -> CopiedRow | None:
@@ -96,7 +101,7 @@ def image_of_values(snapshot: Snapshot, format: Format, values: list[str]) -> by
         return _image(format, cursor._stmt._out_buffer.raw, cursor._stmt._out_desc)
 
 
-def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
+def _image(format: Format, message: bytes, items: list[Any], *, blob_ids: bool = False) -> bytes:
     image = bytearray(format.length)
     first = min(field.offset for field in format.fields)
     image[:first] = b"\xff" * first
@@ -104,7 +109,7 @@ def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
         if any(message[item.null_offset : item.null_offset + 2]):
             continue
         image[field.id >> 3] &= ~(1 << (field.id & 7))
-        if field.type in BLOB_TYPES:
+        if field.type in BLOB_TYPES and not blob_ids:
             value = bytes(4) + (field.id + 1).to_bytes(4, "little")
         elif field.type == Type.CHAR and field.length <= _LONGEST_VARCHAR:
             start = item.offset + 2
@@ -113,6 +118,13 @@ def _image(format: Format, message: bytes, items: list[Any]) -> bytes:
             value = message[item.offset : item.offset + field.length]
         image[field.offset : field.offset + field.length] = value
     return bytes(image)
+
+
+def _raw_value_or_id(field: Field, name: str) -> str:
+    """For a text blob in another character set than the connection's, the engine would make a converted copy."""
+    if field.type == Type.BLOB:
+        return f"CAST({name} AS BLOB SUB_TYPE 0)"
+    return name if field.type == Type.ARRAY else _raw_value(field, name)
 
 
 def _raw_value(field: Field, name: str) -> str:

@@ -10,6 +10,7 @@ PRIVILEGES = ("REPLICATE_INTO_DATABASE", "MONITOR_ANY_ATTACHMENT", "IGNORE_DB_TR
 _TAG = "FBREPLAY_SOURCE"
 _READ_WRITE = 2
 _MOST_COLUMNS = 200
+_SNAPSHOT_NUMBER = "RDB$GET_CONTEXT('SYSTEM', 'SNAPSHOT_NUMBER')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +173,32 @@ def commit_numbers(database: Database, transactions: list[int]) -> dict[int, int
 def not_yet_visible(database: Database, transactions: list[int]) -> set[int]:
     """Those that had not ended when the snapshot was taken: a frozen database's own, or else a new one."""
     with database.transaction() as snapshot:
-        ((taken_at,),) = snapshot.query("SELECT RDB$GET_CONTEXT('SYSTEM', 'SNAPSHOT_NUMBER') FROM RDB$DATABASE")
+        ((taken_at,),) = snapshot.query(f"SELECT {_SNAPSHOT_NUMBER} FROM RDB$DATABASE")
         numbers = commit_numbers(FrozenDatabase(database, snapshot), transactions)
     return {transaction for transaction, number in numbers.items() if number in (0, -1) or number > int(taken_at)}
+
+
+def not_yet_visible_between(database: FrozenDatabase, first: int, last: int) -> set[int]:
+    """The same for a range of numbers, which can have millions."""
+    sql = f"""EXECUTE BLOCK RETURNS (N BIGINT) AS DECLARE TAKEN_AT BIGINT; DECLARE CN BIGINT;
+              BEGIN
+                N = {first:d};
+                TAKEN_AT = {_SNAPSHOT_NUMBER};
+                WHILE (N <= {last:d}) DO BEGIN
+                  CN = COALESCE(RDB$GET_TRANSACTION_CN(N), 0);
+                  IF (CN IN (0, -1) OR CN > TAKEN_AT) THEN SUSPEND;
+                  N = N + 1;
+                END
+              END"""
+    return {number for (number,) in database.query(sql)}
+
+
+def oldest_transactions(database: Database) -> tuple[int, int]:
+    """The oldest that may not have committed, and the oldest that was open when a still open one began."""
+    ((interesting, snapshot),) = database.query("SELECT MON$OLDEST_TRANSACTION, MON$OLDEST_SNAPSHOT FROM MON$DATABASE")
+    return interesting, snapshot
+
+
+def current_transaction(database: Database) -> int:
+    """That of a frozen database; for any other, a new one."""
+    return int(database.value("SELECT CURRENT_TRANSACTION FROM RDB$DATABASE"))

@@ -140,6 +140,14 @@ def stored_tables(database: Database) -> dict[str, bool]:
     return dict(database.query(_STORED))
 
 
+def format_makers(database: Database) -> dict[str, int]:
+    """For each table that has been altered, the transaction that made its current format."""
+    sql = """SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME), MAX(f.RDB$RECORD_VERSION) FROM RDB$RELATIONS r
+             JOIN RDB$FORMATS f ON f.RDB$RELATION_ID = r.RDB$RELATION_ID AND f.RDB$FORMAT = r.RDB$FORMAT
+             WHERE r.RDB$FORMAT > 1 GROUP BY 1"""
+    return dict(database.query(sql))
+
+
 def is_publishing(database: Database) -> bool:
     """A physical copy of a primary is, though that means nothing until replication.conf gives it a journal."""
     return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))

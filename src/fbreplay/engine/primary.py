@@ -1,7 +1,7 @@
 """The primary, which is only ever read."""
 
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 
 from fbreplay.engine.catalog import Catalog
@@ -10,8 +10,9 @@ from fbreplay.engine.failures import LOGIN, ConnectionLostError, EngineError
 from fbreplay.engine.images import CopiedRow, copy_row
 from fbreplay.engine.login import Login, holds_password
 from fbreplay.engine.monitor import DatabaseFacts, database_facts, replication_sequence
-from fbreplay.engine.objects import published_tables
+from fbreplay.engine.objects import is_similar, published_tables
 from fbreplay.errors import InputError, RefusedError
+from fbreplay.journal.config import Publishing
 from fbreplay.journal.installation import same_path
 from fbreplay.journal.segment import format_guid
 from fbreplay.model.causes import Cause
@@ -58,6 +59,18 @@ def refuse_other_primary(
         raise RefusedError(message, hint)
     if facts.is_replica and replica_path and same_path(facts.path, replica_path):
         raise RefusedError(f"{dsn} is the replica itself.", "Give --primary the primary.")
+
+
+def is_filtered(database: Database, section: Publishing | None, table: str) -> bool:
+    """Does include_filter or exclude_filter keep the table out? A broken pattern keeps none out."""
+
+    def matches(key: str) -> bool | None:
+        with suppress(EngineError):
+            if section and key in section.settings:
+                return is_similar(database, table, section.settings[key])
+        return None
+
+    return matches("include_filter") is False or matches("exclude_filter") is True
 
 
 class Primary:

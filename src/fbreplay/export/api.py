@@ -3,28 +3,27 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from pathlib import Path, PureWindowsPath
+from uuid import UUID
 
-from fbreplay.engine.login import Login
+from fbreplay.engine.login import Login, without_host
 from fbreplay.errors import InputError
-from fbreplay.export.debezium import DebeziumWriter
+from fbreplay.export.addresses import kind_of, refuse_url
+from fbreplay.export.decoder import Decoder
+from fbreplay.export.destinations import Destination, Setting, open_sink, options_for
 from fbreplay.export.feed import Feed
 from fbreplay.export.history import DdlHistory
 from fbreplay.export.layouts import Formats, Layouts
-from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportOptions, ExportResult, Warn
-from fbreplay.export.output import Output, end_torn_line, growing_file, sole_use, whole_file
+from fbreplay.export.rules import Rules
 from fbreplay.export.run import Exporter
-from fbreplay.export.script import ScriptWriter
-from fbreplay.export.writer import Origin
+from fbreplay.journal.config import ServerConfig
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, Segment
 from fbreplay.records.charsets import codec_for_none
 from fbreplay.state.formats_file import load_formats
-from fbreplay.state.quarantine import DROPPED, read_entry
+from fbreplay.state.quarantine import DROPPED, QuarantineEntry, read_entry
 from fbreplay.temporary import temporary_files
 
 AnyPath = str | os.PathLike[str]
@@ -34,36 +33,41 @@ AnyPath = str | os.PathLike[str]
 def export_changes(
     paths: Iterable[AnyPath],
     formats: Login | AnyPath,
-    output: BinaryIO | AnyPath,
+    output: Destination,
     options: ExportOptions | None = None,
     *,
     warn: Warn = lambda _: None,
+    config: AnyPath | None = None,
 ) -> ExportResult:
-    """Write the committed changes in segments, directories of them, or quarantine entries.
+    """Export the committed changes in segments, directories of them, or quarantine entries.
 
-    `formats` is a database, or a file from `fbreplay formats`. With `options.follow`, only an exception ends this.
+    `formats` is a database, or a file from `fbreplay formats`. `output` is a file or its path, a URL as --to takes it,
+    or a function that takes each typed change. `config` is the primary's replication.conf, which a snapshot can use.
+    With `options.follow`, only an exception ends this.
     """
-    options = options or ExportOptions()
+    options = options_for(output, options or ExportOptions())
     sources = [Path(path) for path in paths]
-    entries = _entries(sources, options)
+    entries = _entries(sources, options, output)
     codec = codec_for_none(options.charset_none)
+    rules = Rules(options.rules)
     feed = Feed(sources, options, warn)
     opener = _opener(formats, codec)
+    with opener() as known:
+        _check_tables(known, options, warn)
+        rules.check(known)
+        setting = Setting(options, rules, codec, known.dialect, _database_name(formats), warn)
     with ExitStack() as exits:
-        if options.offsets:
-            exits.enter_context(sole_use(options.offsets))
-        offsets = _offsets(options)
+        sink, offsets = exits.enter_context(open_sink(output, setting))
         layouts = Layouts(opener, DdlHistory(codec, warn, offsets.steps, offsets.at), options)
         exits.callback(layouts.forget)
-        _check_tables(layouts.formats, options, warn)
-        sink, offsets = exits.enter_context(_output(output, offsets, options))
-        writer = (ScriptWriter if options.format == "sql" else DebeziumWriter)(sink, layouts, options, codec)
-        run = Exporter(writer, offsets, warn)
+        run = Exporter(sink, Decoder(layouts, rules), offsets, warn)
         try:
             run.save()  # from here on, the output file is known to be this export's
+            if run.needs_snapshot:
+                _snapshot(run, feed, formats, config, setting)
             for folder in entries:
-                with _entry(folder) as origin:
-                    run.entry(origin)
+                with _entry(folder) as entry:
+                    run.entry(*entry)
             if not entries:
                 run.segments(feed)
             run.finish()
@@ -71,6 +75,21 @@ def export_changes(
             run.fail(error)
             raise
     return run.result
+
+
+def _snapshot(run: Exporter, feed: Feed, formats: Login | AnyPath, config: AnyPath | None, setting: Setting) -> None:
+    from fbreplay.export.snapshot_run import SnapshotRun  # it loads the driver
+
+    if not isinstance(formats, Login):
+        raise InputError("A snapshot needs the primary, and a formats file has no rows.", "Give -d, and not --formats.")
+    SnapshotRun(run, feed, setting.warn).run(
+        formats, ServerConfig(Path(config)) if config else None, setting.none_codec
+    )
+
+
+def _database_name(formats: Login | AnyPath) -> str | None:
+    """Its file's name with no extension, or its alias. A Windows path can have either slash."""
+    return PureWindowsPath(without_host(formats.database)).stem if isinstance(formats, Login) else None
 
 
 def _opener(formats: Login | AnyPath, none_codec: str) -> Callable[[], AbstractContextManager[Formats]]:
@@ -89,7 +108,9 @@ def _catalog(login: Login, none_codec: str) -> Iterator[Formats]:
         yield Catalog(database, none_codec)
 
 
-def _entries(paths: list[Path], options: ExportOptions) -> list[Path]:
+def _entries(paths: list[Path], options: ExportOptions, output: Destination) -> list[Path]:
+    for path in paths:
+        refuse_url(path, "the path of a segment")
     entries = [path for path in paths if (path / "entry.json").is_file()]
     if not paths:
         raise InputError("No segment was given.", "Name segment files, a directory of them, or a quarantine entry.")
@@ -97,11 +118,13 @@ def _entries(paths: list[Path], options: ExportOptions) -> list[Path]:
         raise InputError(
             "A quarantine entry cannot be combined with segments, --follow or --offsets.", "Export it by itself."
         )
+    if entries and (options.snapshot or (isinstance(output, str) and kind_of(output) == "postgresql")):
+        raise InputError("A quarantine entry has no place in the journal to go on from.", "Export it as events or SQL.")
     return entries
 
 
 @contextmanager
-def _entry(folder: Path) -> Iterator[Origin]:
+def _entry(folder: Path) -> Iterator[tuple[Journal, UUID, QuarantineEntry]]:
     entry = read_entry(folder)
     segments = [Segment.read(path) for path in folder.glob("*.journal")]
     if entry.status == DROPPED:
@@ -112,32 +135,10 @@ def _entry(folder: Path) -> Iterator[Origin]:
     with Journal(segments) as journal:
         if not any(block.flags & ENDS for block in journal.blocks()):
             raise lacking
-        yield Origin(journal, segments[0].guid, entry)
-
-
-def _offsets(options: ExportOptions) -> Offsets:
-    offsets = (Offsets.load(options.offsets) if options.offsets else None) or Offsets(options.format)
-    if offsets.guid and (offsets.format != options.format or options.source_guid not in (None, offsets.guid)):
-        message = f"{options.offsets} belongs to an export in another format, or from another primary."
-        raise InputError(message, "Give each export its own offsets file.")
-    return replace(offsets, format=options.format)
+        yield journal, segments[0].guid, entry
 
 
 def _check_tables(formats: Formats, options: ExportOptions, warn: Warn) -> None:
     for name in (*options.tables, *options.use_formats):
         if not (formats.table(name) or formats.table(name.upper())):
             warn(f"The formats have no table {name}.")
-
-
-@contextmanager
-def _output(target: BinaryIO | AnyPath, offsets: Offsets, options: ExportOptions) -> Iterator[tuple[Output, Offsets]]:
-    if not isinstance(target, str | os.PathLike):
-        if options.offsets:
-            end_torn_line(target)
-        yield Output(target), replace(offsets, output=None)
-        return
-    path = Path(target).absolute()
-    if options.offsets and path == options.offsets.absolute():
-        raise InputError("--output and --offsets name the same file.", "Choose two names.")
-    with growing_file(path, offsets.output) if options.offsets or options.follow else whole_file(path) as output:
-        yield output, replace(offsets, output=(str(path), output.size))

@@ -29,18 +29,23 @@ class Feed:
         """The next segment. None takes the lowest that there is."""
         self.dispensable: int | None = None
         """A segment that has been read to its end before, and so may be gone."""
+        self.resumes = False
+        """A later run goes on from this one, so a segment is left alone while the primary is writing it."""
         self._lowest_stub = 0
         if options.follow and not any(path.is_dir() for path in paths):
             raise InputError("--follow needs a directory to watch.", "Give the archive directory, not its files.")
 
     def batches(self) -> Iterator[list[Segment]]:
-        """Each continues the one before. What stands in the way is raised after all that comes ahead of it."""
+        """Each continues the one before. What stands in the way is raised after all that comes ahead of it.
+
+        While it follows and nothing is in the way, it yields an empty batch before each pause.
+        """
         stalled: tuple[str, float] | None = None
         while True:
             began = time.monotonic()
             ready, obstacle = self._look()
             pause = max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began))
-            if ready:
+            if ready or (self._options.follow and not obstacle):
                 yield ready
             if not self._options.follow:
                 if obstacle:
@@ -53,6 +58,11 @@ class Feed:
                 raise obstacle
             if not ready:
                 time.sleep(min(pause, 5))
+
+    def at_hand(self) -> dict[int, Segment]:
+        """The whole segments that are there now, by sequence."""
+        files, _ = self._scan()
+        return {segment.sequence: segment for copies in files.values() for segment in copies if segment.whole}
 
     def _look(self) -> tuple[list[Segment], FbreplayError | None]:
         try:
@@ -76,7 +86,7 @@ class Feed:
                 segment = self._choose(files[self.wanted])
             except (InputError, FileInUseError) as error:
                 return ready, error
-            if segment.state == "used" and (self._options.follow or self._options.offsets):
+            if segment.state == "used" and (self._options.follow or self.resumes):
                 if not self._options.follow:
                     self._warn(f"The primary is still writing segment {segment.sequence}; it is left for the next run.")
                 return ready, None

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fbreplay.export.options import Warn
+from fbreplay.export.texts import statement_codec
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import describe
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, DamagedSegmentError
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
-from fbreplay.records import charsets
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
 
@@ -40,6 +40,9 @@ class DdlHistory:
         self._read = 0
         self._starts: dict[int, int] = {}
         self._with_ddl: set[int] = set()
+
+    def read(self, statement: Statement) -> Ddl:
+        return Ddl(statement.text.decode(statement_codec(statement, self._none_codec), "replace"))
 
     def before(self, at: int) -> list[DdlEvent]:
         return [step for steps in self.tables.values() for step in steps if step.at < at]
@@ -73,8 +76,7 @@ class DdlHistory:
             return
         for change in changes(transaction, journal, forgiving=True):
             if isinstance(change, Statement):
-                codec = self._none_codec if change.charset == charsets.NONE else charsets.charset(change.charset).codec
-                for effect in Ddl(change.text.decode(codec or "ascii", "replace")).effects:
+                for effect in self.read(change).effects:
                     if effect.kind != "domain":
                         self.tables[effect.table].append(DdlEvent(transaction.end, transaction.number, effect))
                     else:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from fbreplay.export.history import DdlHistory
 from fbreplay.export.lineage import Layout, Lineage
 from fbreplay.export.options import ExportOptions, UnexportableError
-from fbreplay.planner.transactions import Transaction
 from fbreplay.records.tables import Table
 
-T = TypeVar("T")
 _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbreplay formats` saved at the time."
 
 
@@ -50,7 +48,18 @@ class Layouts:
         self.generation += 1
         self._exits.close()
 
-    def find(self, name: str, length: int, least: int, most: int) -> Layout:
+    def first_after(self, name: str, epoch: int) -> Layout | None:
+        """The oldest format that has all that the table's first `epoch` DDL steps gave it."""
+        table = self.formats.table(name)
+        if table is None or not table.formats or not table.is_stored:
+            return None
+        lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
+        lengths = {format.length for format in table.formats}
+        found = (layout for length in lengths for layout in lineage.layouts(length, epoch, epoch) or ())
+        return min(found, key=lambda layout: layout.format.number, default=None)
+
+    def find(self, name: str, length: int, least: int, most: int, floor: int = 0) -> Layout:
+        """For a row written after `least` to `most` of the table's DDL steps, in format `floor` or a later one."""
         table = self.formats.table(name)
         if table is None or not table.formats:
             raise UnexportableError("the formats have no such table", f"{_BETTER_FORMATS} Or use --exclude-table.")
@@ -62,6 +71,7 @@ class Layouts:
             if format.number == self._pins.get(name):
                 return lineage.named(format, least, most)
         found = lineage.layouts(length, least, most)
+        found = [layout for layout in found or () if layout.format.number >= floor] or found
         if found and len(found) == 1:
             return found[0]
         if self._options.newest_format:
@@ -81,38 +91,3 @@ class Layouts:
         raise UnexportableError(
             f"formats {listed} share its length, and the journal does not say which format the row has", choose
         )
-
-
-class Compiled(Generic[T]):
-    """One encoder for each layout, made when its first row comes."""
-
-    def __init__(self, layouts: Layouts, compile: Callable[[Layout], T]) -> None:
-        self._layouts = layouts
-        self._compile = compile
-        self._generation = layouts.generation
-        self._made: dict[tuple[str, int, int, int], T | UnexportableError] = {}
-
-    def within(self, transaction: Transaction) -> Callable[[str, bytes], T]:
-        if self._generation != self._layouts.generation:
-            self._generation = self._layouts.generation
-            self._made = {}
-        own: dict[tuple[str, int], T] = {}
-
-        def encoder(table: str, image: bytes) -> T:
-            key = table, len(image)
-            return own.get(key) or own.setdefault(key, self._make(*key, transaction))
-
-        return encoder
-
-    def _make(self, table: str, length: int, transaction: Transaction) -> T:
-        history = self._layouts.history
-        key = (table, length, *history.epochs(table, transaction)) if table in history.tables else (table, length, 0, 0)
-        if key not in self._made:
-            try:
-                self._made[key] = self._compile(self._layouts.find(*key))
-            except UnexportableError as error:
-                self._made[key] = error
-        made = self._made[key]
-        if isinstance(made, UnexportableError):
-            raise UnexportableError(made.message, made.hint)
-        return made

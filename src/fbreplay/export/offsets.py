@@ -8,12 +8,14 @@ from uuid import UUID
 
 from fbreplay.errors import FormatError
 from fbreplay.export.history import DdlEvent
+from fbreplay.export.snapshot_state import SnapshotState
 from fbreplay.journal.position import FINISHED, offset_of, position, segment_of
 from fbreplay.journal.segment import format_guid
 from fbreplay.sql.effects import Effect
 from fbreplay.state import files
 
-VERSION = 1
+VERSION = 2
+"""Offsets that have nothing of a snapshot or a target are still written as version 1."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,9 @@ class Offsets:
     steps: list[DdlEvent] = field(default_factory=list)
     output: tuple[str, int] | None = None
     """The file of --output, and its size at this point."""
+    snapshot: SnapshotState = field(default_factory=SnapshotState)
+    incomplete: frozenset[str] = frozenset()
+    """The tables of which a target lacks rows or changes, because they were not selected."""
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -40,26 +45,35 @@ class Offsets:
         if content is None:
             return None
         try:
-            output = content["output"]
-            return cls(
-                str(content["format"]),
-                UUID(content["guid"]) if content["guid"] else None,
-                _position(content),
-                content["finished"] is True,
-                {_number(item["transaction"]): _position(item) for item in content["open"]},
-                [
-                    DdlEvent(_position(item), _number(item["transaction"]), Effect(*map(str, item["effect"])))
-                    for item in content["ddl"]
-                ],
-                (str(output["file"]), _number(output["size"])) if output else None,
-            )
+            return cls.from_json(content)
         except (KeyError, TypeError, ValueError, AttributeError):
             hint = "Restore it from a backup. Or name a new file, and the export starts again from the first segment."
             raise FormatError(path, 0, "this is not an offsets file of fbreplay's", hint) from None
 
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        output = content["output"]
+        return cls(
+            str(content["format"]),
+            UUID(content["guid"]) if content["guid"] else None,
+            _position(content),
+            content["finished"] is True,
+            {_number(item["transaction"]): _position(item) for item in content["open"]},
+            [
+                DdlEvent(_position(item), _number(item["transaction"]), Effect(*map(str, item["effect"])))
+                for item in content["ddl"]
+            ],
+            (str(output["file"]), _number(output["size"])) if output else None,
+            SnapshotState.from_json(content["snapshot"]) if content["version"] > 1 else SnapshotState(),
+            frozenset(map(str, content.get("incomplete", ()))),
+        )
+
     def save(self, path: Path) -> None:
-        content = {
-            "version": VERSION,
+        files.replace(path.absolute(), json.dumps(self.to_json()).encode() + b"\n")
+
+    def to_json(self) -> dict[str, Any]:
+        content: dict[str, Any] = {
+            "version": 1,
             "format": self.format,
             "guid": self.guid and format_guid(self.guid),
             **_place(self.at),
@@ -68,7 +82,9 @@ class Offsets:
             "ddl": [{"transaction": step.transaction, **_place(step.at), "effect": step.effect} for step in self.steps],
             "output": self.output and {"file": self.output[0], "size": self.output[1]},
         }
-        files.replace(path.absolute(), json.dumps(content).encode() + b"\n")
+        if self.snapshot != SnapshotState() or self.incomplete:
+            content |= {"version": VERSION, "snapshot": self.snapshot.to_json(), "incomplete": sorted(self.incomplete)}
+        return content
 
 
 def _number(value: object, limit: int = 1 << 64) -> int:

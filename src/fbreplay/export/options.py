@@ -8,6 +8,7 @@ from uuid import UUID
 
 from fbreplay.errors import InputError
 
+Decimals = Literal["precise", "string"]
 Format = Literal["debezium", "sql"]
 Kind = Literal["insert", "update", "delete"]
 OnError = Literal["stop", "warn", "skip"]
@@ -44,9 +45,20 @@ class ExportOptions:
     gap_wait: float = 30
     offsets: Path | None = None
     source_guid: UUID | None = None
+    schemas: bool | None = None
+    """None means yes for Kafka, and otherwise no."""
+    keys: bool = False
+    decimals: Decimals = "precise"
+    every_change: bool = False
+    snapshot: bool = False
+    resnapshot: Collection[str] = ()
+    rules: Path | None = None
+    kafka_config: Path | None = None
+    heartbeat: float = 10
 
     def __post_init__(self) -> None:
         for option, given, choices in (
+            ("--decimals", [self.decimals], Decimals),
             ("--format", [self.format], Format),
             ("--operation", self.operations, Kind),
             ("--on-error", [self.on_error], OnError),
@@ -58,6 +70,10 @@ class ExportOptions:
                     raise InputError(f"{option} cannot take {value}.", f"Choose from {', '.join(get_args(choices))}.")
         if self.format == "sql" and (self.net or self.times != "iso"):
             raise InputError("--net and --times are for change events.", "Leave them out with --format sql.")
+        if self.net and self.every_change:
+            raise InputError("--net and --every-change contradict each other.", "Give one of them.")
+        if self.snapshot and self.transactions:
+            raise InputError("--snapshot cannot be combined with --transaction.", "Leave one of them out.")
 
     @property
     def with_ddl(self) -> bool:

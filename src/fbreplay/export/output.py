@@ -22,7 +22,9 @@ class Output:
     It holds a transaction back until its end, unless it is large, so that an error seldom leaves half of one.
     """
 
-    def __init__(self, file: BinaryIO, size: int = 0) -> None:
+    def __init__(self, file: BinaryIO, size: int = 0, path: Path | None = None) -> None:
+        """`path` is that of a file which a later run cuts back to the size that the offsets have."""
+        self.path = path
         self._file = file
         self._held = bytearray()
         self._sent = size
@@ -132,7 +134,7 @@ def growing_file(path: Path, saved: tuple[str, int] | None) -> Iterator[Output]:
         with open(path, "ab", opener=_private) as file:
             file.truncate(keep)
             system.sync_directory(path.parent)
-            yield Output(file, keep)
+            yield Output(file, keep, path)
 
 
 @contextmanager

@@ -1,157 +1,240 @@
-"""One export: segments to transactions, transactions to the writer, and the position to the offsets file."""
+"""One export: a snapshot's rows and the journal's transactions to the sink, and after them the position."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from uuid import UUID
 
 from fbreplay.errors import FbreplayError, InputError, RefusedError
+from fbreplay.export.blobs import Blob, journal_blob
+from fbreplay.export.changes import Change, Op, Shape, Source
 from fbreplay.export.commits import Commits
+from fbreplay.export.decoder import Decoder, after_rules
 from fbreplay.export.feed import Feed
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportResult, UnexportableError, Warn
 from fbreplay.export.passing import Passing
-from fbreplay.export.writer import Origin, Writer
+from fbreplay.export.selection import Selection
+from fbreplay.export.sinks.sink import Sink, TableSink
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Change, Row
+from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import offset_of, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment
-from fbreplay.planner.transactions import Transaction, Undone, changes_by_block
+from fbreplay.model.words import first_few
+from fbreplay.planner.transactions import Transaction, Undone, changes_by_block, committed_ddl
 from fbreplay.records.formats import DecodeError
-from fbreplay.records.tables import spellings
+from fbreplay.records.values import BlobId
+from fbreplay.state.quarantine import QuarantineEntry
 
 _SAVE_EVERY = 1.0
+_OPS = {"insert": Op.INSERT, "update": Op.UPDATE, "delete": Op.DELETE}
 
 
 class Exporter:
-    """Reads segments or quarantine entries, and gives their committed changes to a writer."""
+    """Gives committed changes to a sink, and keeps the position in step with it."""
 
-    def __init__(self, writer: Writer, offsets: Offsets, warn: Warn) -> None:
-        self._writer = writer
-        self._output = writer.output
-        self._offsets = offsets
+    def __init__(self, sink: Sink, decoder: Decoder, offsets: Offsets, warn: Warn) -> None:
+        self.sink = sink
+        self.decoder = decoder
+        self.offsets = offsets
         self._warn = warn
-        options = self._options = writer.options
-        self._layouts = writer.layouts
+        options = self._options = sink.options
+        self._target = sink if isinstance(sink, TableSink) else None
+        self.selection = Selection(options, offsets.incomplete if self._target else None)
+        self._layouts = decoder.layouts
         self._commits = Commits(options.transactions, offsets.at, offsets.open)
         self._passing = Passing(self._layouts, options, warn)
-        self._tables = spellings(options.tables)
-        self._excluded = spellings(options.exclude_tables)
         self._tags = {tag for tag, kind in op.KINDS.items() if kind in options.operations}
+        self._ops = {_OPS[kind] for kind in options.operations}
         self._segments: dict[int, Segment] = {}
         self._saved = time.monotonic()
         self.result = ExportResult()
 
-    def entry(self, origin: Origin) -> None:
+    @property
+    def needs_snapshot(self) -> bool:
+        """An output that has its place needs none, unless one was cut short or is asked for again."""
+        options = self._options
+        return bool(self.offsets.snapshot.pending or options.resnapshot or (options.snapshot and not self.offsets.guid))
+
+    @property
+    def copied_tables(self) -> Collection[str]:
+        return self._target.tables if self._target else ()
+
+    def start_at(self, guid: UUID, at: int) -> None:
+        self.offsets = replace(self.offsets, guid=guid)
+        self._commits = Commits(self._options.transactions, at)
+
+    def table(self, source: Source, name: str, shape: Shape | None, images: Iterator[bytes]) -> None:
+        """One table of a snapshot. It has no shape if the primary has no such table."""
+        self.sink.begin(source)
+        if self._target:
+            self._target.start_table(name, shape)
+        for image in images:
+            try:
+                if change := after_rules(Change(Op.READ, source.end, None, b"", shape, image)):
+                    self.sink.row(change)
+                    self.result.rows += 1
+            except (UnexportableError, DecodeError) as error:
+                self._reject(f"a row of {name} in the snapshot", error)
+        self.sink.commit()
+
+    def entry(self, journal: Journal, guid: UUID, entry: QuarantineEntry) -> None:
         self._commits = Commits(self._options.transactions)
-        self._read(origin)
+        self._read(journal, guid, entry)
 
     def segments(self, feed: Feed) -> None:
-        if self._offsets.guid:
-            feed.guid = self._offsets.guid
+        if self._target:
+            self._check_target(self._target)
+        feed.resumes = self.sink.has_place
+        if self.offsets.guid:
+            feed.guid = self.offsets.guid
             feed.wanted = segment_of(self._commits.oldest)
-            feed.dispensable = feed.wanted if self._offsets.finished and not self._offsets.open else None
+            feed.dispensable = feed.wanted if self.offsets.finished and not self.offsets.open else None
+        self._layouts.forget()
         for batch in feed.batches():
-            known = (*self._segments.values(), *batch)
-            oldest = self._commits.oldest
-            self._segments = {item.sequence: item for item in known if position(item.sequence, item.length) > oldest}
-            if not self._offsets.guid:
-                self._commits.at = position(batch[0].sequence, HEADER.size)
-                self._offsets = replace(self._offsets, guid=batch[0].guid)
-            with Journal(self._segments.values()) as journal:
-                self._layouts.history.scan(journal, self._commits.oldest)
-                self._layouts.forget()  # formats from before the scan could lack its DDL
-                self._read(Origin(journal, batch[0].guid))
-            self._commits.at = max(self._commits.at, position(batch[-1].sequence, batch[-1].length))
-            self._layouts.forget()
-            self._checkpoint()
+            if batch:
+                self._batch(batch)
+            else:
+                self.sink.idle()
+
+    def _check_target(self, target: TableSink) -> None:
+        selection = self.selection
+        for table in sorted(filter(selection.names, target.tables)):
+            selection.takes(table)
+            target.check_table(table)
+        if lacking := sorted(filter(selection.names, selection.incomplete)):
+            self._warn(f"The target does not have these tables, which --resnapshot copies: {first_few(lacking, 10)}.")
+        if not self.offsets.guid:
+            self._warn("With no --snapshot, the target gets none of the rows that are older than the first segment.")
+
+    def _batch(self, batch: list[Segment]) -> None:
+        if not self.offsets.guid:
+            self.start_at(batch[0].guid, position(batch[0].sequence, HEADER.size))
+        known = (*self._segments.values(), *batch)
+        oldest = self._commits.oldest
+        self._segments = {item.sequence: item for item in known if position(item.sequence, item.length) > oldest}
+        with Journal(self._segments.values()) as journal:
+            self._layouts.history.scan(journal, oldest)
+            self._layouts.forget()  # formats from before the scan could lack its DDL
+            self._read(journal, batch[0].guid, None)
+        self._commits.at = max(self._commits.at, position(batch[-1].sequence, batch[-1].length))
+        self._layouts.forget()
+        self.save()
 
     def finish(self) -> None:
-        self._writer.settle()
-        self._output.write(self._writer.ending(failed=False))
-        self._output.mark()
+        self.sink.end(failed=False)
         self.save()
 
     def fail(self, error: BaseException) -> None:
         """A signal can fall between a transaction and its position, so only an error of ours saves the position."""
         if isinstance(error, OSError):
             return
-        (self._output.abandon if isinstance(error, FbreplayError) else self._output.discard)()
         with suppress(OSError, FbreplayError):
-            if isinstance(error, FbreplayError) and not self._output.torn:
-                self._checkpoint()
+            if isinstance(error, FbreplayError) and self.sink.abandon():
+                self.save()
         with suppress(OSError):
-            self._output.write(self._writer.ending(failed=True))
-            self._output.flush()
-
-    def _checkpoint(self) -> None:
-        self._writer.settle()
-        self._output.mark()
-        self.save()
+            self.sink.end(failed=True)
 
     def save(self) -> None:
-        """The output first: the other way round, a kill would lose changes."""
-        path = self._options.offsets
         commits = self._commits
-        before = self._offsets
-        if path is None:
-            self._output.flush()
-            return
-        self._output.secure()
+        before = self.offsets
         segment = self._segments.get(segment_of(commits.at))
-        self._offsets = replace(
+        self.offsets = replace(
             before,
             at=commits.at,
             finished=offset_of(commits.at) == segment.length if segment else before.finished,
             open=commits.starts,
             steps=self._layouts.history.before(commits.at),
-            output=before.output and (before.output[0], self._output.size),
+            snapshot=before.snapshot.at(commits.at),
+            incomplete=frozenset(self.selection.incomplete),
         )
-        self._offsets.save(path)
+        self.sink.save(self.offsets)
         self._saved = time.monotonic()
 
-    def _read(self, origin: Origin) -> None:
-        for transaction in self._commits.read(origin.journal, self._writer.sequences):
-            if self._options.offsets and time.monotonic() - self._saved > _SAVE_EVERY:
-                self._checkpoint()
+    def _read(self, journal: Journal, guid: UUID, entry: QuarantineEntry | None) -> None:
+        times = {sequence: _written(segment) for sequence, segment in journal.segments.items()}
+        find_blob = partial(_find_blob, journal)
+        has_place = self.sink.has_place
+        for transaction in self._commits.read(journal, self.sink.sequences):
+            if (first := self.offsets.snapshot.first) and first.has(transaction):
+                continue
+            # A target that cannot follow DDL stops just ahead of it.
+            if (has_place and time.monotonic() - self._saved > _SAVE_EVERY) or (
+                self._target and transaction.statements
+            ):
+                self.save()
+            end = transaction.end
+            source = Source(guid, transaction.number, end, times[end >> 32], find_blob, entry)
+            source.has_rows = bool(transaction.rows)
+            source.has_ddl = bool(transaction.statements)
             try:
-                self._transaction(origin, transaction)
+                changes = self._changes(source, transaction, journal)
             except UnexportableError as error:
-                self._reject(f"transaction {transaction.number} ({origin.describe(transaction.end)})", error)
-            self._output.mark()
+                self._reject(f"transaction {transaction.number} ({source.describe(end)})", error)
+                continue
+            self.sink.begin(source)
+            is_wanted = self._tables_of(transaction)
+            if self._target and transaction.statements:
+                self._alter(self._target, transaction, committed_ddl(transaction, journal), is_wanted)
+            self._transaction(source, transaction, changes, is_wanted)
         self.result.open = sorted(self._commits.starts)
 
-    def _transaction(self, origin: Origin, transaction: Transaction) -> None:
-        writer = self._writer
-        tables = self._tables
-        excluded = self._excluded
+    def _tables_of(self, transaction: Transaction) -> Callable[[str], bool]:
+        """What tells whether this transaction's changes to a table are exported."""
+        snapshot = self.offsets.snapshot
+        takes = self.selection.takes
+        return (lambda table: not snapshot.has(table, transaction) and takes(table)) if snapshot.later else takes
+
+    def _alter(
+        self, target: TableSink, transaction: Transaction, statements: list[Statement], is_wanted: Callable[[str], bool]
+    ) -> None:
+        for change in self.decoder.table_changes(transaction, statements, is_wanted):
+            target.alter_table(change)
+        for ddl in map(self._layouts.history.read, statements):
+            if ddl.changes_publication and ddl.table and is_wanted(ddl.table):
+                self.selection.pass_over(ddl.table)
+                self._warn(f"The publication of table {ddl.table} has changed, so the target may lack its changes.")
+
+    def _transaction(
+        self,
+        source: Source,
+        transaction: Transaction,
+        changes: Iterator[Row | Statement],
+        is_wanted: Callable[[str], bool],
+    ) -> None:
+        sink = self.sink
+        decode = self.decoder.within(transaction, self.offsets.snapshot.floors)
+        ruled = self.decoder.rules.tables
         tags = self._tags
-        changes = self._changes(origin, transaction)
         with_ddl = self._options.with_ddl
-        writer.begin(origin, transaction)
-        for change in changes:
+        table = ""
+        takes_table = False
+        for item in changes:
             try:
-                if not isinstance(change, Row):
+                if not isinstance(item, Row):
                     if with_ddl:
-                        writer.statement(change)
-                elif (
-                    (not tables or change.table in tables)
-                    and (not tags or change.tag in tags)
-                    and change.table not in excluded
-                ):
-                    writer.row(change)
+                        sink.statement(item)
+                    continue
+                if item.table != table:
+                    table = item.table
+                    takes_table = is_wanted(table)
+                if not takes_table or (tags and item.tag not in tags and table not in ruled):
+                    continue
+                change = decode(item)
+                if change and (not tags or change.op in self._ops):
+                    sink.row(change)
                     self.result.rows += 1
             except (UnexportableError, DecodeError) as error:
-                what = f"the {op.KINDS[change.tag]} in {change.table}" if isinstance(change, Row) else "the statement"
-                self._reject(f"{what} (transaction {transaction.number}, {origin.describe(change.at)})", error)
-        self.result.transactions += writer.commit()
+                what = f"the {op.KINDS[item.tag]} in {item.table}" if isinstance(item, Row) else "the statement"
+                self._reject(f"{what} (transaction {transaction.number}, {source.describe(item.at)})", error)
+        self.result.transactions += sink.commit()
 
-    def _changes(self, origin: Origin, transaction: Transaction) -> Iterator[Change]:
-        journal = origin.journal
-        if origin.entry and not origin.entry.whole:
+    def _changes(self, source: Source, transaction: Transaction, journal: Journal) -> Iterator[Row | Statement]:
+        if source.entry and not source.entry.whole:
             hint = "`fbreplay print` shows the part that the entry has."
             raise UnexportableError("a part of it was gone when it was put in quarantine", hint)
         if not transaction.whole:
@@ -177,5 +260,16 @@ class Exporter:
             self._warn(f"Left out {problem}")
 
 
-def _flatten(transaction: Transaction, journal: Journal, undone: Undone | None) -> Iterator[Change]:
+def _flatten(transaction: Transaction, journal: Journal, undone: Undone | None) -> Iterator[Row | Statement]:
     return chain.from_iterable(changes_by_block(transaction, journal, undone))
+
+
+def _find_blob(journal: Journal, change: Change, id: BlobId) -> Blob | None:
+    return journal_blob(journal, change.blobs, id)
+
+
+def _written(segment: Segment) -> int:
+    """In milliseconds from 1970. The journal holds no times, and the file's is the nearest thing."""
+    with suppress(OSError):
+        return segment.path.stat().st_mtime_ns // 1_000_000
+    return time.time_ns() // 1_000_000

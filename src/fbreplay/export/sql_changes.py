@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import cast
 
 from fbreplay.export import sql_blocks as blocks
-from fbreplay.export.blobs import Blob, find_blob, need_blob
+from fbreplay.export.blobs import Blob
+from fbreplay.export.changes import Change, Source
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.sql_rows import SqlRow, Values, needs_traps_off, text_literal
-from fbreplay.export.writer import Origin
-from fbreplay.journal.operations import Row
 from fbreplay.records import charsets
 from fbreplay.records.formats import Type
 from fbreplay.records.values import BlobId
@@ -26,8 +25,8 @@ _KEY_VARIABLE = "'USER_TRANSACTION', 'FBREPLAY_ROW'"
 class RowStatements:
     """The SQL statements that make one row change."""
 
-    row: Row
-    origin: Origin
+    row: Change
+    source: Source
     max_blob: int
 
     def insert(self, form: SqlRow) -> Iterator[str]:
@@ -62,7 +61,7 @@ class RowStatements:
 
     @property
     def _place(self) -> str:
-        return self.origin.describe(self.row.at)
+        return self.source.describe(self.row.at)
 
     def _literals(self, form: SqlRow, values: Values) -> tuple[dict[int, str], dict[int, Blob]]:
         literals = {}
@@ -75,9 +74,9 @@ class RowStatements:
             if field.type == Type.ARRAY:
                 hint = "Leave the table out with --exclude-table; change events do carry arrays."
                 raise UnexportableError(f"{field.name} holds an array, for which SQL has no literal", hint)
-            blob = need_blob(self.origin.journal, self.row, value, field, self.max_blob)
+            blob = self.source.need_blob(self.row, value, field, self.max_blob)
             if blob.size <= LONGEST_PLAIN_TEXT:
-                literals[id] = text_literal(b"".join(blob.chunks()), field.charset)
+                literals[id] = text_literal(blob.whole(), field.charset)
             else:
                 literals[id] = f":B{id}"
                 large[id] = blob
@@ -91,7 +90,7 @@ class RowStatements:
         unknown = []
         for id in (id for id in form.blobs if values[id] is not None):
             digest = f"CRYPT_HASH({form.names[id]} USING SHA256)"
-            blob = find_blob(self.origin.journal, self.row, cast(BlobId, values[id])) if id in kept else None
+            blob = self.source.find_blob(self.row, cast(BlobId, values[id])) if id in kept else None
             if form.fields[id].type == Type.ARRAY:
                 unknown.append("RDB$DB_KEY")
             elif blob:

@@ -5,6 +5,8 @@ import struct
 from collections.abc import Callable
 from decimal import Decimal
 
+MOST_DIGITS = {2: 5, 4: 10, 8: 19, 16: 39}
+"""By the bytes of an integer. The engine does not hold a NUMERIC to its declared precision."""
 _SINGLE = struct.Struct("<f")
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
 from fbreplay.records.formats import TEXT_TYPES, Field, Format, Type
-from fbreplay.records.tables import ForeignKey, Table, UniqueKey
+from fbreplay.records.tables import Filler, ForeignKey, Table, UniqueKey
 
 VERSION = 1
 _MAX_RECORD = 1 << 20
@@ -36,6 +36,7 @@ def to_document(tables: Iterable[Table], regions: Mapping[int, str], dialect: in
                 ],
                 "unique_keys": [_saved_key(key) for key in table.unique_keys],
                 "foreign_keys": [asdict(key) | {"target": _saved_key(key.target)} for key in table.foreign_keys],
+                "fillers": _saved_fillers(table.fillers),
             }
             for table in tables
         },
@@ -46,6 +47,12 @@ def to_document(tables: Iterable[Table], regions: Mapping[int, str], dialect: in
 def _saved_key(key: UniqueKey) -> dict[str, Any]:
     """Only a replay needs the number of segments, and a replay has a connection."""
     return {name: value for name, value in asdict(key).items() if name != "segments"}
+
+
+def _saved_fillers(fillers: Mapping[int, Filler] | None) -> list[dict[str, Any]] | None:
+    if fillers is None:
+        return None
+    return [{"id": id, "field": asdict(field), "image": image.hex()} for id, (field, image) in fillers.items()]
 
 
 class SavedSchema:
@@ -97,7 +104,12 @@ def _table(name: str, item: Mapping[str, Any], regions: Mapping[int, str], none_
         _a(bool, item["system"]),
         _a(bool, item["always_generated"]),
         {int(id): _a(str, domain) for id, domain in _a(dict, item["domains"]).items()},
+        fillers=None if item.get("fillers") is None else dict(map(_filler, _a(list, item["fillers"]))),
     )
+
+
+def _filler(item: Mapping[str, Any]) -> tuple[int, Filler]:
+    return _a(int, item["id"]), (Field(**_members(item["field"])), bytes.fromhex(item["image"]))
 
 
 def _ids(items: object) -> tuple[int, ...]:
@@ -121,9 +133,12 @@ def _format(item: Mapping[str, Any], regions: Mapping[int, str], none_codec: str
     return format
 
 
+def _members(item: Mapping[str, Any]) -> dict[str, Any]:
+    return {part.name: _a(str if part.name == "name" else int, item[part.name]) for part in fields(Field)}
+
+
 def _field(item: Mapping[str, Any]) -> Field:
-    values: list[Any] = [_a(str if part.name == "name" else int, item[part.name]) for part in fields(Field)]
-    field = Field(*values)
+    field = Field(**_members(item))
     if not (0 <= field.id >> 3 < field.offset < field.offset + field.length <= _MAX_RECORD and abs(field.scale) < 129):
         raise ValueError(f"field {field.id} lies outside its record")
     is_text = field.type in TEXT_TYPES and field.length >= 2 * (field.type == Type.VARCHAR)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from fbreplay.records.formats import Format
+from fbreplay.records.formats import Field, Format
 
 CASE_INSENSITIVE = 2
 ACCENT_INSENSITIVE = 4
+
+Filler = tuple[Field, bytes]
+"""What the rows that are older than a column read in it, as an image with one field."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,8 @@ class Table:
     """The domain of each column, by field id."""
     is_stored: bool = field(default=True, compare=False)
     """False for a view, a temporary table or an external one."""
+    fillers: Mapping[int, Filler] | None = field(default=None, compare=False)
+    """By field id. Older rows read NULL in any other column. None if a formats file does not have them."""
 
     @cached_property
     def _by_length(self) -> dict[int, Format]:

@@ -83,10 +83,13 @@ class Zoned:
         except (ZoneInfoNotFoundError, ValueError, OverflowError, OSError):
             return dt.timedelta()
 
-    def __str__(self) -> str:
+    def iso(self) -> str:
+        """A region is written as its offset."""
         clock, offset = self.local()
-        text = iso(clock.time() if self.days is None else clock) + dt.time(tzinfo=dt.timezone(offset)).isoformat()[8:]
-        return text if self.zone[0] in "+-" else f"{text} {self.zone}"
+        return iso(clock.time() if self.days is None else clock) + dt.time(tzinfo=dt.timezone(offset)).isoformat()[8:]
+
+    def __str__(self) -> str:
+        return self.iso() if self.zone[0] in "+-" else f"{self.iso()} {self.zone}"
 
 
 def zoned(regions: Mapping[int, str], days: int | None, ticks: int, zone: int) -> Zoned:

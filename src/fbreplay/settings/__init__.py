@@ -2,7 +2,7 @@
 
 import tomllib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class SettingsFile:
 
 
 def read_settings(path: Path) -> SettingsFile:
-    document = _load(path)
+    document = load_toml(path, "--settings", f"an {NAME}")
     check_keys(path, "the top of the file", document, ["version", "defaults", "replica", "watch"])
     if document.get("version", VERSION) != VERSION:
         raise InputError(f"{path} is not in format version {VERSION}.", "Correct `version`, or upgrade fbreplay.")
@@ -75,21 +75,28 @@ def read_settings(path: Path) -> SettingsFile:
     return SettingsFile(path, ReplicaSettings(**shared), replicas, read_watch(path, document.get("watch", {})))
 
 
-def _load(path: Path) -> dict[str, Any]:
+def load_toml(path: Path, option: str, kind: str, parse_float: Callable[[str], object] = float) -> dict[str, Any]:
+    """`option` is what names the file, and `kind` says what it must be."""
+    text = read_text(path, option, kind)
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except (ValueError, RecursionError) as error:
+        hint = "Correct the file. Text needs straight quotes, and a path with backslashes needs single ones: 'D:\\db'."
+        raise InputError(f"{path} is not valid TOML: {error}.", hint) from None
+
+
+def read_text(path: Path, option: str, kind: str) -> str:
     try:
         with open(path, "rb", opener=system.open_to_read) as file:
             data = file.read(_MAX_SIZE + 1)
     except OSError as error:
-        raise unreadable(path, error, "--settings") from error
+        raise unreadable(path, error, option) from error
     if len(data) > _MAX_SIZE:
-        raise InputError(f"{path} is over the limit of {_MAX_SIZE >> 20} MiB.", f"Give --settings an {NAME}.")
+        raise InputError(f"{path} is over the limit of {_MAX_SIZE >> 20} MiB.", f"Give {option} {kind}.")
     try:
-        return tomllib.loads(data.decode(encoding_of(data)))
+        return data.decode(encoding_of(data))
     except UnicodeError:
         raise InputError(f"{path} is not in UTF-8 or UTF-16.", "Save the file as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "Correct the file. Text needs straight quotes, and a path with backslashes needs single ones: 'D:\\db'."
-        raise InputError(f"{path} is not valid TOML: {error}.", hint) from None
 
 
 def _values(path: Path, where: str, table: Mapping[str, Any], known: list[str]) -> dict[str, Any]:

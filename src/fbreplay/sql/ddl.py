@@ -151,6 +151,18 @@ class Ddl:
         return None
 
     @property
+    def dropped_constraints(self) -> set[str]:
+        words = self._words
+        triples = zip(words, words[1:], words[2:], strict=False)
+        return {name_of(name) for *verb, name in triples if verb == ["DROP", "CONSTRAINT"]}
+
+    @property
+    def changes_publication(self) -> bool:
+        """Does it switch the publication of one table on or off?"""
+        switches = {("ENABLE", "PUBLICATION"), ("DISABLE", "PUBLICATION")}
+        return self._words[:2] == ["ALTER", "TABLE"] and not switches.isdisjoint(pairwise(self._words))
+
+    @property
     def effects(self) -> list[Effect]:
         """What it does to tables' stored columns and keys, one by one."""
         return list(effects(self._words))

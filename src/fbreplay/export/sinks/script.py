@@ -1,49 +1,52 @@
 """A script for isql: one transaction for each of the primary's."""
 
 from fbreplay.export import sql_blocks as blocks
-from fbreplay.export.layouts import Compiled, Layouts
+from fbreplay.export.changes import Change, PerShape, Source
+from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportOptions, UnexportableError
 from fbreplay.export.output import Output
+from fbreplay.export.sinks.stream import StreamSink
 from fbreplay.export.sql_changes import RowStatements
 from fbreplay.export.sql_rows import SqlRow
-from fbreplay.export.writer import Origin, Writer
-from fbreplay.journal.operations import Row, SequenceValue, Statement
-from fbreplay.planner.transactions import Transaction
+from fbreplay.export.texts import statement_text
+from fbreplay.journal.operations import SequenceValue, Statement
 from fbreplay.records import charsets
 from fbreplay.sql.ddl import Ddl
 
 
-class ScriptWriter(Writer):
+class ScriptSink(StreamSink):
     """Writes changes as a script for isql."""
 
-    def __init__(self, output: Output, layouts: Layouts, options: ExportOptions, none_codec: str) -> None:
-        super().__init__(output, layouts, options, none_codec)
+    def __init__(self, output: Output, options: ExportOptions, dialect: int, none_codec: str) -> None:
+        super().__init__(options)
+        self.use(output)
+        self.none_codec = none_codec
         output.never_tear = True  # after half a statement, isql would miss the ROLLBACK and commit
-        self._dialect = dialect = layouts.formats.dialect
-        self._compiled = Compiled(layouts, lambda layout: SqlRow(layout, dialect))
+        self._dialect = dialect
+        self._forms = PerShape(lambda shape: SqlRow(shape.layout, dialect))
         self._sequences: dict[str, tuple[int, int]] = {}
         self._opened = self._switched_off = self._begun = False
 
-    def begin(self, origin: Origin, transaction: Transaction) -> None:
-        super().begin(origin, transaction)
-        self._form = self._compiled.within(transaction)
+    def begin(self, source: Source) -> None:
+        super().begin(source)
         self._begun = False
 
-    def row(self, row: Row) -> None:
-        change = RowStatements(row, self.origin, self.options.max_blob)
-        if not row.old:
-            statements = change.insert(self._form(row.table, row.new))
-        elif row.new:
-            statements = change.update(self._form(row.table, row.old), self._form(row.table, row.new))
-        else:
-            statements = change.delete(self._form(row.table, row.old))
+    def row(self, change: Change) -> None:
+        row = RowStatements(change, self.source, self.options.max_blob)
+        forms = self._forms
+        if change.before and change.after:
+            statements = row.update(forms[change.before], forms[change.after])
+        elif change.before:
+            statements = row.delete(forms[change.before])
+        elif change.after:
+            statements = row.insert(forms[change.after])
         if not self._begun:
             self._begin()
         for statement in statements:
             self.write(statement)
 
     def statement(self, statement: Statement) -> None:
-        text = self.text_of(statement).strip()
+        text = statement_text(statement, self.none_codec).strip()
         ddl = Ddl(text)
         if not _is_for_the_server(ddl):
             raise UnexportableError("isql would not treat this statement as DDL", "See it with `fbreplay print`.")
@@ -61,6 +64,7 @@ class ScriptWriter(Writer):
     def commit(self) -> bool:
         if self._begun:
             self.write("COMMIT;\n")
+        self.output.mark()
         return self._begun
 
     def sequences(self, values: list[SequenceValue]) -> None:
@@ -69,14 +73,28 @@ class ScriptWriter(Writer):
                 low, high = self._sequences.get(item.name, (item.value, item.value))
                 self._sequences[item.name] = min(low, item.value), max(high, item.value)
 
-    def settle(self) -> None:
+    def save(self, offsets: Offsets) -> None:
+        self._settle()
+        super().save(offsets)
+
+    def _settle(self) -> None:
+        """Write the sequence values that have been held back."""
         if self._sequences:
             self._open()
             steps = (blocks.advance_sequence(name, *range, self._dialect) for name, range in self._sequences.items())
             self.write(f"\n-- Sequences\n{''.join(steps)}COMMIT;\n")
             self._sequences.clear()
 
-    def ending(self, *, failed: bool) -> str:
+    def end(self, *, failed: bool) -> None:
+        if failed:
+            self.output.discard()
+        else:
+            self._settle()
+        if self._opened:
+            self.write(self._ending(failed=failed))
+            self.output.flush()
+
+    def _ending(self, *, failed: bool) -> str:
         """At the end of its input, isql commits whatever is under way."""
         text = "\n-- The export stopped early: changes are missing from here on.\nROLLBACK;\n" if failed else ""
         if self._switched_off:
@@ -84,7 +102,7 @@ class ScriptWriter(Writer):
                 "\n-- Switch the triggers on again. If the script fails before this point, run this part by itself.\n"
             )
             text += f"{blocks.triggers_on(self._dialect)}COMMIT;\n"
-        return text if self._opened else ""
+        return text
 
     def _open(self) -> None:
         if not self._opened:
@@ -92,19 +110,19 @@ class ScriptWriter(Writer):
             self.write(blocks.opening(self._dialect))
 
     def _begin(self) -> None:
-        transaction = self.transaction
+        source = self.source
         self._begun = True
         self._open()
-        if transaction.statements:
-            self.settle()  # DDL can drop a sequence, or restart it
-        if transaction.rows and self.options.triggers == "off" and not self._switched_off:
+        if source.has_ddl:
+            self._settle()  # DDL can drop a sequence, or restart it
+        if source.has_rows and self.options.triggers == "off" and not self._switched_off:
             self._switched_off = True
             self.write(
                 "\n-- The rows below include all that triggers did, so the tables' triggers are off until the end.\n"
                 f"{blocks.triggers_off(self._dialect, check_alone=True)}COMMIT;\n"
             )
         self.output.mark()  # all of that stands, whatever becomes of this transaction
-        self.write(f"\n-- Transaction {transaction.number}, committed in {self.origin.describe(transaction.end)}\n")
+        self.write(f"\n-- Transaction {source.transaction}, committed in {source.describe(source.end)}\n")
 
 
 def _is_for_the_server(ddl: Ddl) -> bool:

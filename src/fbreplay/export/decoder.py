@@ -1,0 +1,109 @@
+"""From the journal's rows to the stream that sinks take: each row gets its shape, and passes the user's rules."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from fbreplay.export.changes import Change, Op, Shape, TableChange
+from fbreplay.export.layouts import Layouts
+from fbreplay.export.lineage import Layout
+from fbreplay.export.options import UnexportableError
+from fbreplay.export.rules import Rules, plain_shape
+from fbreplay.export.snapshot_state import Floor
+from fbreplay.journal import operations as op
+from fbreplay.journal.operations import Row, Statement
+from fbreplay.planner.transactions import Transaction
+from fbreplay.sql.effects import Effect
+
+_OPS = {op.INSERT: Op.INSERT, op.UPDATE: Op.UPDATE, op.DELETE: Op.DELETE}
+
+
+class Decoder:
+    """Makes one shape for each way of reading a table's rows, when its first row comes."""
+
+    def __init__(self, layouts: Layouts, rules: Rules) -> None:
+        self.layouts = layouts
+        self.rules = rules
+        self._generation = layouts.generation
+        self._made: dict[tuple[str, int, int, int, int], Shape | UnexportableError] = {}
+
+    def shape(self, layout: Layout, epoch: int = 0) -> Shape:
+        """For rows written after `epoch` of the table's DDL steps."""
+        steps = self.layouts.history.tables.get(layout.table.name, [])
+        key_may_change = any(step.effect.kind == "keys" for step in steps[epoch:])
+        shape = replace(plain_shape(layout), key_may_change=key_may_change, generation=self.layouts.generation)
+        return self.rules.apply(shape, steps)
+
+    def within(self, transaction: Transaction, floors: Mapping[str, Floor]) -> Callable[[Row], Change | None]:
+        """What decodes this transaction's rows. It gives None for a row that the rules leave out."""
+        if self._generation != self.layouts.generation:
+            self._generation = self.layouts.generation
+            self._made = {}
+        own: dict[tuple[str, int], Shape] = {}
+        ruled = self.rules.tables
+
+        def make(table: str, length: int) -> Shape:
+            shape = own[table, length] = self._shape_of(table, length, transaction, floors.get(table))
+            return shape
+
+        def decode(row: Row) -> Change | None:
+            table = row.table
+            old = row.old
+            new = row.new
+            before = own.get((table, len(old))) or make(table, len(old)) if old else None
+            after = own.get((table, len(new))) or make(table, len(new)) if new else None
+            change = Change(_OPS[row.tag], row.at, before, old, after, new, row.blobs)
+            return after_rules(change) if table in ruled else change
+
+        return decode
+
+    def table_changes(
+        self, transaction: Transaction, statements: Iterable[Statement], is_wanted: Callable[[str], bool]
+    ) -> Iterator[TableChange]:
+        history = self.layouts.history
+        effects: dict[str, list[Effect]] = defaultdict(list)
+        dropped: dict[str, set[str]] = defaultdict(set)
+        for ddl in map(history.read, statements):
+            for effect in ddl.effects:
+                if effect.kind != "domain" and is_wanted(effect.table):
+                    effects[effect.table].append(effect)
+                    dropped[effect.table] |= ddl.dropped_constraints
+        for table in effects:
+            epoch = sum(step.at <= transaction.end for step in history.tables.get(table, []))
+            layout = self.layouts.first_after(table, epoch)
+            yield TableChange(table, effects[table], dropped[table], self.shape(layout, epoch) if layout else None)
+
+    def _shape_of(self, table: str, length: int, transaction: Transaction, floor: Floor | None) -> Shape:
+        history = self.layouts.history
+        steps = history.tables.get(table)
+        least, most = history.epochs(table, transaction) if steps else (0, 0)
+        oldest = 0
+        if floor and transaction.number >= floor.transaction and all(s.effect.kind != "remove" for s in steps or ()):
+            oldest = floor.format
+        key = table, length, least, most, oldest
+        if key not in self._made:
+            try:
+                self._made[key] = self.shape(self.layouts.find(*key), least)
+            except UnexportableError as error:
+                self._made[key] = error
+        made = self._made[key]
+        if isinstance(made, UnexportableError):
+            raise UnexportableError(made.message, made.hint)
+        return made
+
+
+def after_rules(change: Change) -> Change | None:
+    """An update that moves a row into the filter is an insert, and one that moves it out is a delete."""
+    change.before, change.old = _kept(change.before, change.old)
+    change.after, change.new = _kept(change.after, change.new)
+    if not (change.old or change.new):
+        return None
+    if change.op is Op.UPDATE and not (change.old and change.new):
+        change.op = Op.DELETE if change.old else Op.INSERT
+    return change
+
+
+def _kept(shape: Shape | None, image: bytes) -> tuple[Shape | None, bytes]:
+    if shape is None or (shape.accepts and not shape.accepts(image)):
+        return None, b""
+    return shape, image + shape.masks

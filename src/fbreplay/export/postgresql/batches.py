@@ -1,0 +1,205 @@
+"""One table's changes, gathered so that PostgreSQL can apply many with one statement."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fbreplay.errors import RefusedError
+from fbreplay.export.postgresql.connection import Connection, DuplicateKeyError
+from fbreplay.export.postgresql.store import CopiedTable
+from fbreplay.export.selection import way_out
+from fbreplay.records.formats import BLOB_TYPES
+
+
+class OldRow(NamedTuple):
+    """A row of a table with no primary key, which only all of its values can find."""
+
+    line: str
+    unknown_blobs: tuple[int, ...]
+    """The journal has only the blobs that an update keeps. `line` has an empty value for each of the others."""
+    has_null_in_index: bool
+
+
+class Target:
+    """Runs the statements for one table. The rows come as lines for COPY, with the columns of `ids`."""
+
+    def __init__(self, connection: Connection, table: CopiedTable, name: str, ids: list[int]) -> None:
+        self.connection = connection
+        self.table = table
+        self.name = name
+        self.ids = ids
+
+    def insert(self, lines: Sequence[str]) -> None:
+        try:
+            if lines:
+                self.connection.copy(self.name, ", ".join(self.table.names(self.ids)), lines)
+        except DuplicateKeyError as error:
+            raise self.differs(f"has a row already that the primary has inserted ({error.message})") from None
+
+    def stage(self, ids: list[int], lines: Sequence[str]) -> str:
+        """Put the lines into a temporary table like this one, and return its name."""
+        name = f"pg_temp.{self.table.index_name}_rows"
+        self.connection.run(
+            f"CREATE TEMP TABLE IF NOT EXISTS {name} (LIKE {self.name} INCLUDING DEFAULTS); TRUNCATE {name}"
+        )
+        self.connection.copy(name, ", ".join(self.table.names(ids)), lines)
+        return name
+
+    def differs(self, problem: str) -> RefusedError:
+        return RefusedError(
+            f"Table {self.table.name} in PostgreSQL {problem}.",
+            "The table differs from the primary's: the export may have begun with no --snapshot, or someone has "
+            f"changed its rows. {way_out(self.table.source)}",
+        )
+
+    def equal_in_index(self) -> str:
+        return " AND ".join(f"t.{name} = s.{name}" for name in self.table.names(self.table.indexed))
+
+
+class Batch(ABC):
+    """The changes that have yet to be sent."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    @abstractmethod
+    def send(self) -> None: ...
+
+
+class KeyedBatch(Batch):
+    """For a table with a primary key. Only each key's last state is sent."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._lines: dict[str, str | None] = {}
+        """By key. None stands for a row that is gone."""
+        self._stored = set[str]()
+        """Those of the keys that the table has already."""
+
+    def add(self, old_key: str | None, new_key: str | None, line: str | None) -> None:
+        lines = self._lines
+        if old_key is not None:
+            if old_key not in lines:
+                self._stored.add(old_key)
+            elif lines[old_key] is None:
+                raise self._lacks(old_key)
+            lines[old_key] = None
+        if new_key is not None:
+            if lines.get(new_key) is not None:
+                raise self._target.differs(f"would get two rows with the key {_shown(new_key)}")
+            lines[new_key] = line
+
+    def send(self) -> None:
+        target = self._target
+        table = target.table
+        stored = self._stored
+        gone = [key for key in stored if self._lines[key] is None]
+        changed = [line for key in stored if (line := self._lines[key]) is not None]
+        if gone:
+            stage = target.stage(table.indexed, gone)
+            deleted = f"DELETE FROM {target.name} t USING {stage} s WHERE {target.equal_in_index()}"
+            self._run(deleted, stage, len(gone))
+        if changed:
+            stage = target.stage(target.ids, changed)
+            columns = ", ".join(f"{name} = s.{name}" for name in table.names(list(table.columns)))
+            updated = f"UPDATE {target.name} t SET {columns} FROM {stage} s WHERE {target.equal_in_index()}"
+            self._run(updated, stage, len(changed))
+        target.insert([line for key, line in self._lines.items() if line is not None and key not in stored])
+        self._lines = {}
+        self._stored = set()
+
+    def _run(self, statement: str, stage: str, count: int) -> None:
+        """The statement must change one row for each that is staged."""
+        target = self._target
+        key = ", ".join(f"s.{name}" for name in target.table.names(target.table.indexed))
+        missing = f"SELECT {key} FROM {stage} s EXCEPT SELECT * FROM done"
+        ((done, lacking),) = target.connection.rows(
+            f"WITH done AS ({statement} RETURNING {key}) SELECT count(*), "
+            f"CASE WHEN count(*) <> {count} THEN (SELECT m::text FROM ({missing}) m LIMIT 1) END FROM done"
+        )
+        if done != count:
+            raise self._lacks(lacking or "")
+
+    def _lacks(self, key: str) -> RefusedError:
+        return self._target.differs(f"lacks the row with the key {_shown(key)}, which the primary has changed")
+
+
+class KeylessBatch(Batch):
+    """For any other table. Rows that are alike in all columns can stand for each other.
+
+    So an update is a delete and an insert, and all inserts can go first. That does not hold for a delete whose blobs
+    are unknown, since it could meet a row that was inserted after it.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._new: list[str] = []
+        self._old: list[OldRow] = []
+        self._unknown_blobs: tuple[int, ...] = ()
+
+    def add(self, old: OldRow | None, _: None, line: str | None) -> None:
+        if old:
+            if self._old and old.unknown_blobs != self._unknown_blobs:
+                self.send()
+            self._unknown_blobs = old.unknown_blobs
+            self._old.append(old)
+        if line is not None:
+            if self._old and self._unknown_blobs:
+                self.send()
+            self._new.append(line)
+
+    def send(self) -> None:
+        self._target.insert(self._new)
+        for has_null in (False, True):
+            if lines := [old.line for old in self._old if old.has_null_in_index == has_null]:
+                self._delete(lines, use_index=not has_null)
+        self._new = []
+        self._old = []
+
+    def _delete(self, lines: list[str], *, use_index: bool) -> None:
+        """Rows are compared as text, which tells 1.0 from 1.00, and takes two NULLs for the same."""
+        target = self._target
+        table = target.table
+        stage = target.stage(target.ids, lines)
+        blobs = [id for id, column in table.columns.items() if column.source.type in BLOB_TYPES]
+
+        def row(alias: str, ids: Sequence[int]) -> str:
+            return f"ROW({', '.join(f'{alias}.{name}' for name in table.names(list(ids)))})::text"
+
+        def plain(alias: str) -> str:
+            nulls = "".join(f" || ({alias}.{name} IS NULL)" for name in table.names(blobs))
+            return row(alias, [id for id in table.columns if id not in blobs]) + nulls
+
+        def digest(alias: str, ids: Sequence[int]) -> str:
+            return f"encode(sha256(convert_to({row(alias, ids)}, 'UTF8')), 'hex')"
+
+        known = [id for id in blobs if id not in self._unknown_blobs]
+        in_index = f" AND {target.equal_in_index()}" if use_index and table.indexed else ""
+        ((deleted, is_a_guess),) = target.connection.rows(
+            f"""WITH wanted AS (SELECT {plain("s")} AS plain, {digest("s", known)} AS known, count(*) AS n
+                                FROM {stage} s GROUP BY 1, 2),
+                     alike AS MATERIALIZED (
+                         SELECT t.ctid AS place, {plain("t")} AS plain, {digest("t", known)} AS known,
+                                {digest("t", self._unknown_blobs)} AS unsure
+                         FROM {target.name} t
+                         WHERE EXISTS (SELECT FROM {stage} s WHERE {plain("s")} = {plain("t")}{in_index})),
+                     ranked AS (
+                         SELECT place, row_number() OVER w <= n AS goes,
+                                count(*) OVER w > n AND min(unsure) OVER w <> max(unsure) OVER w AS is_a_guess
+                         FROM alike JOIN wanted USING (plain, known) WINDOW w AS (PARTITION BY plain, known)),
+                     done AS (DELETE FROM {target.name}
+                              WHERE ctid = ANY (ARRAY(SELECT place FROM ranked WHERE goes)) RETURNING 1)
+                SELECT (SELECT count(*) FROM done), EXISTS (SELECT FROM ranked WHERE is_a_guess)"""
+        )
+        if is_a_guess:
+            raise RefusedError(
+                f"Table {table.source} has no primary key, and the primary has changed one of several rows that differ "
+                "only in a blob. The journal does not say which.",
+                f"Give the table a primary key. {way_out(table.source)}",
+            )
+        if deleted != len(lines):
+            raise target.differs("lacks a row that the primary has changed")
+
+
+def _shown(key: str) -> str:
+    return key[:200].replace("\t", ", ")

@@ -1,0 +1,61 @@
+"""The rows of one shape as lines for COPY."""
+
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import cast
+
+from fbreplay.export.changes import Change, Shape, Source
+from fbreplay.export.postgresql import values
+from fbreplay.export.postgresql.batches import OldRow
+from fbreplay.export.postgresql.store import CopiedTable
+from fbreplay.records.formats import BLOB_TYPES
+from fbreplay.records.values import BlobId
+
+
+class Lines:
+    """Spells the columns that the target's table has. Any other has been dropped on the primary."""
+
+    def __init__(self, shape: Shape, table: CopiedTable, max_blob: int) -> None:
+        self.table = table
+        format = self._format = replace(
+            shape.format, fields=tuple(f for f in shape.format.fields if f.id in table.columns)
+        )
+        self.ids = list(format.by_id)
+        self.is_keyed = table.primary_key is not None
+        self._max_blob = max_blob
+        self._spell = format.speller(partial(values.speller, format), values.NULL)
+        self._blobs = [(index, field) for index, field in enumerate(format.fields) if field.type in BLOB_TYPES]
+        self._read_blobs = format.extractor([field.id for _, field in self._blobs])
+        key = replace(format, fields=tuple(format.by_id[id] for id in table.indexed if id in format.by_id))
+        self._spell_key = key.speller(partial(values.speller, key), values.NULL)
+        places = [self.ids.index(id) for id in key.by_id]
+        self._key_of = itemgetter(*places) if len(places) == 1 else lambda row: "\t".join([row[n] for n in places])
+
+    def new(self, change: Change, source: Source) -> tuple[str | None, str]:
+        """The new row's primary key, if the table has one, and its line."""
+        row = self._spell(change.new)
+        if self._blobs:
+            for (index, field), id in zip(self._blobs, self._read_blobs(change.new), strict=True):
+                if id is not None:
+                    blob = source.need_blob(change, cast(BlobId, id), field, self._max_blob)
+                    row[index] = values.blob_value(self._format, field, blob)
+        return self._key_of(row) if self.is_keyed else None, "\t".join(row)
+
+    def old(self, change: Change, source: Source) -> str | OldRow:
+        """The old row's primary key, or else all that is known of that row."""
+        if self.is_keyed:
+            return "\t".join(self._spell_key(change.old))
+        row = self._spell(change.old)
+        kept = change.after.format.extractor([f.id for _, f in self._blobs])(change.new) if change.after else []
+        unknown = []
+        for number, id in enumerate(self._read_blobs(change.old)):
+            index, field = self._blobs[number]
+            if id is not None and kept and kept[number] == id:
+                blob = source.need_blob(change, cast(BlobId, id), field, self._max_blob)
+                row[index] = values.blob_value(self._format, field, blob)
+            elif id is not None:
+                unknown.append(field.id)
+        key = self._spell_key(change.old)
+        has_null = values.NULL in key or len(key) < len(self.table.indexed)
+        return OldRow("\t".join(row), tuple(unknown), has_null)

@@ -1,0 +1,1 @@
+"""The places that an export can write to. Each file has one `Sink`."""

@@ -1,0 +1,181 @@
+"""Applies changes to PostgreSQL. The position is saved there in the same commit, so each is applied exactly once."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from fbreplay.errors import RefusedError
+from fbreplay.export.changes import Change, PerShape, Shape, Source, TableChange
+from fbreplay.export.offsets import Offsets
+from fbreplay.export.options import ExportOptions
+from fbreplay.export.postgresql.batches import KeyedBatch, KeylessBatch, Target
+from fbreplay.export.postgresql.connection import Connection
+from fbreplay.export.postgresql.rows import Lines
+from fbreplay.export.postgresql.store import Store
+from fbreplay.export.postgresql.tables import Tables
+from fbreplay.export.rules import Rules
+from fbreplay.export.sinks.sink import TableSink
+
+_MOST_HELD = 1 << 20
+_MOST_BATCHED = 16 << 20
+_ROW_OVERHEAD = 150
+"""About the bytes that Python takes for a row beside its text."""
+
+
+@contextmanager
+def open_postgresql(url: str, options: ExportOptions, rules: Rules) -> Iterator["PostgreSqlSink"]:
+    with closing(Connection(url)) as connection:
+        yield PostgreSqlSink(connection, options, rules)
+
+
+class PostgreSqlSink(TableSink):
+    """One commit in PostgreSQL has one or more whole transactions of the primary.
+
+    A transaction is held back until its end, unless it is large. So when it fails, those before it can be committed.
+    """
+
+    def __init__(self, connection: Connection, options: ExportOptions, rules: Rules) -> None:
+        super().__init__(options)
+        self._connection = connection
+        connection.run("SET extra_float_digits = 3; SET bytea_output = hex; SET jit = off")
+        self._store = Store(connection)
+        self.offsets = self._store.offsets
+        self._tables = Tables(connection, self._store, rules)
+        self._lines = PerShape(self._compile)
+        self._batches: dict[str, tuple[Lines, KeyedBatch | KeylessBatch]] = {}
+        self._held: list[tuple[Lines, Any, Any, str | None]] = []
+        self._held_size = self._batched_size = 0
+        self._altered: list[TableChange] = []
+        self._is_torn = False
+        """PostgreSQL has a part of a transaction, or may have."""
+
+    @property
+    def has_place(self) -> bool:
+        return True
+
+    @property
+    def tables(self) -> Collection[str]:
+        return self._store.tables.keys()
+
+    def check_table(self, table: str) -> None:
+        self._tables.check_rules(self._store.tables[table])
+
+    def begin(self, source: Source) -> None:
+        super().begin(source)
+        self._has_changes = False
+
+    def start_table(self, table: str, shape: Shape | None) -> None:
+        self._before_ddl()
+        self._tables.replace(table, shape)
+
+    def alter_table(self, change: TableChange) -> None:
+        self._before_ddl()
+        self._lines.clear()
+        with self._at_the_transaction():
+            self._tables.follow(change)
+        self._altered.append(change)
+        self._has_changes = True
+
+    def row(self, change: Change) -> None:
+        old = new_key = line = None
+        size = _ROW_OVERHEAD
+        if change.after:
+            lines = after = self._lines[change.after]
+            new_key, line = after.new(change, self.source)
+            size += len(line)
+        if change.before:
+            before = self._lines[change.before]
+            old = before.old(change, self.source)
+            size += len(old if isinstance(old, str) else old.line)
+            if not change.after:
+                lines = before
+            elif before is not after:
+                self._held.append((before, old, None, None))
+                old = None
+        self._held.append((lines, old, new_key, line))
+        self._held_size += size
+        self._has_changes = True
+        if self._held_size > _MOST_HELD:
+            self._release()
+
+    def commit(self) -> bool:
+        self._release()
+        if self._altered:
+            self._before_ddl()
+            self._lines.clear()
+            while self._altered:
+                self._tables.follow_key(self._altered.pop())
+        self._is_torn = False
+        return self._has_changes
+
+    def save(self, offsets: Offsets) -> None:
+        self._is_torn = True
+        self._send()
+        self._store.save_offsets(offsets)
+        self._connection.commit()
+        self._is_torn = False
+
+    def abandon(self) -> bool:
+        self._held.clear()
+        return not self._is_torn
+
+    def _compile(self, shape: Shape) -> Lines:
+        table = self._tables.fits(shape)
+        if table is None:
+            was_torn = self._is_torn
+            self._before_ddl()
+            with self._at_the_transaction():
+                table = self._tables.fit(shape)
+            self._is_torn = was_torn  # the earlier transactions can be committed with the new table or column
+        return Lines(shape, table, self.options.max_blob)
+
+    @contextmanager
+    def _at_the_transaction(self) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as error:
+            source = self.source
+            if not source.is_snapshot:
+                error.message += f" Stopped before transaction {source.transaction} ({source.describe(source.end)})."
+                error.args = (error.message,)
+            raise
+
+    def _release(self) -> None:
+        """Move the held rows into their tables' batches."""
+        self._is_torn = True
+        current = None
+        for lines, old, new_key, line in self._held:
+            if lines is not current:
+                current = lines
+                add = self._batch(lines).add
+            add(old, new_key, line)
+        self._held.clear()
+        self._batched_size += self._held_size
+        self._held_size = 0
+        if self._batched_size > _MOST_BATCHED:
+            self._send()
+
+    def _batch(self, lines: Lines) -> KeyedBatch | KeylessBatch:
+        """A batch has rows of one shape."""
+        table = lines.table
+        found = self._batches.get(table.source)
+        if found and found[0] is lines:
+            return found[1]
+        if found:
+            found[1].send()
+        target = Target(self._connection, table, self._store.qualified(table.name), lines.ids)
+        batch = KeyedBatch(target) if lines.is_keyed else KeylessBatch(target)
+        self._batches[table.source] = lines, batch
+        return batch
+
+    def _send(self) -> None:
+        for _, batch in self._batches.values():
+            batch.send()
+        self._batches.clear()
+        self._batched_size = 0
+
+    def _before_ddl(self) -> None:
+        """The temporary tables are copies of the tables as they were."""
+        self._is_torn = True
+        self._send()
+        self._connection.run("DISCARD TEMP")

@@ -1,0 +1,272 @@
+"""Exports to a real PostgreSQL server."""
+
+import datetime as dt
+import json
+import random
+from decimal import Decimal
+
+import pytest
+from export import every_type
+from export.every_type import is_nan
+from export.exporting import assert_postgresql_equals, export, running, save_formats, while_running
+
+import fbreplay
+from lab import run
+from shop import flushed, item, loop, order, strict_shop, tally
+from soak import workload
+
+TYPES = (
+    "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0"
+)
+KEYS = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = %s::regclass AND contype = 'p'"
+
+
+def send(lab, postgresql, *words, expect=0):
+    done = export(lab, "--to", postgresql.url, *words, expect=expect)
+    assert postgresql.password not in done.stdout + done.stderr
+    return done.stderr
+
+
+def is_stored(postgresql, table, type, id, value):
+    """PostgreSQL compares, since its driver cannot read the calendar's ends."""
+    if is_nan(value):
+        value = "NaN"
+    elif isinstance(value, float | int | Decimal | dt.date | dt.time):
+        value = str(value)
+    elif value and "ZONE" in type:
+        value = value.split()[0]
+    query = f"SELECT count(*) FROM {table} WHERE id = {id} AND v IS NOT DISTINCT FROM %s"
+    return postgresql.execute(query, [value]).fetchone() == (1,)
+
+
+def test_every_type_is_stored_and_found_again_without_a_key(lab, postgresql):
+    tables = every_type.create(lab, lambda _, value: value == "nul\0")
+    postgresql.execute("CREATE SCHEMA again")
+    lab.commit(*(f"UPDATE {table} SET ID = ID + 100" for table in tables))
+
+    send(lab, postgresql)
+    export(lab, "--to", postgresql.url + "?options=-csearch_path%3Dagain", "--snapshot")
+
+    with postgresql.connect() as connection:
+        assert [
+            (schema, type, value)
+            for schema in ("public", "again")
+            for table, (type, values) in tables.items()
+            for id, value in enumerate(values, 100)
+            if not is_stored(connection, f"{schema}.{table}", type, id, value)
+        ] == []
+    mapping = {type: postgresql.rows(TYPES, [table])[1][1] for table, (type, _) in tables.items()}
+    assert mapping.items() >= {
+        "NUMERIC(4, 2)": "numeric(5,2)",
+        "INT128": "numeric(39,0)",
+        "CHAR(3)": "character(3)",
+        "VARCHAR(30)": "character varying(30)",
+        "CHAR(3) CHARACTER SET OCTETS": "bytea",
+        "BLOB SUB_TYPE TEXT": "text",
+    }.items()  # fmt: skip
+    lab.commit(*(f"DELETE FROM {table}" for table in tables))
+    export(lab, "--to", postgresql.url + "?options=-csearch_path%3Dagain")
+    assert postgresql.rows(" UNION ALL ".join(f"SELECT id FROM again.{table}" for table in tables)) == []
+
+
+class WorkloadThatKeepsTables(workload.Workload):
+    """A dropped table's formats are gone, and so its rows cannot be exported."""
+
+    def _ddl(self, writer):
+        made = self._made["TABLE"]
+        self._made["TABLE"] = []
+        super()._ddl(writer)
+        self._made["TABLE"] += made
+
+
+@pytest.mark.parametrize(("engine", "seed"), [("4.0", 1), ("5.0", 2)])
+def test_random_workloads_with_kills(open_lab, postgresql, engine, seed):
+    rng = random.Random(seed)
+
+    def place():
+        return postgresql.rows("SELECT to_regclass('fbreplay_offsets')") != [(None,)] and postgresql.rows(
+            "SELECT content::text FROM fbreplay_offsets"
+        )
+
+    with open_lab(engine) as lab:
+        lab.create(*workload.schema(rng))
+        writers = WorkloadThatKeepsTables(lab, rng)
+        writers.play(60)
+        for _ in range(5):
+            with running(lab, "--to", postgresql.url, "--snapshot", "--follow") as process:
+                before = place()
+                writers.play(rng.randrange(20, 90))
+                lab.commit(loop(1, rng.choice([1, 3_000]), "INSERT INTO TALLY (N) VALUES (:N)"))
+                lab.cut()
+                if rng.random() < 0.8:
+                    while_running(process, lambda: place() != before, "a commit in PostgreSQL")  # noqa: B023
+                writers.play(rng.randrange(20))
+        writers.finish()
+
+        send(lab, postgresql, "--snapshot", "--use-format", "newest")
+
+        assert_postgresql_equals(lab, postgresql)
+
+
+def test_a_large_transaction_is_whole_or_absent(lab5, postgresql):
+    lab = strict_shop(lab5)
+    send(lab, postgresql, "--snapshot")
+    lab.commit(tally(0))
+    lab.commit(loop(1, 130_000, "INSERT INTO TALLY VALUES (:N)"), order(1))
+    lab.cut()
+    waits = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+
+    for ending in ("kill", "crash"):
+        with postgresql.connect() as holder, running(lab, "--to", postgresql.url) as process:
+            holder.execute("BEGIN; LOCK TABLE orders")
+            while_running(process, lambda: postgresql.rows(waits), "the export to reach its last row")
+            assert postgresql.rows("SELECT pg_relation_size('tally') > 1000000") == [(True,)]
+            if ending == "crash":
+                postgresql.server.stop()
+                assert (process.wait(), "was lost" in process.said()) == (3, True)
+                postgresql.server.start()
+            else:
+                process.kill()
+                process.wait()
+                holder.execute("ROLLBACK")
+        assert postgresql.rows("SELECT n FROM tally") in ([], [(0,)])
+    send(lab, postgresql)
+    send(lab, postgresql)
+
+    assert postgresql.rows("SELECT count(*), count(DISTINCT n), (SELECT count(*) FROM orders) FROM tally") == [
+        (130_001, 130_001, 1)
+    ]
+
+
+def test_keys_that_move_or_are_held_in_passing_and_tables_without_one(lab4, postgresql):
+    lab = strict_shop(lab4, "CREATE TABLE NOTES (CODE INTEGER UNIQUE, N INTEGER, TEXT BLOB SUB_TYPE TEXT)")
+    lab.commit(order(1, note="'one'"), order(2, note="'two'"), tally(1), tally(1), tally(1), tally("NULL"))
+    lab.commit(*(f"INSERT INTO NOTES VALUES ({row})" for row in ("1, 1, 'a'", "NULL, 2, 'b'", "NULL, 2, 'c'")))
+    send(lab, postgresql, "--snapshot")
+    with lab.primary() as slow:
+        run(slow, order(8, note="'passing'"), "DELETE FROM ORDERS WHERE ID = 8")
+        lab.commit(order(8, note="'lasting'"))
+        slow.commit()
+    lab.commit(*(f"UPDATE ORDERS SET ID = {new} WHERE ID = {old}" for old, new in ((1, 9), (2, 1), (9, 2))))
+    lab.commit("UPDATE TALLY SET N = 5 WHERE N = 1 ROWS 2", "DELETE FROM TALLY WHERE N IS NULL")
+    lab.commit("UPDATE NOTES SET N = 3 WHERE TEXT = 'c'", "UPDATE NOTES SET TEXT = 'new' WHERE CODE = 1")
+    lab.commit("UPDATE NOTES SET N = 2 WHERE N = 3")
+    lab.commit("DELETE FROM NOTES WHERE N = 2", "INSERT INTO NOTES VALUES (NULL, 2, 'd')")
+    lab.commit("INSERT INTO NOTES VALUES (NULL, 2, 'e')")
+
+    send(lab, postgresql)
+
+    assert_postgresql_equals(lab, postgresql)
+    lab.commit("DELETE FROM NOTES WHERE TEXT = 'e'")
+    assert "differ only in a blob" in send(lab, postgresql, expect=4)
+    send(lab, postgresql, "--resnapshot", "notes")
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_ddl_that_is_followed(lab, postgresql):
+    lab.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, S VARCHAR(2), N SMALLINT)", "CREATE TABLE BARE (N INTEGER)")
+    lab.commit("INSERT INTO T VALUES (1, 'a', 1)", "INSERT INTO BARE VALUES (1)", "INSERT INTO BARE VALUES (2)")
+    send(lab, postgresql, "--snapshot")
+    defaults = r"VARCHAR(9) DEFAULT 'it''s \ Ж'", "NUMERIC(9, 2) DEFAULT 1.005", "DATE DEFAULT '2024-02-29'"
+    defaults += "BLOB SUB_TYPE TEXT DEFAULT 'Ж '", "BLOB DEFAULT x'00FF'", "CHAR(3) DEFAULT 'Ж'", "BOOLEAN DEFAULT TRUE"
+    added = ", ".join(f"ADD C{number} {column} NOT NULL" for number, column in enumerate(defaults))
+    with lab.primary() as slow:
+        flushed_early = run(
+            slow,
+            "INSERT INTO T (ID) VALUES (2)",
+            "SAVEPOINT S",
+            "INSERT INTO BARE VALUES (0)",
+            "ROLLBACK TO SAVEPOINT S",
+        )
+        lab.commit(f"ALTER TABLE T {added}, ADD OPTIONAL INTEGER DEFAULT 5", f"ALTER TABLE BARE {added}")
+        slow.commit()
+    assert flushed_early
+    lab.commit("ALTER TABLE T ALTER C0 SET DEFAULT 'later'", "CREATE TABLE EMPTY (ID INTEGER PRIMARY KEY)")
+    lab.commit("UPDATE BARE SET N = 3 WHERE N = 2")
+    lab.commit("ALTER TABLE T ALTER S TYPE VARCHAR(20), ALTER N TYPE NUMERIC(18, 2)")
+    lab.commit("INSERT INTO T (ID, S, N) VALUES (3, 'much longer', 1.25)")
+    lab.commit("CREATE TABLE LATE (A INTEGER NOT NULL, B INTEGER NOT NULL)")
+    lab.commit(*["INSERT INTO LATE VALUES (1, 1)"] * 2)
+    lab.commit("DELETE FROM LATE ROWS 1")
+    lab.commit("ALTER TABLE LATE ADD CONSTRAINT LATE_KEY PRIMARY KEY (B, A)")
+
+    send(lab, postgresql, "--formats", save_formats(lab))
+
+    assert_postgresql_equals(lab, postgresql)
+    assert [postgresql.rows(KEYS, [table]) for table in ("late", "empty", "bare")] == [
+        [("PRIMARY KEY (b, a)",)],
+        [("PRIMARY KEY (id)",)],
+        [],
+    ]
+    lab.commit("ALTER TABLE LATE DROP CONSTRAINT LATE_KEY")
+    lab.commit("INSERT INTO LATE VALUES (1, 1)")
+    send(lab, postgresql)
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_ddl_that_is_not_followed_stops_and_has_a_way_out(lab5, postgresql):
+    changes = {
+        "ALTER TABLE T0 DROP N": "dropped column N",
+        "ALTER TABLE T1 ALTER N TO M": "renamed column N",
+        "ALTER TABLE T2 ALTER N TYPE VARCHAR(20)": "changed column N from INTEGER to VARCHAR(20)",
+        "RECREATE TABLE T3 (ID INTEGER, N DATE)": "dropped or recreated the table",
+        "DROP TABLE T4": "dropped or recreated the table",
+    }
+    lab = strict_shop(lab5, *(f"CREATE TABLE T{n} (ID INTEGER PRIMARY KEY, N INTEGER)" for n in range(len(changes))))
+    lab.commit(*(f"INSERT INTO T{n} VALUES (1, 1)" for n in range(len(changes))))
+    send(lab, postgresql, "--snapshot")
+    lab.restart(paused=False)  # a table that a connection has used cannot be dropped
+
+    for n, (statement, problem) in enumerate(changes.items()):
+        lab.commit(tally(n))
+        number = lab.commit(tally(-1), statement)
+        said = " ".join(send(lab, postgresql, expect=4).split())
+        assert problem in said and f"before transaction {number}" in said and f"--resnapshot T{n}" in said
+        assert postgresql.rows("SELECT max(n), count(*) FROM tally") == [(n, 2 * n + 1)]
+        send(lab, postgresql, "--resnapshot", f"t{n}")
+
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_a_target_that_would_differ_is_refused(lab5, postgresql):
+    lab = strict_shop(lab5, 'CREATE TABLE "Odd ""%s;" ("id" INTEGER PRIMARY KEY, "USER" VARCHAR(9), "a b" INTEGER)')
+    lab.unpublished(order(1))
+    lab.commit("UPDATE ORDERS SET NUM = 1")
+    postgresql.execute("CREATE TABLE tally (mine integer)")
+    said = send(lab, postgresql, expect=4)
+    assert "none of the rows that are older" in said and "lacks the row with the key (1)" in said
+    postgresql.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE tally (mine integer)")
+    assert "has a table tally already" in send(lab, postgresql, "--snapshot", expect=4)
+    postgresql.execute("DROP TABLE tally")
+    send(lab, postgresql)
+    assert [name for name, _ in postgresql.rows(TYPES, ['"Odd ""%s;"'])] == ["id", "user", "a b"]
+
+    lab.commit(item(1, 1))
+    send(lab, postgresql, "--exclude-table", "item")
+    assert "--resnapshot ITEM" in send(lab, postgresql, expect=4)
+    send(lab, postgresql, "--resnapshot", "ITEM")
+    postgresql.execute("INSERT INTO orders (id) VALUES (2)")
+    lab.commit(order(2))
+    assert "has a row already" in send(lab, postgresql, expect=4)
+    send(lab, postgresql, "--resnapshot", "ORDERS")
+
+    odd = 'INSERT INTO "Odd ""%s;" VALUES ({}, {}, NULL)'
+    lab.commit(odd.format(1, "'sound'"))
+    lab.commit(tally(1), odd.format(2, "'a' || ASCII_CHAR(0)"))
+    assert "zero byte" in send(lab, postgresql, expect=2)
+    assert postgresql.rows('SELECT id FROM "Odd ""%s;" UNION ALL SELECT n FROM tally') == [(1,)]
+    summary = export(lab, "--to", postgresql.url, "--on-error", "skip", "--json").stdout
+    assert json.loads(summary) == {"file": None, "transactions": 1, "rows": 1, "left_out": 1, "open": []}
+
+
+def test_one_export_at_a_time(lab5, postgresql, monkeypatch):
+    lab = strict_shop(lab5)
+    monkeypatch.setattr("fbreplay.export.postgresql.store._LOCK_WAIT", 0.1)
+    with lab.primary() as slow, running(lab, "--to", postgresql.url, "--snapshot", "--follow") as process:
+        flushed(slow, order(1))
+        while_running(process, lambda: postgresql.rows("SELECT to_regclass('tally')") != [(None,)], "the snapshot")
+        with pytest.raises(fbreplay.UnavailableError, match="Another export"):
+            fbreplay.export_changes([lab.archive], save_formats(lab), postgresql.url)
+        slow.commit()
+        lab.cut()
+        while_running(process, lambda: postgresql.rows("SELECT id FROM orders") == [(1,)], "the row to follow")

@@ -1,0 +1,137 @@
+"""--rules for each kind of output, and the typed changes of the library."""
+
+import datetime as dt
+import json
+from decimal import Decimal
+
+import pytest
+from export.exporting import events, export, handled, save_formats
+
+import fbreplay
+
+CUSTOMER = """CREATE TABLE CUSTOMER (ID INTEGER PRIMARY KEY, REGION CHAR(4), SSN VARCHAR(20), PAY NUMERIC(9, 2),
+                                     CV BLOB SUB_TYPE TEXT, NOTE BLOB SUB_TYPE TEXT)"""
+RULES = """
+[table.customer]
+rename = "clients"
+rename_columns = { id = "number" }
+drop = ["ssn"]
+mask = { pay = "скрыто", CV = "" }
+keep = { REGION = ["EU", "US"] }
+"""
+
+
+def rules(lab, text):
+    path = lab.root / "rules.toml"
+    path.write_text(text)
+    return path
+
+
+def customer(id, region, pay=31337):
+    return f"INSERT INTO CUSTOMER (ID, REGION, SSN, PAY, CV, NOTE) VALUES ({id}, {region}, 'secret', {pay}, 'secret', 'note {id}')"
+
+
+def test_the_same_rules_for_events_kafka_and_postgresql(lab5, kafka, postgresql):
+    lab = lab5.create(CUSTOMER)
+    lab.commit(customer(1, "'EU'"), customer(2, "'ASIA'"), customer(3, "NULL"))
+    words = "--rules", rules(lab, RULES), "--snapshot"
+    outputs = [
+        ("-o", lab.root / "events", "--offsets", lab.root / "for-events"),
+        ("--to", kafka.url, "--no-schemas", "--offsets", lab.root / "for-kafka"),
+        ("--to", postgresql.url),
+    ]
+    for output in outputs:
+        export(lab, *words, *output)
+    lab.commit(customer(4, "'US'", "NULL"), "UPDATE CUSTOMER SET PAY = 1 WHERE ID = 3")
+    lab.commit("UPDATE CUSTOMER SET REGION = IIF(ID = 1, 'ASIA', 'US') WHERE ID < 3")
+    lab.commit("UPDATE CUSTOMER SET REGION = 'EU' WHERE ID = 4")
+
+    for output in outputs:
+        export(lab, *words, *output)
+
+    text = (lab.root / "events").read_text()
+    messages = [json.loads(each.value) for each in kafka.messages("shop.clients") if each.value]
+    for found in ([json.loads(line) for line in text.splitlines()], messages):
+        assert sorted((event["op"], (event["after"] or event["before"])["number"]) for event in found) == [
+            ("c", 2),
+            ("c", 4),
+            ("d", 1),
+            ("r", 1),
+            ("u", 4),
+        ]
+        assert {"number": 2, "REGION": "US  ", "PAY": "скрыто", "CV": "", "NOTE": "note 2"} in [
+            e["after"] for e in found
+        ]
+        assert "secret" not in str(found) and "31337.00" not in str(found)
+    assert postgresql.rows("SELECT * FROM clients ORDER BY number") == [
+        (2, "US  ", "скрыто", "", "note 2"),
+        (4, "EU  ", None, "", "note 4"),
+    ]
+    assert "--resnapshot CUSTOMER" in export(lab, "--to", postgresql.url, expect=4).stderr
+
+
+def test_a_hidden_column_stays_hidden_through_ddl(lab5):
+    lab = lab5.create(CUSTOMER)
+    lab.commit(customer(1, "'EU'"))
+    lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO TAX_ID, ADD GRADE INTEGER DEFAULT 7 NOT NULL")
+    lab.commit("ALTER TABLE CUSTOMER DROP CV")
+
+    def after(text):
+        (event,) = events(lab, "--rules", rules(lab, f"[table.CUSTOMER]\n{text}"))
+        return event["after"]
+
+    assert "secret" not in str(after('drop = ["TAX_ID", "CV"]\nkeep = { GRADE = 7 }'))
+    assert after('mask = ["SSN", "CV"]').items() >= {"SSN": "***", "CV": "***"}.items()
+    assert events(lab, "--rules", rules(lab, "[table.CUSTOMER]\nkeep = { GRADE = 8 }")) == []
+    lab.commit("UPDATE CUSTOMER SET PAY = 1")
+    done = export(lab, "--rules", rules(lab, '[table.CUSTOMER]\ndrop = ["SSN", "CV"]'), "--on-error", "skip", expect=2)
+    assert ("has no column SSN" in done.stderr, "secret" in done.stdout) == (True, False)
+
+
+def test_rules_that_fit_nothing_are_refused_before_anything_is_written(lab5):
+    lab = lab5.create(CUSTOMER)
+    lab.commit("INSERT INTO HEARTBEAT VALUES (1)")
+    formats = save_formats(lab)
+    for text, said in {
+        "": "has no rules",
+        "[table.CUSTOMR]\ndrop = ['SSN']": "no table CUSTOMR",
+        "[tables.CUSTOMER]\ndrop = ['SSN']": "Write `table`",
+        "[[table]]\nname = 'CUSTOMER'": "[table.CUSTOMER]",
+        "[table.CUSTOMER]\nmasks = ['SSN']": "Write `mask`",
+        "[table.CUSTOMER]\ndrop = 'SSN'": "is not a list",
+        "[table.CUSTOMER]\nmask = ['SNN']": "has no column SNN",
+        "[table.CUSTOMER]\nmask = { PAY = 0 }": "is not text",
+        "[table.CUSTOMER]\nmask = ['ID']": "in the primary key",
+        "[table.CUSTOMER]\nkeep = { ID = '1' }": "cannot have the value 1",
+        "[table.CUSTOMER]\nkeep = { ID = [] }": "has no values",
+        "[table.CUSTOMER]\nkeep = { CV = 'a' }": "cannot be kept by that type",
+        "[table.CUSTOMER]\nrename = 'HEARTBEAT'": "two tables",
+        "[table.CUSTOMER]\nrename_columns = { SSN = 'PAY' }": "two columns",
+        "[table.CUSTOMER]\ndrop = ['SSN']\n[table.customer]\ndrop = ['CV']": "two sets of rules",
+        "version = 2": "format version 1",
+        "[table.CUSTOMER]\nrename = “x”": "not valid TOML",
+    }.items():
+        found = []
+        with pytest.raises(fbreplay.InputError) as refusal:
+            fbreplay.export_changes(
+                lab.cut() or [lab.archive], formats, found.append, fbreplay.ExportOptions(rules=rules(lab, text))
+            )
+        assert (said in refusal.value.message + refusal.value.hint, found) == (True, []), text
+
+
+def test_a_handler_gets_typed_changes_and_resumes_after_its_own_error(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, N NUMERIC(9, 2), W TIME WITH TIME ZONE, B BLOB)")
+    options = {"offsets": lab.root / "offsets", "ddl": True, "boundaries": True}
+    lab.commit("INSERT INTO T VALUES (1, 1.5, '12:00 +02:00', x'FF')")
+    inserted, _ = handled(lab, **options)
+    number = lab.commit("DELETE FROM T", "CREATE SEQUENCE S")
+
+    with pytest.raises(ZeroDivisionError):
+        handled(lab, lambda _: 1 / 0, **options)
+    deleted, ddl, commit = handled(lab, **options)
+
+    row = {"ID": 1, "N": Decimal("1.50"), "W": dt.time(12, tzinfo=dt.timezone(dt.timedelta(hours=2))), "B": b"\xff"}
+    assert (inserted.operation, inserted.table, inserted.key_columns, inserted.after) == ("insert", "T", ("ID",), row)
+    assert (deleted.before, deleted.after) == (row | {"B": fbreplay.Unavailable.BLOB}, None)
+    assert (type(ddl), ddl.text) == (fbreplay.DdlChange, "CREATE SEQUENCE S")
+    assert (type(commit), commit.transaction) == (fbreplay.Commit, number)
