@@ -63,7 +63,7 @@ def test_protocol_2_has_schemas():
     ) == [
         Row(op.INSERT, 5, ANY, "S.T", b"", b"row"),
         SequenceValue(op.SEQUENCE, 5, ANY, "S.T", 8),
-        Statement(op.SQL, 5, ANY, "T", 4, b"q"),
+        Statement(op.SQL, 5, ANY, "T", 4, b"q", "S"),
     ]
 
 

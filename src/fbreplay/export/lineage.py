@@ -6,6 +6,7 @@ or after the exported DDL. So each moment that agrees with the table's columns i
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from fbreplay.export.declared_types import has_type, names_domain
 from fbreplay.export.history import DdlEvent
@@ -30,6 +31,51 @@ class Layout:
     keys_change: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class _Definition:
+    """The stored columns that the exported DDL has given a table since it created that table."""
+
+    created: int
+    """The index of the step that created it."""
+    first_ids: list[int]
+    """The field ids that CREATE gave out. A computed column takes one too. Empty from an older offsets file."""
+    columns: list[Effect]
+    """In the order of their field ids. Each has its latest name and its latest type."""
+
+
+def _definitions(effects: Sequence[Effect], commits: Sequence[int]) -> Iterator[tuple[int, _Definition]]:
+    """The table's definition at each commit where the steps tell all of it."""
+    definition = None
+    for start, stop in pairwise(commits):
+        for index, effect in enumerate(effects[start:stop], start):
+            if effect.kind == "create":
+                definition = _Definition(index, [int(id) for id in effect.detail.split() if id.isdecimal()], [])
+            elif effect.kind == "remove":
+                definition = None
+            elif definition:
+                definition = replace(definition, columns=_changed(definition.columns, effect))
+        if definition:
+            yield stop, definition
+
+
+def _changed(columns: list[Effect], effect: Effect) -> list[Effect]:
+    if effect.kind == "add":
+        return [*columns, effect]
+    changed = []
+    for column in columns:
+        if column.column != effect.column:
+            changed.append(column)
+        elif effect.kind == "type":
+            changed.append(effect)
+        elif effect.kind == "rename":
+            changed.append(column._replace(column=effect.detail))
+    return changed
+
+
+def _by_id(format: Format) -> list[Field]:
+    return sorted(format.fields, key=lambda field: field.id)
+
+
 class Lineage:
     """Works out which of a table's formats was in force at each place in the journal."""
 
@@ -39,6 +85,7 @@ class Lineage:
         self._effects = [step.effect for step in steps]
         self._current = {field.name: field for field in table.formats[0].fields}
         self._commits = [n for n in range(len(steps) + 1) if n in (0, len(steps)) or steps[n - 1].at != steps[n].at]
+        self._definitions = dict(_definitions(self._effects, self._commits))
         moments = [moment for moment in self._commits if self._has_had(moment) and self._has_not_had(moment)]
         self._moments = [moment for moment in moments if not self._has_replaced(moment, moments[-1])]
 
@@ -52,6 +99,8 @@ class Lineage:
                 if not least <= epoch <= most or self._any(epoch, most, _WHOLE_TABLE):  # no row outlives its table
                     continue
                 for format in self._formats(length, min(epoch, moment), moment):
+                    if self._may_be_stale(format, epoch):
+                        return None
                     layout = self.named(format, least, most, moment)
                     found.setdefault(frozenset((f.name, f.offset, f.shape) for f in layout.format.fields), layout)
         return list(found.values()) if self._moments else None
@@ -75,11 +124,12 @@ class Lineage:
     def _is(self, field: Field | None, effect: Effect) -> bool | None:
         if field is None:
             return None
+        answer = has_type(field, effect.detail, self._dialect, altered=effect.kind == "type")
         domain = self._table.domains.get(field.id)
         newest = self._table.formats[0].by_id.get(field.id)
-        if domain and newest and names_domain(effect.detail, domain):
+        if answer is None and domain and newest and names_domain(effect.detail, domain):
             return field.shape == newest.shape
-        return has_type(field, effect.detail, self._dialect)
+        return answer
 
     def _has_had(self, moment: int) -> bool:
         """Could the table's columns have come from the steps before this moment?"""
@@ -132,14 +182,39 @@ class Lineage:
         return bool(added) and all(added) and 0 < sum(effect.kind == "drop" for _, effect, _ in steps) <= len(dropped)
 
     def _is_defined_after(self, index: int) -> bool:
-        """Are the table's columns exactly those of its next CREATE?"""
-        added = [effect for effect in self._effects[index:] if effect.kind == "add"][: len(self._current)]
-        fields = sorted(self._current.values(), key=lambda field: field.id)
-        same = [
-            effect.column == field.name and self._is(field, effect)
-            for effect, field in zip(added, fields, strict=False)
-        ]
-        return self._any(index, len(self._effects), ["create"]) and len(same) == len(fields) and all(same)
+        """Are the formats those of a table that is created after this step, as it is at some later commit?"""
+        return any(self._is_defined_at(moment) for moment in self._definitions if moment > index)
+
+    def _is_defined_at(self, moment: int) -> bool:
+        """Do the formats show the table's CREATE, each change up to this moment, and exactly its columns then?"""
+        definition = self._definitions[moment]
+        current = self._table.formats[0]
+        if [field.name for field in _by_id(current)] != [column.column for column in definition.columns]:
+            return False
+        oldest = min(self._table.formats, key=lambda format: format.number)
+        if definition.first_ids and definition.first_ids != sorted(oldest.by_id):
+            return False
+        for commit, earlier in self._definitions.items():
+            is_on_the_way = definition.created < commit < moment
+            if is_on_the_way and all(self._fits(format, earlier) is False for format in self._table.formats):
+                return False
+        return bool(self._fits(current, definition))
+
+    def _fits(self, format: Format, definition: _Definition) -> bool | None:
+        """Has the format just these columns' types? None if it may, but some type is not known."""
+        if len(format.fields) != len(definition.columns):
+            return False
+        answers = [self._is(field, column) for field, column in zip(_by_id(format), definition.columns, strict=True)]
+        if False in answers:
+            return False
+        return None if None in answers else True
+
+    def _may_be_stale(self, format: Format, epoch: int) -> bool:
+        """May this be a format of an earlier table that had the same name, and other types?"""
+        definition = self._definitions.get(epoch)
+        if definition is None or not self._any(0, definition.created, ["remove"]):
+            return False
+        return not self._fits(format, definition)
 
     def _walk_back(self, columns: dict[str, int], start: int, stop: int) -> Iterator[tuple[int, Effect, int]]:
         """Undo steps in `columns`, and give each with its column's id. A dropped column gets a negative one."""

@@ -5,11 +5,11 @@ from fbreplay.export.layouts import Compiled, Layouts
 from fbreplay.export.options import ExportOptions, UnexportableError
 from fbreplay.export.output import Output
 from fbreplay.export.sql_changes import RowStatements
+from fbreplay.export.sql_ddl import script_text
 from fbreplay.export.sql_rows import SqlRow
 from fbreplay.export.writer import Origin, Writer
 from fbreplay.journal.operations import Row, SequenceValue, Statement
 from fbreplay.planner.transactions import Transaction
-from fbreplay.records import charsets
 from fbreplay.sql.ddl import Ddl
 
 
@@ -43,13 +43,13 @@ class ScriptWriter(Writer):
             self.write(statement)
 
     def statement(self, statement: Statement) -> None:
-        text = self.text_of(statement).strip()
+        text, needs_utf8 = script_text(statement, self.none_codec, self._dialect)
         ddl = Ddl(text)
         if not _is_for_the_server(ddl):
             raise UnexportableError("isql would not treat this statement as DDL", "See it with `fbreplay print`.")
         if not self._begun:
             self._begin()
-        if not text.isascii() and statement.charset != charsets.NONE:
+        if needs_utf8:
             self.write(blocks.need_utf8())
         if self._switched_off and ddl.has_keyword("TRIGGER"):  # it must meet the triggers as they were on the primary
             on = blocks.triggers_on(self._dialect)

@@ -121,6 +121,8 @@ class Statement:
     user: str
     charset: int
     text: bytes
+    search_path: str = ""
+    """The schemas in which Firebird 6 looked for its unqualified names. Protocol 1 has none."""
 
 
 @dataclass(slots=True)
@@ -235,7 +237,7 @@ def parse(
                 add(Control(tag, number, base + start))
             elif tag == ATOM:
                 name, i = _take(payload, i + 2, payload[i + 1])
-                if not name or 0 in name:
+                if 0 in name or not (name or qualified):  # a search path can be empty
                     raise ValueError("a name is empty or holds zeros")
                 atoms.append(name.decode())
             else:
@@ -321,9 +323,15 @@ def _take(payload: bytes, i: int, length: int) -> tuple[bytes, int]:
 
 def _name(payload: bytes, i: int, atoms: list[str], qualified: bool) -> tuple[str, int]:
     if not qualified:
-        return atoms[_U32(payload, i)[0]], i + 4
+        return _filled(atoms[_U32(payload, i)[0]]), i + 4
     schema, name = _TWO_U32(payload, i)
-    return f"{atoms[schema]}.{atoms[name]}", i + 8
+    return f"{_filled(atoms[schema])}.{_filled(atoms[name])}", i + 8
+
+
+def _filled(name: str) -> str:
+    if not name:
+        raise ValueError("a name is empty")
+    return name
 
 
 def _parse_rare(block: Block, payload: bytes, i: int, atoms: list[str]) -> tuple[Operation, int]:
@@ -348,12 +356,15 @@ def _parse_rare(block: Block, payload: bytes, i: int, atoms: list[str]) -> tuple
     if tag in (SQL, SQL_WITH_CHARSET):
         user, i = _name(payload, i + 1, atoms, qualified=False)
         charset = UTF8_CHARSET
+        search_path = ""
         if tag == SQL_WITH_CHARSET:
-            i += 4 if block.protocol == 2 else 0  # the schema search path
+            if block.protocol == 2:
+                search_path = atoms[_U32(payload, i)[0]]
+                i += 4
             charset = payload[i]
             i = i + 1
         text, i = _take(payload, i + 4, _U32(payload, i)[0])
-        return Statement(SQL, number, at, user, charset, text), i
+        return Statement(SQL, number, at, user, charset, text, search_path), i
     raise ValueError(f"operation {tag} is unknown" if tag else "zeros stand where an operation should begin")
 
 

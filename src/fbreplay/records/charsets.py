@@ -73,6 +73,32 @@ CHARSETS = {
     **{number: Charset(f"WIN{page}", f"cp{page}") for number, page in _WINDOWS.items()},
 }
 
+_ALIASES = {
+    "OCTETS": ["BINARY"],
+    "ASCII": ["ASCII7", "USASCII"],
+    "UNICODE_FSS": ["SQL_TEXT", "UTF_FSS"],
+    "UTF8": ["UTF-8"],
+    "SJIS_0208": ["SJIS"],
+    "EUCJ_0208": ["EUCJ"],
+    "KSC_5601": ["KSC5601", "DOS_949", "WIN_949"],
+    "BIG_5": ["BIG5", "DOS_950", "WIN_950"],
+    "GB_2312": ["GB2312", "DOS_936", "WIN_936"],
+    "ISO8859_1": ["ISO88591", "LATIN1", "ANSI"],
+    **{f"ISO8859_{part}": [f"ISO8859{part}", f"ISO-8859-{part}"] for part in (5, 6, 7, 8)},
+    **{
+        f"ISO8859_{part}": [f"ISO8859{part}", f"ISO-8859-{part}", f"LATIN{latin}"]
+        for part, latin in {2: 2, 3: 3, 4: 4, 9: 5, 13: 7}.items()
+    },
+    **{f"DOS{page}": [f"DOS_{page}"] for page in _DOS.values()},
+    **{f"WIN{page}": [f"WIN_{page}"] for page in _WINDOWS.values()},
+}
+_NUMBERS = {name: number for number, item in CHARSETS.items() for name in (item.name, *_ALIASES.get(item.name, []))}
+
+
+def number_of(name: str) -> int | None:
+    """The id of the character set that has this name or alias in SQL."""
+    return _NUMBERS.get(name)
+
 
 def charset(number: int) -> Charset:
     return CHARSETS.get(number) or Charset(f"CHARSET_{number}", None)

@@ -1,14 +1,13 @@
 """What a DDL statement does to the stored columns and keys of tables. `sql.ddl` is the way in."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from fbreplay.sql.lexer import name_of
 
 _CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK")
-
-
-_TYPE_WORDS = 9
+_AFTER_A_TYPE = frozenset([*_CONSTRAINTS, "DEFAULT", "GENERATED", "NOT", "REFERENCES", "COLLATE", ";"])
 
 
 class Effect(NamedTuple):
@@ -19,7 +18,7 @@ class Effect(NamedTuple):
     """Of a table: `create`, `remove` or `keys`. Of a column: `add`, `drop`, `type` or `rename`. Or `domain`."""
     column: str = ""
     detail: str = ""
-    """The new name, or the first words of the type."""
+    """The new name, or the words of the type. For `create`, the numbers of the stored columns among all, from 0."""
 
 
 def effects(words: list[str]) -> Iterator[Effect]:
@@ -27,12 +26,16 @@ def effects(words: list[str]) -> Iterator[Effect]:
     match words:
         case ["DROP", "TABLE", table, *_]:
             yield Effect(name_of(table), "remove")
+        case ["RECREATE", "GLOBAL", "TEMPORARY", "TABLE", *rest]:  # it can take the place of an ordinary table
+            yield from effects(["RECREATE", "TABLE", *rest])
         case ["CREATE" | "RECREATE" as verb, "TABLE", table, *rest] if "(" in rest:
             if verb == "RECREATE":
                 yield Effect(name_of(table), "remove")
-            yield Effect(name_of(table), "create")
-            for part in parts(rest[rest.index("(") + 1 :]):
-                yield from _added(name_of(table), part)
+            columns = [part for part in parts(rest[rest.index("(") + 1 :]) if _is_column(part)]
+            stored = [str(number) for number, column in enumerate(columns) if not _is_computed(column)]
+            yield Effect(name_of(table), "create", detail=" ".join(stored))
+            for column in columns:
+                yield from _added(name_of(table), column)
         case ["ALTER", "TABLE", table, *rest]:
             for part in parts(rest):
                 yield from _altered(name_of(table), part)
@@ -57,10 +60,29 @@ def parts(words: list[str]) -> list[list[str]]:
     return found
 
 
+def _is_column(words: list[str]) -> bool:
+    return bool(words) and words[0] not in _CONSTRAINTS
+
+
+def _is_computed(column: list[str]) -> bool:
+    """COMPUTED and GENERATED are not reserved, so a column, a domain or a table can have such a name."""
+    for index in range(1, len(column)):
+        match column[index : index + 4]:
+            case ["COMPUTED", "BY" | "(", *_] | ["GENERATED", "ALWAYS", "AS", "("]:
+                return True
+            case ["CHECK" | "REFERENCES", *_]:
+                break
+    return False
+
+
+def _type(words: list[str]) -> str:
+    """The type or the domain with which these words begin."""
+    return " ".join([*words[:1], *takewhile(lambda word: word not in _AFTER_A_TYPE, words[1:])])
+
+
 def _added(table: str, words: list[str]) -> Iterator[Effect]:
-    computed = "COMPUTED" in words or "GENERATED ALWAYS AS (" in " ".join(words)
-    if words and words[0] not in _CONSTRAINTS and not computed:
-        yield Effect(table, "add", name_of(words[0]), " ".join(words[1:][:_TYPE_WORDS]))
+    if _is_column(words) and not _is_computed(words):
+        yield Effect(table, "add", name_of(words[0]), _type(words[1:]))
 
 
 def _altered(table: str, words: list[str]) -> Iterator[Effect]:
@@ -69,9 +91,9 @@ def _altered(table: str, words: list[str]) -> Iterator[Effect]:
     match [word for word in words if word not in ("COLUMN", ";")]:
         case ["ADD", *rest]:
             yield from _added(table, rest)
-        case ["DROP", column]:
+        case ["DROP", column] | ["DROP", column, "CASCADE" | "RESTRICT"] if column != "CONSTRAINT":
             yield Effect(table, "drop", name_of(column))
         case ["ALTER", column, "TO", new]:
             yield Effect(table, "rename", name_of(column), name_of(new))
-        case ["ALTER", column, "TYPE", *rest] if not {"COMPUTED", "GENERATED"}.intersection(rest):
-            yield Effect(table, "type", name_of(column), " ".join(rest[:_TYPE_WORDS]))
+        case ["ALTER", column, "TYPE", *rest] if not _is_computed([column, *rest]):
+            yield Effect(table, "type", name_of(column), _type(rest))

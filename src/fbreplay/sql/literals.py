@@ -53,6 +53,11 @@ def literal(value: Value, field: Field, none_codec: str = "utf-8") -> str:
     raise TypeError(f"{field.name} holds a blob, which has no literal")
 
 
+def is_plain_text(data: bytes) -> bool:
+    """Is it the same text in every character set, and short enough for a plain literal?"""
+    return len(data) <= LONGEST_PLAIN_TEXT and data.isascii() and _NOT_ALWAYS_ASCII.isdisjoint(data)
+
+
 def text_literal(value: str | bytes, number: int, none_codec: str = "utf-8", *, readable: bool = False) -> str:
     """Text in the character set of this number. With `readable`, UTF-8 that is not ASCII is spelled out too."""
     charset = charsets.charset(number)
