@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.measure import FBREPLAY, Cost, measure, time_until
-from lab import Lab, files
+from lab import Lab, files, postgresql
 from lab.config import Section
 from lab.providers import local_provider
 from lab.server import CREDENTIALS, Server, build_template, clone_template
@@ -30,6 +30,11 @@ _SUMS = {
     "LINE": "SUM(ID)",
     **dict.fromkeys(_CHILDREN, "SUM(ID)"),
 }
+_COUNTS = (
+    *(f"SELECT COUNT(*), {sums} FROM {table} WHERE ID >= 0" for table, sums in _SUMS.items()),
+    "SELECT COUNT(*), SUM(NUM) FROM READING",
+)
+"""The failing order and its product do not count."""
 _FAILING_ORDER = ("INSERT INTO ORDERS VALUES (-1, 0, 'fails')", "INSERT INTO LINE VALUES (-1, -1, -1, 1)")
 _PATIENCE = 1_800
 Workload = Callable[[Lab], int | None]
@@ -83,9 +88,7 @@ class Backlog:
         return copy
 
     def _count(self, on: str) -> list[tuple]:
-        """The failing order and its product do not count."""
-        queries = [f"SELECT COUNT(*), {sums} FROM {table} WHERE ID >= 0" for table, sums in _SUMS.items()]
-        return [self.lab.rows(query, on)[0] for query in (*queries, "SELECT COUNT(*), SUM(NUM) FROM READING")]
+        return [self.lab.rows(query, on)[0] for query in _COUNTS]
 
     def rewind(self, *, loop: bool = False, sound: bool = False, segments: int | None = None) -> None:
         """With `loop`, the server starts on the backlog within a second. With `sound`, nothing in it fails."""
@@ -181,6 +184,20 @@ class Backlog:
 
     def verify(self, expect: int = 0) -> Cost:
         return self.run("verify", "--primary", self.lab.primary_dsn, expect=expect)
+
+    def to_postgresql(self, server: postgresql.Server) -> Cost:
+        """Into a new database, which gets what the replica had before the backlog with no clock running."""
+        lab = self.lab
+        self.rewind(segments=0)
+        database = server.new_database()
+        export = [*FBREPLAY, "export", "-d", lab.primary_dsn, "--to", database.url]
+        measure(*export, *set(lab.archive.iterdir()) - set(self.segments), env=lab.environment)
+        cost = measure(*export, *self.segments, env=lab.environment)
+        for query, counts in zip(_COUNTS, self._counts, strict=True):
+            if counts[0] and database.rows(query) != [counts]:
+                raise RuntimeError("PostgreSQL does not have the primary's rows.")
+        database.drop()
+        return cost
 
     def back_up(self) -> Cost:
         """`gbak -b` of the primary, over the same kind of connection as fbreplay's."""

@@ -1,14 +1,17 @@
 """The measurements. Each yields lines of the report."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from bench import workloads
 from bench.backlog import Backlog
 from bench.measure import Cost
+from lab.postgresql import running_server
 
 _MEMORY_LIMIT = 150
 
@@ -88,6 +91,21 @@ class Cases:
             server, skipped = self._best(backlog.server, backlog.skip)
         work = f"`apply --skip`, {rows // 5:,} inserts and {rows // 5 * 4:,} updates of them, against the server"
         yield at_most(work, skipped, server, 1.3)
+
+    def postgresql(self) -> Iterator[Line]:
+        """PostgreSQL syncs its commits, as the replica does."""
+        orders, small, rows = self._sized(8_000), self._sized(20_000), self._sized(1_000_000)
+        journals = (
+            (f"{orders:,} orders", partial(workloads.orders, count=orders), workloads.products),
+            (f"{small:,} two-row transactions", partial(workloads.small_transactions, count=small), None),
+            (f"{rows:,} inserts", partial(workloads.large_transactions, rows=rows), None),
+            (f"{rows // 5:,} inserts and {rows // 5 * 4:,} updates", partial(workloads.large_updates, rows=rows), None),
+        )
+        with tempfile.TemporaryDirectory() as folder, running_server(Path(folder), fsync=True) as target:
+            for what, workload, before in journals:
+                with self.make(workload, before=before) as backlog:
+                    server, exported = self._best(backlog.server, partial(backlog.to_postgresql, target))
+                yield at_most(f"`export` to PostgreSQL, {what}, against the server", exported, server, 1)
 
     def verify(self) -> Iterator[Line]:
         rows = self._sized(500_000)
@@ -183,4 +201,17 @@ class Cases:
         )
 
 
-CASES = ("orders", "small", "large", "updates", "verify", "remedies", "skips", "transaction", "blob", "lost", "host")
+CASES = (
+    "orders",
+    "small",
+    "large",
+    "updates",
+    "postgresql",
+    "verify",
+    "remedies",
+    "skips",
+    "transaction",
+    "blob",
+    "lost",
+    "host",
+)

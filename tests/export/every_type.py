@@ -11,6 +11,8 @@ BLOBS = {
     "BLOB SUB_TYPE TEXT CHARACTER SET WIN1251": same("Жё"),
     "BLOB SUB_TYPE -5": same(b"own"),
 }
+_BEYOND_UTC = ("0001-01-01 00:00 +02:00", "9999-12-31 23:59:59.9999 -05:00", "9999-12-31 23:00 America/New_York")
+"""The engine stores these, but gives them to no client."""
 
 
 def is_nan(value):
@@ -26,6 +28,7 @@ def create(lab, leave_out=lambda type, value: False):
     tables = {}
     for number, (type, pairs) in enumerate((NUMBERS | TIMES | TEXTS | BLOBS).items()):
         valid = [pair for pair in pairs[:14] if not ("NONE" in type and isinstance(pair[1], bytes))]
+        valid = [pair for pair in valid if pair[0] not in _BEYOND_UTC]
         tables[f"T{number}"] = type, [(None, None), *(pair for pair in valid if not leave_out(type, pair[1]))]
     lab.create(*(f"CREATE TABLE {table} (ID INTEGER, V {type})" for table, (type, _) in tables.items()))
     with lab.primary() as primary:

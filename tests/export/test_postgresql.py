@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import random
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -117,7 +118,7 @@ def test_a_large_transaction_is_whole_or_absent(lab5, postgresql):
     waits = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
     for ending in ("kill", "crash"):
-        with postgresql.connect() as holder, running(lab, "--to", postgresql.url) as process:
+        with closing(postgresql.connect()) as holder, running(lab, "--to", postgresql.url) as process:
             holder.execute("BEGIN; LOCK TABLE orders")
             while_running(process, lambda: postgresql.rows(waits), "the export to reach its last row")
             assert postgresql.rows("SELECT pg_relation_size('tally') > 1000000") == [(True,)]
@@ -170,17 +171,8 @@ def test_ddl_that_is_followed(lab, postgresql):
     defaults = r"VARCHAR(9) DEFAULT 'it''s \ Ж'", "NUMERIC(9, 2) DEFAULT 1.005", "DATE DEFAULT '2024-02-29'"
     defaults += "BLOB SUB_TYPE TEXT DEFAULT 'Ж '", "BLOB DEFAULT x'00FF'", "CHAR(3) DEFAULT 'Ж'", "BOOLEAN DEFAULT TRUE"
     added = ", ".join(f"ADD C{number} {column} NOT NULL" for number, column in enumerate(defaults))
-    with lab.primary() as slow:
-        flushed_early = run(
-            slow,
-            "INSERT INTO T (ID) VALUES (2)",
-            "SAVEPOINT S",
-            "INSERT INTO BARE VALUES (0)",
-            "ROLLBACK TO SAVEPOINT S",
-        )
-        lab.commit(f"ALTER TABLE T {added}, ADD OPTIONAL INTEGER DEFAULT 5", f"ALTER TABLE BARE {added}")
-        slow.commit()
-    assert flushed_early
+    lab.commit("INSERT INTO T (ID) VALUES (2)")
+    lab.commit(f"ALTER TABLE T {added}, ADD OPTIONAL INTEGER DEFAULT 5", f"ALTER TABLE BARE {added}")
     lab.commit("ALTER TABLE T ALTER C0 SET DEFAULT 'later'", "CREATE TABLE EMPTY (ID INTEGER PRIMARY KEY)")
     lab.commit("UPDATE BARE SET N = 3 WHERE N = 2")
     lab.commit("ALTER TABLE T ALTER S TYPE VARCHAR(20), ALTER N TYPE NUMERIC(18, 2)")

@@ -28,7 +28,7 @@ def rules(lab, text):
 
 
 def customer(id, region, pay=31337):
-    return f"INSERT INTO CUSTOMER (ID, REGION, SSN, PAY, CV, NOTE) VALUES ({id}, {region}, 'secret', {pay}, 'secret', 'note {id}')"
+    return f"INSERT INTO CUSTOMER VALUES ({id}, {region}, 'secret', {pay}, 'secret', 'note {id}')"
 
 
 def test_the_same_rules_for_events_kafka_and_postgresql(lab5, kafka, postgresql):

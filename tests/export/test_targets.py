@@ -31,11 +31,11 @@ def archive(tmp_path):
         ("--to mysql://me:hunter2@{here}/db", 2, "known kind of target"),
         ("postgresql://me:hunter2@{here}/db", 2, "with --to"),
         ("-o postgresql://me:hunter2@{here}/db", 2, "with --to"),
-        ("--max-blob postgresql://me:hunter2@{here}/db", 2, "not a valid"),
+        ("--source-guid postgresql://me:hunter2@{here}/db", 2, "Invalid value"),
         ("--to postgresql://{here}/db --offsets file", 2, "--offsets cannot be used with PostgreSQL"),
         ("--to kafka://{here}/shop --format sql", 2, "cannot be used with Kafka"),
         ("--to kafka://{here}/shop -o file", 2, "cannot be combined"),
-        ("--format sql --snapshot", 2, "--snapshot cannot be used with --format sql"),
+        ("--format sql --snapshot -o file", 2, "--snapshot cannot be used with --format sql"),
         ("--resnapshot T", 2, "cannot be used with a file or a pipe"),
     ],
 )

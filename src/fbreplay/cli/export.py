@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, cast
 
@@ -17,6 +17,7 @@ from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.addresses import URL_FORMS, kind_of, refuse_url
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult
+from fbreplay.journal.installation import usual_configs
 from fbreplay.model.words import count, first_few
 from fbreplay.system import system
 
@@ -223,7 +224,7 @@ def export(
         where.database if kind_of(where.database or "") else None,
     ):
         refuse_url(given, "the value of another option than --to")
-    if as_json and format == "sql" and not output:
+    if as_json and format == "sql" and not (output or to):
         raise InputError("--json and a script cannot share standard output.", "Give --output FILE.")
     choices: dict[str, Any] = {
         "format": format,
@@ -261,8 +262,10 @@ def export(
     # Unbuffered, or a slow reader could hold up the exit after a signal.
     unbuffered = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
     stream = cast(BinaryIO, _Terminal()) if system.is_terminal(sys.stdout) else unbuffered
+    config = where.config or next(iter(usual_configs()), None)
+    if where.config and where.database and (snapshot or resnapshot or to):
+        where = replace(where, source_dir=where.source_dir or paths[0])  # -d may be a primary, which no feed names
     source = formats or need_login(where)
-    config = where.replica(connect=False).config if (snapshot or resnapshot) and not formats else None
     try:
         result = export_changes(expanded(paths), source, to or output or stream, options, warn=warn, config=config)
     except OSError as error:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from uuid import UUID
 
 from fbreplay.engine.login import Login, without_host
-from fbreplay.errors import InputError
+from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.addresses import kind_of, refuse_url
 from fbreplay.export.decoder import Decoder
 from fbreplay.export.destinations import Destination, Setting, open_sink, options_for
@@ -58,7 +58,7 @@ def export_changes(
         setting = Setting(options, rules, codec, known.dialect, _database_name(formats), warn)
     with ExitStack() as exits:
         sink, offsets = exits.enter_context(open_sink(output, setting))
-        layouts = Layouts(opener, DdlHistory(codec, warn, offsets.steps, offsets.at), options)
+        layouts = Layouts(opener, DdlHistory(warn, offsets.steps, offsets.at), options)
         exits.callback(layouts.forget)
         run = Exporter(sink, Decoder(layouts, rules), offsets, warn)
         try:
@@ -82,9 +82,10 @@ def _snapshot(run: Exporter, feed: Feed, formats: Login | AnyPath, config: AnyPa
 
     if not isinstance(formats, Login):
         raise InputError("A snapshot needs the primary, and a formats file has no rows.", "Give -d, and not --formats.")
-    SnapshotRun(run, feed, setting.warn).run(
-        formats, ServerConfig(Path(config)) if config else None, setting.none_codec
-    )
+    server = None
+    with suppress(UnavailableError):  # the snapshot warns of what it cannot know without that file
+        server = ServerConfig(Path(config)) if config else None
+    SnapshotRun(run, feed, setting.warn).run(formats, server, setting.none_codec)
 
 
 def _database_name(formats: Login | AnyPath) -> str | None:

@@ -13,6 +13,7 @@ from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.planner.transactions import Transaction
+from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
 
 _OPS = {op.INSERT: Op.INSERT, op.UPDATE: Op.UPDATE, op.DELETE: Op.DELETE}
@@ -63,7 +64,7 @@ class Decoder:
         history = self.layouts.history
         effects: dict[str, list[Effect]] = defaultdict(list)
         dropped: dict[str, set[str]] = defaultdict(set)
-        for ddl in map(history.read, statements):
+        for ddl in map(Ddl.of, statements):
             for effect in ddl.effects:
                 if effect.kind != "domain" and is_wanted(effect.table):
                     effects[effect.table].append(effect)

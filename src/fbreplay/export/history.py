@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fbreplay.export.options import Warn
-from fbreplay.export.texts import statement_codec
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import describe
 from fbreplay.journal.reader import Journal
@@ -29,9 +28,8 @@ class DdlEvent(NamedTuple):
 class DdlHistory:
     """The DDL that the exported segments have for each table."""
 
-    def __init__(self, none_codec: str, warn: Warn, known: Iterable[DdlEvent] = (), until: int = 0) -> None:
+    def __init__(self, warn: Warn, known: Iterable[DdlEvent] = (), until: int = 0) -> None:
         """`known` has the steps before `until`, from an earlier run."""
-        self._none_codec = none_codec
         self._warn = warn
         self._until = until
         self.tables: dict[str, list[DdlEvent]] = defaultdict(list)
@@ -40,9 +38,6 @@ class DdlHistory:
         self._read = 0
         self._starts: dict[int, int] = {}
         self._with_ddl: set[int] = set()
-
-    def read(self, statement: Statement) -> Ddl:
-        return Ddl(statement.text.decode(statement_codec(statement, self._none_codec), "replace"))
 
     def before(self, at: int) -> list[DdlEvent]:
         return [step for steps in self.tables.values() for step in steps if step.at < at]
@@ -76,7 +71,7 @@ class DdlHistory:
             return
         for change in changes(transaction, journal, forgiving=True):
             if isinstance(change, Statement):
-                for effect in self.read(change).effects:
+                for effect in Ddl.of(change).effects:
                     if effect.kind != "domain":
                         self.tables[effect.table].append(DdlEvent(transaction.end, transaction.number, effect))
                     else:

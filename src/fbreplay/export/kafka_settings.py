@@ -14,10 +14,9 @@ _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.con
 _FIXED = {
     "acks": ("all", "-1"),
     "request.required.acks": ("all", "-1"),
-    "delivery.report.only.error": ("true",),
     "transactional.id": (),
 }
-"""The only values with which every message is acknowledged by all replicas, and every failure is reported."""
+"""The only values with which every message is acknowledged by all replicas."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +35,7 @@ class KafkaSettings:
         return [value for name, value in self.given.items() if _SECRET.search(name)]
 
     @property
-    def for_the_client(self) -> dict[str, str]:
+    def for_the_client(self) -> dict[str, str | bool]:
         usual = {
             "client.id": "fbreplay",
             "compression.type": "lz4",  # each event repeats its schema
@@ -45,12 +44,12 @@ class KafkaSettings:
             "partitioner": "murmur2_random",  # as Java's producer, and so Debezium
             "queue.buffering.max.kbytes": str(max(32 << 20, 2 * self._largest_message) >> 10),
         }
-        settings = usual | {"acks": "all", "delivery.report.only.error": "true"} | self.given
+        settings = usual | {"acks": "all"} | self.given
         if settings["enable.idempotence"].lower() not in ("true", "t", "1"):
             settings["max.in.flight.requests.per.connection"] = "1"  # a retry must not overtake a later message
             settings.pop("max.in.flight", None)
         settings.pop("metadata.broker.list", None)
-        return settings | {"bootstrap.servers": self.servers}
+        return {**settings, "bootstrap.servers": self.servers, "delivery.report.only.error": True}
 
     @property
     def _largest_message(self) -> int:

@@ -28,6 +28,7 @@ from fbreplay.model.words import first_few
 from fbreplay.planner.transactions import Transaction, Undone, changes_by_block, committed_ddl
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import BlobId
+from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
 
 _SAVE_EVERY = 1.0
@@ -194,7 +195,7 @@ class Exporter:
     ) -> None:
         for change in self.decoder.table_changes(transaction, statements, is_wanted):
             target.alter_table(change)
-        for ddl in map(self._layouts.history.read, statements):
+        for ddl in map(Ddl.of, statements):
             if ddl.changes_publication and ddl.table and is_wanted(ddl.table):
                 self.selection.pass_over(ddl.table)
                 self._warn(f"The publication of table {ddl.table} has changed, so the target may lack its changes.")

@@ -86,6 +86,11 @@ class PrimarySnapshot:
         now = time.time_ns() // 1_000_000
         self.source = Source(self.guid, own, position(self.view.segment, 0), now, self._blob, is_snapshot=True)
 
+    @property
+    def knows_filters(self) -> bool:
+        """Is the primary's section of replication.conf at hand?"""
+        return self._before.section is not None
+
     def tables(self) -> dict[str, bool]:
         """The users' tables, each with whether its changes reach the journal."""
         section = self._before.section
@@ -117,7 +122,9 @@ class PrimarySnapshot:
             if NO_PRIVILEGE.intersection(error.codes):
                 error.hint = f"Grant this user SELECT on {table.name}, or leave the table out with --exclude-table."
             elif not error.hint:
-                error.hint = f"The snapshot of {table.name} has failed. Run the same command again to go on with it."
+                error.hint = (
+                    f"The snapshot of {table.name} has failed. Run the same command again, or exclude the table."
+                )
             raise
 
     def _check_unchanged(self, table: Table) -> None:

@@ -56,6 +56,11 @@ class SnapshotRun:
         unpublished = [name for name in tables if selection.names(name) and not tables[name]]
         if unpublished:
             self._warn(f"The snapshot leaves out tables whose changes are not published: {first_few(unpublished, 10)}.")
+        if not snapshot.knows_filters:
+            self._warn(
+                "fbreplay cannot see the primary's replication.conf (--config). If include_filter or exclude_filter "
+                "keeps a table out of the journal, no changes will follow that table's snapshot."
+            )
         pending = tuple(name for name in tables if selection.names(name) and tables[name])
         for name in tables.keys() - set(pending):
             selection.pass_over(name)

@@ -60,13 +60,10 @@ def not_text(field: Field) -> UnexportableError:
     return UnexportableError(f"{field.name} holds bytes that are not {name} text", "--format sql keeps every byte.")
 
 
-def statement_codec(statement: Statement, none_codec: str) -> str:
-    return (none_codec if statement.charset == charsets.NONE else charsets.charset(statement.charset).codec) or "ascii"
-
-
 def statement_text(statement: Statement, none_codec: str) -> str:
+    codec = none_codec if statement.charset == charsets.NONE else charsets.charset(statement.charset).codec
     try:
-        return statement.text.decode(statement_codec(statement, none_codec))
+        return statement.text.decode(codec or "ascii")
     except UnicodeDecodeError:
         hint = (
             "See it with `fbreplay print`. If the character set is NONE, name the real character set with "
