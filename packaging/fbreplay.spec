@@ -32,7 +32,7 @@ found = Analysis(
     binaries=list(system_libraries()),
     datas=copy_metadata("firebird-embedded"),
     hiddenimports=[*own_modules(), *collect_submodules("shellingham"), "tzdata"],
-    excludes=["IPython", "hypothesis", "mypy", "pytest", "setuptools", "tkinter"],
+    excludes=["IPython", "confluent_kafka", "hypothesis", "mypy", "psycopg", "pytest", "setuptools", "tkinter"],
 )
 # As plain data, so that the runtime keeps its layout, and no link to its client library passes for the host's.
 runtime = Tree(str(FirebirdProvider().root), prefix="firebird/embedded/runtime", excludes=["*.log"])

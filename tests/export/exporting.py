@@ -84,7 +84,11 @@ def assert_postgresql_equals(lab, postgresql):
             names = [column.name.upper() for column in cursor.description]
             theirs[table.upper()] = Counter(frozenset(zip(names, row, strict=True)) for row in cursor)
     tables = lab.rows("SELECT TRIM(RDB$RELATION_NAME) FROM RDB$RELATIONS WHERE RDB$SYSTEM_FLAG = 0", "primary")
-    assert theirs == {table: Counter(frozenset(row.items()) for row in primary_rows(lab, table)) for (table,) in tables}
+    ours = {table: Counter(frozenset(row.items()) for row in primary_rows(lab, table)) for (table,) in tables}
+    assert theirs.keys() == ours.keys(), f"PostgreSQL has {list(theirs)}, and the primary has {list(ours)}"
+    for table, rows in ours.items():
+        lacking, extra = list(rows - theirs[table]), list(theirs[table] - rows)
+        assert not (lacking or extra), f"{table} lacks {lacking[:3]} in PostgreSQL, and has {extra[:3]}"
 
 
 def parse(text):

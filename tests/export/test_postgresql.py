@@ -262,3 +262,52 @@ def test_one_export_at_a_time(lab5, postgresql, monkeypatch):
         slow.commit()
         lab.cut()
         while_running(process, lambda: postgresql.rows("SELECT id FROM orders") == [(1,)], "the row to follow")
+
+
+def test_large_transactions_in_bulk_and_where_their_order_matters(lab5, postgresql):
+    columns = "N INTEGER, S VARCHAR(9), D DATE"
+    lab = lab5.create(
+        f"CREATE TABLE ONE (ID INTEGER PRIMARY KEY, {columns})",
+        f"CREATE TABLE TWO (ID INTEGER, {columns}, PRIMARY KEY (S, ID))",
+        f"CREATE TABLE BARE (ID INTEGER, {columns})",
+        buffer_size=16_384,
+    )
+    send(lab, postgresql, "--snapshot")
+    rng = random.Random(1)
+    tables = ("ONE", "TWO", "BARE")
+    row = "VALUES (:N, NULLIF(MOD(:N, 3), 0), 'a' || ASCII_CHAR(MOD(:N, 99) + 1), DATE '2020-01-01' + :N)"
+    for round in range(1, 5):
+        first = round * 10_000
+        lab.commit(loop(first, first + 500, "; ".join(f"INSERT INTO {table} {row}" for table in tables)))
+        for table in tables:
+            statements = [
+                f"UPDATE {table} SET N = COALESCE(N, 0) + 1",
+                f"UPDATE {table} SET D = NULL WHERE MOD(ID, 2) = 0",
+                loop(1, 300, f"UPDATE {table} SET N = :N WHERE ID = {first + 1}"),
+                f"UPDATE {table} SET ID = ID + 1000 WHERE ID > {first + 100}",
+                f"DELETE FROM {table} WHERE MOD(ID, 2) = 1 AND ID < {first}",
+                f"DELETE FROM {table} WHERE ID BETWEEN {first} AND {first + 250}",
+            ]
+            rng.shuffle(statements)
+            for together in (statements[:2], *([each] for each in statements[2:])):
+                lab.commit(*together)
+        if round % 2 == 0:
+            send(lab, postgresql)
+            assert_postgresql_equals(lab, postgresql)
+    lab.commit(loop(1, 300, "INSERT INTO ONE (ID, S) VALUES (:N, ASCII_CHAR(IIF(:N = 77, 0, 65)))"))
+    assert "left out: 1." in send(lab, postgresql, "--on-error", "warn")
+    lab.commit("DELETE FROM ONE WHERE ID <= 300")
+    assert "lacks the row with the key (77)" in send(lab, postgresql, expect=4)
+
+
+def test_a_table_that_is_no_longer_published(lab5, postgresql):
+    lab = strict_shop(lab5)
+    send(lab, postgresql, "--snapshot")
+    lab.commit("ALTER TABLE TALLY DISABLE PUBLICATION")
+    lab.commit(tally(1))
+
+    assert "publication of table TALLY" in send(lab, postgresql)
+    assert "--exclude-table TALLY" in send(lab, postgresql, expect=4)
+    lab.commit("ALTER TABLE TALLY ENABLE PUBLICATION")
+    send(lab, postgresql, "--resnapshot", "TALLY")
+    assert_postgresql_equals(lab, postgresql)

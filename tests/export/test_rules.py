@@ -74,15 +74,17 @@ def test_a_hidden_column_stays_hidden_through_ddl(lab5):
     lab = lab5.create(CUSTOMER)
     lab.commit(customer(1, "'EU'"))
     lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO TAX_ID, ADD GRADE INTEGER DEFAULT 7 NOT NULL")
-    lab.commit("ALTER TABLE CUSTOMER DROP CV")
+    lab.commit("ALTER TABLE CUSTOMER DROP CV, DROP NOTE")
 
     def after(text):
         (event,) = events(lab, "--rules", rules(lab, f"[table.CUSTOMER]\n{text}"))
         return event["after"]
 
     assert "secret" not in str(after('drop = ["TAX_ID", "CV"]\nkeep = { GRADE = 7 }'))
-    assert after('mask = ["SSN", "CV"]').items() >= {"SSN": "***", "CV": "***"}.items()
+    assert after('mask = ["SSN", "CV"]') == {"ID": 1, "REGION": "EU  ", "SSN": "***", "PAY": "31337.00"}
     assert events(lab, "--rules", rules(lab, "[table.CUSTOMER]\nkeep = { GRADE = 8 }")) == []
+    done = export(lab, "--rules", rules(lab, '[table.CUSTOMER]\ndrop = ["TAXID"]'), expect=2)
+    assert ("has no column TAXID" in done.stderr, done.stdout) == (True, "")
     lab.commit("UPDATE CUSTOMER SET PAY = 1")
     done = export(lab, "--rules", rules(lab, '[table.CUSTOMER]\ndrop = ["SSN", "CV"]'), "--on-error", "skip", expect=2)
     assert ("has no column SSN" in done.stderr, "secret" in done.stdout) == (True, False)

@@ -12,12 +12,15 @@ from fbreplay.export.options import UnexportableError
 from fbreplay.journal.operations import BlobPart
 from fbreplay.journal.position import offset_of, segment_of
 from fbreplay.records.formats import Field, Format
+from fbreplay.records.strips import Strip
 from fbreplay.records.tables import Filler
 from fbreplay.records.values import BlobId
 from fbreplay.sql.effects import Effect
 from fbreplay.state.quarantine import QuarantineEntry
 
 T = TypeVar("T")
+MANY_ROWS = 200
+"""From this size on, it is quicker to read a transaction's rows column by column."""
 
 
 class Op(StrEnum):
@@ -76,6 +79,19 @@ class Change:
     after: Shape | None
     new: bytes
     blobs: tuple[BlobPart, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Bulk:
+    """Changes of one kind to rows of one shape, in no order. They have no blobs."""
+
+    shape: Shape
+    old: list[Strip]
+    new: list[Strip]
+
+    @property
+    def count(self) -> int:
+        return sum(len(strip.starts) for strip in self.old or self.new)
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,4 +67,4 @@ class Commits:
                 )
             transaction = self._open[number] = Transaction(number, block.at >> 32)
         keep = block.end - block.at < _SMALL_BLOCK and not transaction.blocks and len(self._open) < _FEW
-        return transaction, transaction.absorb(block, journal.operations(block), keep=keep)
+        return transaction, transaction.absorb(block, journal.operations(block, outline=not keep), keep=keep)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from fbreplay.export.changes import Change, Op, Shape, TableChange
+from fbreplay.export.changes import Bulk, Change, Op, Shape, TableChange
 from fbreplay.export.layouts import Layouts
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
@@ -12,7 +12,7 @@ from fbreplay.export.rules import Rules, plain_shape
 from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, Statement
-from fbreplay.planner.transactions import Transaction
+from fbreplay.planner.transactions import Images, Transaction
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
 
@@ -33,13 +33,10 @@ class Decoder:
         steps = self.layouts.history.tables.get(layout.table.name, [])
         key_may_change = any(step.effect.kind == "keys" for step in steps[epoch:])
         shape = replace(plain_shape(layout), key_may_change=key_may_change, generation=self.layouts.generation)
-        return self.rules.apply(shape, steps)
+        return self.rules.apply(shape, {step.effect.column for step in steps if step.effect.kind == "drop"})
 
     def within(self, transaction: Transaction, floors: Mapping[str, Floor]) -> Callable[[Row], Change | None]:
         """What decodes this transaction's rows. It gives None for a row that the rules leave out."""
-        if self._generation != self.layouts.generation:
-            self._generation = self.layouts.generation
-            self._made = {}
         own: dict[tuple[str, int], Shape] = {}
         ruled = self.rules.tables
 
@@ -58,6 +55,29 @@ class Decoder:
 
         return decode
 
+    def bulks(
+        self, transaction: Transaction, floors: Mapping[str, Floor], found: Iterable[Images]
+    ) -> list[Bulk] | None:
+        """One for each table. None if a table has changes of several kinds, or if its rows need a look one by one."""
+        bulks: dict[str, Bulk] = {}
+        kinds: dict[str, tuple[int, int]] = {}
+        for table, _, old, new in found:
+            kind = old.length if old else 0, new.length if new else 0
+            if kinds.setdefault(table, kind) != kind or min(kind) not in (0, max(kind)):
+                return None
+            try:
+                shape = self._shape_of(table, max(kind), transaction, floors.get(table))
+            except UnexportableError:
+                return None
+            if shape.accepts or shape.masks or shape.format.blobs:
+                return None
+            bulk = bulks.setdefault(table, Bulk(shape, [], []))
+            if old:
+                bulk.old.append(old)
+            if new:
+                bulk.new.append(new)
+        return list(bulks.values())
+
     def table_changes(
         self, transaction: Transaction, statements: Iterable[Statement], is_wanted: Callable[[str], bool]
     ) -> Iterator[TableChange]:
@@ -75,6 +95,9 @@ class Decoder:
             yield TableChange(table, effects[table], dropped[table], self.shape(layout, epoch) if layout else None)
 
     def _shape_of(self, table: str, length: int, transaction: Transaction, floor: Floor | None) -> Shape:
+        if self._generation != self.layouts.generation:
+            self._generation = self.layouts.generation
+            self._made = {}
         history = self.layouts.history
         steps = history.tables.get(table)
         least, most = history.epochs(table, transaction) if steps else (0, 0)

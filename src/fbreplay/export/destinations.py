@@ -31,7 +31,10 @@ _ROW_OPTIONS = {"--snapshot", "--rules"}
 _OUTPUTS = {
     "debezium": ("a file or a pipe", _EVENT_OPTIONS | _JOURNAL_OPTIONS | _ROW_OPTIONS | {"--every-change"}),
     "sql": ("--format sql", _JOURNAL_OPTIONS | {"--format sql", "--boundaries", "--ddl"}),
-    "kafka": ("Kafka", _EVENT_OPTIONS | _JOURNAL_OPTIONS | _ROW_OPTIONS | {"--every-change", "--kafka-config"}),
+    "kafka": (
+        "Kafka",
+        _EVENT_OPTIONS | _JOURNAL_OPTIONS | _ROW_OPTIONS | {"--every-change", "--kafka-config", "--heartbeat"},
+    ),
     "postgresql": ("PostgreSQL", _ROW_OPTIONS | {"--resnapshot"}),
     "handler": ("a handler", _JOURNAL_OPTIONS | _ROW_OPTIONS | {"--every-change", "--boundaries", "--ddl"}),
 }
@@ -71,6 +74,7 @@ def options_for(destination: Destination, options: ExportOptions) -> ExportOptio
         "--resnapshot": options.resnapshot,
         "--rules": options.rules,
         "--kafka-config": options.kafka_config,
+        "--heartbeat": options.heartbeat != ExportOptions().heartbeat,
     }
     for option in (option for option, value in given.items() if value and option not in takes):
         raise InputError(f"{option} cannot be used with {name}.", "Leave it out.")
@@ -100,6 +104,8 @@ def open_sink(destination: Destination, setting: Setting) -> Iterator[tuple[Sink
             from fbreplay.export.sinks.kafka import open_kafka
 
             kafka = read_kafka_settings(str(destination), options.kafka_config)
+            if not options.offsets:
+                setting.warn("With no --offsets, the next run sends everything to Kafka again.")
             sink = open_kafka(kafka, options, setting.database, setting.none_codec, setting.warn)
             yield exits.enter_context(sink), replace(offsets, output=None)
         elif callable(destination):

@@ -6,12 +6,13 @@ insert meets B's row, and A's delete removes it.
 
 from collections.abc import Callable, Collection, Iterator
 
+from fbreplay.export.changes import MANY_ROWS
 from fbreplay.export.layouts import Layouts
 from fbreplay.export.options import ExportOptions, Warn
 from fbreplay.journal.operations import Change, Row
 from fbreplay.planner.keys import Keys, Token
-from fbreplay.planner.netting import Netting, net
-from fbreplay.planner.transactions import Transaction
+from fbreplay.planner.netting import Netting, net, tables_that_free_keys
+from fbreplay.planner.transactions import Blocks, Transaction
 
 Changes = Callable[[], Iterator[Change]]
 _LARGEST = 4 << 20
@@ -30,19 +31,22 @@ class Passing:
         self._highest = self._last_commit = 0
         self._warned = False
 
-    def rewrite(self, transaction: Transaction, changes: Changes) -> Iterator[Change]:
-        """Call this for each transaction, in commit order."""
+    def plan(self, transaction: Transaction, journal: Blocks, changes: Changes) -> Netting | None:
+        """Call this for each transaction, in commit order. None leaves its changes as they are."""
         overlapped = self._highest > transaction.number or self._last_commit > transaction.start
         self._highest = max(self._highest, transaction.number)
         self._last_commit = transaction.end
         if not transaction.rewritten:
-            return changes()
+            return None
         if self._options.net:
-            return net(changes, transaction.rewritten, transaction.rows, self._keys).rewrite(changes())
+            tables = transaction.rewritten
+            if transaction.rows >= MANY_ROWS:
+                tables = tables_that_free_keys(transaction, journal, self._keys)
+            return net(changes, tables, transaction.rows, self._keys) if tables else None
         if transaction.rows < 2 or sum(block.end - block.at for block in transaction.blocks) > _LARGEST:
-            return changes()
+            return None
         if self._options.format == "sql":
-            return self._for_script(transaction, changes).rewrite(changes())
+            return self._for_script(transaction, changes)
         if (
             overlapped
             and not self._warned
@@ -54,7 +58,7 @@ class Passing:
                 "another transaction committed. A program that stores rows by key can lose the other transaction's row "
                 "when it reads these events. To prevent that, give --net. This warning appears only once."
             )
-        return changes()
+        return None
 
     @property
     def _keys(self) -> Keys:

@@ -3,14 +3,13 @@
 import datetime as dt
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
 from fbreplay.errors import InputError
 from fbreplay.export.changes import Shape
-from fbreplay.export.history import DdlEvent
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules_file import Kept, TableRules, read_rules
@@ -41,6 +40,7 @@ class Rules:
         self._typed = read_rules(path) if path else {}
         self.tables: dict[str, TableRules] = {}
         """By the tables' real names, after `check`."""
+        self._signatures: dict[str, str] = {}
 
     def check(self, formats: Schema) -> None:
         """Find each rule's table, and refuse what is wrong for the table as it is now."""
@@ -52,8 +52,10 @@ class Rules:
                 raise self._error(f"table {table.name} has two sets of rules", "Put them under one heading.")
             self.tables[table.name] = rules
             current = table.formats[0]
-            dropped = {id for format in table.formats for id in format.by_id} - current.by_id.keys()
-            self.apply(plain_shape(Layout(table, current, frozenset(dropped))), [])
+            has_lost_columns = any(format.by_id.keys() - current.by_id.keys() for format in table.formats)
+            # Only the journal can tell the name of a dropped column. So such a table's rows check the names again.
+            self.apply(plain_shape(Layout(table, current)), rules.columns if has_lost_columns else ())
+            self._signatures[table.name] = _signature(rules, current)
         names = [rules.rename or name for name, rules in self.tables.items()]
         names += [name for name in set(names) - self.tables.keys() if formats.table(name)]
         if twice := _repeated(names):
@@ -61,21 +63,19 @@ class Rules:
 
     def signature(self, table: str) -> str:
         """The same for two sets of rules that do the same."""
-        rules = {key: value for key, value in asdict(self.tables.get(table, TableRules())).items() if value}
-        return json.dumps(rules | {"drop": sorted(rules.get("drop", ()))}, sort_keys=True, default=str)
+        return self._signatures.get(table, "")
 
-    def apply(self, shape: Shape, steps: Sequence[DdlEvent]) -> Shape:
-        """`steps` is the table's DDL."""
+    def apply(self, shape: Shape, gone: Collection[str]) -> Shape:
+        """`gone` has the columns that the table is known to have dropped."""
         rules = self.tables.get(shape.name)
         if rules is None:
             return shape
         layout = shape.layout
-        self._check_columns(rules, layout, steps)
+        self._check_columns(rules, layout, gone)
         dropped = {id for name in rules.drop for id in _ids(layout, name)}
         masks = {id: text for name, text in rules.mask.items() for id in _ids(layout, name)}
         names = {id: new for name, new in rules.rename_columns.items() for id in _ids(layout, name)[:1]}
-        if rules.drop or rules.mask:
-            dropped |= layout.nameless  # any of them may be a column that the rules hide
+        dropped |= layout.nameless  # any of them may be a column that the rules hide
         self._check_key(layout.table, dropped | masks.keys())
         fields = []
         texts = b""
@@ -102,11 +102,10 @@ class Rules:
             accepts=self._filter(rules, layout) if rules.keep else None,
         )
 
-    def _check_columns(self, rules: TableRules, layout: Layout, steps: Sequence[DdlEvent]) -> None:
+    def _check_columns(self, rules: TableRules, layout: Layout, gone: Collection[str]) -> None:
         """A column that the rules hide may have been dropped. One that they keep rows by must be there."""
-        gone = {step.effect.column for step in steps if step.effect.kind == "drop"}
         for name in rules.columns:
-            may_be_gone = layout.nameless or not gone.isdisjoint([name, name.upper()])
+            may_be_gone = name in gone or name.upper() in gone
             if not (_ids(layout, name) or (may_be_gone and name not in rules.keep)):
                 columns = ", ".join(layout.table.formats[0].names)
                 raise self._error(f"table {layout.table.name} has no column {name}", f"Its columns are: {columns}.")
@@ -158,6 +157,20 @@ def plain_shape(layout: Layout) -> Shape:
     return Shape(
         table.name, layout.format, layout, key if layout.format.by_id.keys() >= set(key) else (), table.fillers
     )
+
+
+def _signature(rules: TableRules, format: Format) -> str:
+    def real(name: str) -> str:
+        return name if name in format.names else name.upper()
+
+    content = {
+        "rename": rules.rename,
+        "rename_columns": {real(name): new for name, new in rules.rename_columns.items()},
+        "drop": sorted(map(real, rules.drop)),
+        "mask": {real(name): text for name, text in rules.mask.items()},
+        "keep": {real(name): sorted(map(str, values)) for name, values in rules.keep.items()},
+    }
+    return json.dumps(content, sort_keys=True) if any(content.values()) else ""
 
 
 def _ids(layout: Layout, name: str) -> list[int]:

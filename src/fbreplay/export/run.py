@@ -10,7 +10,7 @@ from uuid import UUID
 
 from fbreplay.errors import FbreplayError, InputError, RefusedError
 from fbreplay.export.blobs import Blob, journal_blob
-from fbreplay.export.changes import Change, Op, Shape, Source
+from fbreplay.export.changes import MANY_ROWS, Change, Op, Shape, Source
 from fbreplay.export.commits import Commits
 from fbreplay.export.decoder import Decoder, after_rules
 from fbreplay.export.feed import Feed
@@ -25,13 +25,12 @@ from fbreplay.journal.position import offset_of, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment
 from fbreplay.model.words import first_few
-from fbreplay.planner.transactions import Transaction, Undone, changes_by_block, committed_ddl
+from fbreplay.planner.transactions import Transaction, Undone, changes_by_block, committed_ddl, images_in_blocks
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import BlobId
 from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
 
-_SAVE_EVERY = 1.0
 _OPS = {"insert": Op.INSERT, "update": Op.UPDATE, "delete": Op.DELETE}
 
 
@@ -163,22 +162,20 @@ class Exporter:
         for transaction in self._commits.read(journal, self.sink.sequences):
             if (first := self.offsets.snapshot.first) and first.has(transaction):
                 continue
-            # A target that cannot follow DDL stops just ahead of it.
-            if (has_place and time.monotonic() - self._saved > _SAVE_EVERY) or (
-                self._target and transaction.statements
-            ):
+            is_due = has_place and time.monotonic() - self._saved > self.sink.save_every
+            if is_due or (self._target and transaction.statements):  # a target may have to stop just ahead of DDL
                 self.save()
             end = transaction.end
             source = Source(guid, transaction.number, end, times[end >> 32], find_blob, entry)
             source.has_rows = bool(transaction.rows)
             source.has_ddl = bool(transaction.statements)
+            is_wanted = self._tables_of(transaction)
             try:
-                changes = self._changes(source, transaction, journal)
+                changes = self._changes(source, transaction, journal, is_wanted)
             except UnexportableError as error:
                 self._reject(f"transaction {transaction.number} ({source.describe(end)})", error)
                 continue
             self.sink.begin(source)
-            is_wanted = self._tables_of(transaction)
             if self._target and transaction.statements:
                 self._alter(self._target, transaction, committed_ddl(transaction, journal), is_wanted)
             self._transaction(source, transaction, changes, is_wanted)
@@ -196,9 +193,9 @@ class Exporter:
         for change in self.decoder.table_changes(transaction, statements, is_wanted):
             target.alter_table(change)
         for ddl in map(Ddl.of, statements):
-            if ddl.changes_publication and ddl.table and is_wanted(ddl.table):
-                self.selection.pass_over(ddl.table)
-                self._warn(f"The publication of table {ddl.table} has changed, so the target may lack its changes.")
+            if ddl.changes_publication and ddl.subject and is_wanted(ddl.subject):
+                self.selection.pass_over(ddl.subject)
+                self._warn(f"The publication of table {ddl.subject} has changed, so the target may lack its changes.")
 
     def _transaction(
         self,
@@ -234,7 +231,9 @@ class Exporter:
                 self._reject(f"{what} (transaction {transaction.number}, {source.describe(item.at)})", error)
         self.result.transactions += sink.commit()
 
-    def _changes(self, source: Source, transaction: Transaction, journal: Journal) -> Iterator[Row | Statement]:
+    def _changes(
+        self, source: Source, transaction: Transaction, journal: Journal, is_wanted: Callable[[str], bool]
+    ) -> Iterator[Row | Statement]:
         if source.entry and not source.entry.whole:
             hint = "`fbreplay print` shows the part that the entry has."
             raise UnexportableError("a part of it was gone when it was put in quarantine", hint)
@@ -248,7 +247,25 @@ class Exporter:
                 "kept"
             )
             raise UnexportableError(problem, "Compare its tables with the primary's.") from None
-        return self._passing.rewrite(transaction, partial(_flatten, transaction, journal, undone))
+        changes = partial(_flatten, transaction, journal, undone)
+        if netting := self._passing.plan(transaction, journal, changes):
+            return netting.rewrite(changes())
+        is_plain = not (transaction.has_undo or transaction.has_blobs or transaction.statements)
+        if self._target and is_plain and transaction.rows >= MANY_ROWS:
+            return self._all_but_bulks(self._target, transaction, journal, is_wanted)
+        return changes()
+
+    def _all_but_bulks(
+        self, target: TableSink, transaction: Transaction, journal: Journal, is_wanted: Callable[[str], bool]
+    ) -> Iterator[Row | Statement]:
+        """Offer each block to the target as a whole, and yield the rows of those that it does not take."""
+        for block in transaction.blocks:
+            images = (each for each in images_in_blocks(transaction, [block], journal) if is_wanted(each.table))
+            bulks = self.decoder.bulks(transaction, self.offsets.snapshot.floors, images)
+            if bulks is not None and target.rows(bulks):
+                self.result.rows += sum(bulk.count for bulk in bulks)
+            else:
+                yield from _flatten(replace(transaction, blocks=[block]), journal, None)
 
     def _reject(self, what: str, error: InputError) -> None:
         problem = f"{what}: {error.message.rstrip('.')}."

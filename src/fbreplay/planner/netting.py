@@ -18,6 +18,7 @@ from fbreplay.journal.operations import Change, Row
 from fbreplay.journal.position import END
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.spill import Spill
+from fbreplay.planner.transactions import Blocks, Transaction, images_in
 
 _POSITIONS_IN_MEMORY = 40_000
 _CHAIN_BYTES_IN_MEMORY = 6 << 20
@@ -105,6 +106,17 @@ def halves(update: Row) -> tuple[Row, GuardedInsert]:
 
 def as_guarded_insert(row: Row) -> GuardedInsert:
     return GuardedInsert(op.INSERT, row.transaction, row.at, row.table, b"", row.new, row.blobs)
+
+
+def tables_that_free_keys(transaction: Transaction, journal: Blocks, keys: Keys) -> set[str]:
+    """Only a delete, or an update of a key, can give netting anything to do."""
+    found = set()
+    for table, _, old, new in images_in(transaction, journal):
+        if old and table in transaction.rewritten and not (new and keys.keeps_keys(table, old, new)):
+            found.add(table)
+            if found == transaction.rewritten:
+                break
+    return found
 
 
 def net(changes: Changes, tables: Collection[str], count: int, keys: Keys, keep_raw: Collection[int] = ()) -> Netting:

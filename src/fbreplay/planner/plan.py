@@ -10,7 +10,7 @@ from fbreplay.journal.position import END
 from fbreplay.journal.segment import ENDS
 from fbreplay.planner.keys import Keys, Token
 from fbreplay.planner.merging import Merging
-from fbreplay.planner.netting import Netting, net
+from fbreplay.planner.netting import Netting, net, tables_that_free_keys
 from fbreplay.planner.spill import Spill
 from fbreplay.planner.transactions import (
     Blocks,
@@ -21,7 +21,6 @@ from fbreplay.planner.transactions import (
     changes_by_block,
     committed_ddl,
     ends_all,
-    images_in,
 )
 from fbreplay.planner.windows import Entanglement, Window
 from fbreplay.sql.ddl import Ddl
@@ -103,16 +102,9 @@ class Planner:
         return True
 
     def _tables_that_free_keys(self, transaction: Transaction) -> set[str]:
-        """Only a delete, or an update of a key, can give netting anything to do."""
         if self._light.pop(transaction.number, None) is transaction:
             return set()
-        found = set()
-        for table, _, old, new in images_in(transaction, self.journal):
-            if old and table in transaction.rewritten and not (new and self.keys.keeps_keys(table, old, new)):
-                found.add(table)
-                if found == transaction.rewritten:
-                    break
-        return found
+        return tables_that_free_keys(transaction, self.journal, self.keys)
 
     def net_changes(self, planned: Planned) -> Iterator[Change]:
         raw = changes(planned.transaction, self.journal, planned.undone)

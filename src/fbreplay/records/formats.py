@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from fbreplay.errors import InputError
@@ -95,6 +96,7 @@ class Field:
 
 
 Convert = Callable[[Any], Value]
+Speller = Callable[[Field, Convert | None], Convert]
 Extract = Callable[[bytes], list[Value]]
 
 
@@ -159,12 +161,26 @@ class Format:
     def _extractors(self) -> dict[tuple[int, ...], Extract]:
         return {}
 
-    def speller(self, spell: Callable[[Field, Convert | None], Convert], null: str) -> Callable[[bytes], list[Any]]:
+    def speller(self, spell: Speller, null: str) -> Callable[[bytes], list[Any]]:
         """Compile a function that gives each field as text.
 
         `spell` gets a field and what turns its unpacked item into a value, and returns what turns that item into text.
         """
         return self._compile(list(self.by_id), null, spell)
+
+    def column_speller(self, field_: Field, spell: Speller, null: str) -> Callable[[Strip], list[Any]]:
+        """The same for one field of many images. A value that does not fit raises the error of its conversion."""
+        code, convert = _reader(field_, self)
+        spelled = spell(field_, convert)
+
+        def column(strip: Strip) -> list[Any]:
+            items = strip.items(field_.offset, code)
+            nulls = strip.null_flags(field_.id)
+            if 1 in nulls:
+                return [null if is_null else spelled(item) for is_null, (item,) in zip(nulls, items, strict=True)]
+            return list(starmap(spelled, items))
+
+        return column
 
     def _compile(
         self, ids: Sequence[int], null: Value, adapt: Callable[[Field, Convert | None], Convert | None]

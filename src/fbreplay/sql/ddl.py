@@ -158,9 +158,9 @@ class Ddl:
 
     @property
     def changes_publication(self) -> bool:
-        """Does it switch the publication of one table on or off?"""
-        switches = {("ENABLE", "PUBLICATION"), ("DISABLE", "PUBLICATION")}
-        return self._words[:2] == ["ALTER", "TABLE"] and not switches.isdisjoint(pairwise(self._words))
+        """Does it switch the publication of one table on or off, or make a table that is not published?"""
+        pairs = set(pairwise(self._words)) if self.kind == "TABLE" else set()
+        return ("DISABLE", "PUBLICATION") in pairs or (self.verb == "ALTER" and ("ENABLE", "PUBLICATION") in pairs)
 
     @property
     def effects(self) -> list[Effect]:

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fbreplay.errors import RefusedError
 from fbreplay.export.postgresql.connection import Connection, DuplicateKeyError
 from fbreplay.export.postgresql.store import CopiedTable
 from fbreplay.export.selection import way_out
 from fbreplay.records.formats import BLOB_TYPES
+
+ROW_OVERHEAD = 150
+"""About the bytes that Python takes for a row beside its text."""
 
 
 class OldRow(NamedTuple):
@@ -18,6 +21,21 @@ class OldRow(NamedTuple):
     unknown_blobs: tuple[int, ...]
     """The journal has only the blobs that an update keeps. `line` has an empty value for each of the others."""
     has_null_in_index: bool
+
+
+class ManyRows(NamedTuple):
+    """Inserts, deletes, or updates that keep their keys. No key is there twice."""
+
+    keys: list[str]
+    """Empty if the table has no primary key."""
+    lines: list[str] | None
+    """None for deletes."""
+    are_new: bool
+
+    @property
+    def size(self) -> int:
+        lines = self.lines or []
+        return ROW_OVERHEAD * len(self.keys or lines) + sum(map(len, self.keys)) + sum(map(len, lines))
 
 
 class Target:
@@ -61,6 +79,15 @@ class Batch(ABC):
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self.size = 0
+        """About the bytes that it holds."""
+
+    @abstractmethod
+    def add(self, old: Any, new_key: Any, line: str | None) -> None:
+        """One change. `old` is what finds the row, and `line` is the row afterwards."""
+
+    @abstractmethod
+    def add_many(self, rows: ManyRows) -> None: ...
 
     @abstractmethod
     def send(self) -> None: ...
@@ -81,20 +108,48 @@ class KeyedBatch(Batch):
         if old_key is not None:
             if old_key not in lines:
                 self._stored.add(old_key)
-            elif lines[old_key] is None:
+                self.size += ROW_OVERHEAD + len(old_key)
+            elif (former := lines[old_key]) is None:
                 raise self._lacks(old_key)
+            else:
+                self.size -= len(former)
             lines[old_key] = None
-        if new_key is not None:
-            if lines.get(new_key) is not None:
-                raise self._target.differs(f"would get two rows with the key {_shown(new_key)}")
+        if new_key is not None and line is not None:
+            if new_key not in lines:
+                self.size += ROW_OVERHEAD + len(new_key)
+            elif lines[new_key] is not None:
+                raise self._has_already(new_key)
+            self.size += len(line)
             lines[new_key] = line
+
+    def add_many(self, rows: ManyRows) -> None:
+        lines = self._lines
+        known = lines.keys() & rows.keys
+        self.size += rows.size
+        for key in known:
+            former = lines[key]
+            if (former is None) != rows.are_new:
+                raise self._has_already(key) if rows.are_new else self._lacks(key)
+            self.size -= ROW_OVERHEAD + len(key) + len(former or "")
+        if not rows.are_new and len(known) < len(rows.keys):
+            self._stored.update(set(rows.keys) - known)
+        lines.update(dict.fromkeys(rows.keys) if rows.lines is None else zip(rows.keys, rows.lines, strict=True))
 
     def send(self) -> None:
         target = self._target
         table = target.table
         stored = self._stored
-        gone = [key for key in stored if self._lines[key] is None]
-        changed = [line for key in stored if (line := self._lines[key]) is not None]
+        gone = []
+        changed = []
+        new = []
+        for key, line in self._lines.items():  # in the journal's order, which is near to the table's own
+            if key not in stored:
+                if line is not None:
+                    new.append(line)
+            elif line is None:
+                gone.append(key)
+            else:
+                changed.append(line)
         if gone:
             stage = target.stage(table.indexed, gone)
             deleted = f"DELETE FROM {target.name} t USING {stage} s WHERE {target.equal_in_index()}"
@@ -104,9 +159,10 @@ class KeyedBatch(Batch):
             columns = ", ".join(f"{name} = s.{name}" for name in table.names(list(table.columns)))
             updated = f"UPDATE {target.name} t SET {columns} FROM {stage} s WHERE {target.equal_in_index()}"
             self._run(updated, stage, len(changed))
-        target.insert([line for key, line in self._lines.items() if line is not None and key not in stored])
+        target.insert(new)
         self._lines = {}
         self._stored = set()
+        self.size = 0
 
     def _run(self, statement: str, stage: str, count: int) -> None:
         """The statement must change one row for each that is staged."""
@@ -119,6 +175,9 @@ class KeyedBatch(Batch):
         )
         if done != count:
             raise self._lacks(lacking or "")
+
+    def _has_already(self, key: str) -> RefusedError:
+        return self._target.differs(f"would get two rows with the key {_shown(key)}")
 
     def _lacks(self, key: str) -> RefusedError:
         return self._target.differs(f"lacks the row with the key {_shown(key)}, which the primary has changed")
@@ -143,10 +202,18 @@ class KeylessBatch(Batch):
                 self.send()
             self._unknown_blobs = old.unknown_blobs
             self._old.append(old)
+            self.size += ROW_OVERHEAD + len(old.line)
         if line is not None:
-            if self._old and self._unknown_blobs:
-                self.send()
-            self._new.append(line)
+            self._insert([line])
+
+    def add_many(self, rows: ManyRows) -> None:
+        self._insert(rows.lines or [])
+
+    def _insert(self, lines: list[str]) -> None:
+        if self._old and self._unknown_blobs:
+            self.send()
+        self._new += lines
+        self.size += ROW_OVERHEAD * len(lines) + sum(map(len, lines))
 
     def send(self) -> None:
         self._target.insert(self._new)
@@ -155,6 +222,7 @@ class KeylessBatch(Batch):
                 self._delete(lines, use_index=not has_null)
         self._new = []
         self._old = []
+        self.size = 0
 
     def _delete(self, lines: list[str], *, use_index: bool) -> None:
         """Rows are compared as text, which tells 1.0 from 1.00, and takes two NULLs for the same."""

@@ -1,13 +1,16 @@
 """The rows of one shape as lines for COPY."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import cast
 
-from fbreplay.export.changes import Change, Shape, Source
+from fbreplay.export.changes import Bulk, Change, Shape, Source
+from fbreplay.export.options import UnexportableError
 from fbreplay.export.postgresql import values
-from fbreplay.export.postgresql.batches import OldRow
+from fbreplay.export.postgresql.batches import ManyRows, OldRow
 from fbreplay.export.postgresql.store import CopiedTable
 from fbreplay.records.formats import BLOB_TYPES
 from fbreplay.records.values import BlobId
@@ -30,6 +33,10 @@ class Lines:
         key = replace(format, fields=tuple(format.by_id[id] for id in table.indexed if id in format.by_id))
         self._spell_key = key.speller(partial(values.speller, key), values.NULL)
         places = [self.ids.index(id) for id in key.by_id]
+        self._key_places = places
+        self._columns = [
+            format.column_speller(each, partial(values.speller, format), values.NULL) for each in format.fields
+        ]
         self._key_of = itemgetter(*places) if len(places) == 1 else lambda row: "\t".join([row[n] for n in places])
 
     def new(self, change: Change, source: Source) -> tuple[str | None, str]:
@@ -41,6 +48,32 @@ class Lines:
                     blob = source.need_blob(change, cast(BlobId, id), field, self._max_blob)
                     row[index] = values.blob_value(self._format, field, blob)
         return self._key_of(row) if self.is_keyed else None, "\t".join(row)
+
+    def many(self, bulk: Bulk) -> ManyRows | None:
+        """None if their order can matter, or if some value cannot be spelled."""
+        if bulk.old and not self.is_keyed:
+            return None
+        try:
+            new = [_joined(map(column, bulk.new)) for column in self._columns]
+            if not self.is_keyed:
+                return ManyRows([], _lines(new), are_new=True)
+            if not bulk.new:
+                keys = _lines([_joined(map(self._columns[place], bulk.old)) for place in self._key_places])
+                return ManyRows(keys, None, are_new=False) if len(set(keys)) == len(keys) else None
+        except (UnexportableError, ValueError, OverflowError):
+            return None
+        keys = _lines([new[place] for place in self._key_places])
+        if len(set(keys)) < len(keys) or (bulk.old and not self._keeps_keys(bulk)):
+            return None
+        return ManyRows(keys, _lines(new), are_new=not bulk.old)
+
+    def _keeps_keys(self, bulk: Bulk) -> bool:
+        fields = [self._format.fields[place] for place in self._key_places]
+        return all(
+            old.items(field.offset, f"{field.length}s") == new.items(field.offset, f"{field.length}s")
+            for old, new in zip(bulk.old, bulk.new, strict=True)
+            for field in fields
+        )
 
     def old(self, change: Change, source: Source) -> str | OldRow:
         """The old row's primary key, or else all that is known of that row."""
@@ -59,3 +92,11 @@ class Lines:
         key = self._spell_key(change.old)
         has_null = values.NULL in key or len(key) < len(self.table.indexed)
         return OldRow("\t".join(row), tuple(unknown), has_null)
+
+
+def _joined(parts: Iterable[list[str]]) -> list[str]:
+    return list(chain.from_iterable(parts))
+
+
+def _lines(columns: list[list[str]]) -> list[str]:
+    return columns[0] if len(columns) == 1 else list(map("\t".join, zip(*columns, strict=True)))

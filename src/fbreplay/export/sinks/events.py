@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from fbreplay.errors import InputError
 from fbreplay.export import connect_schemas as schemas
 from fbreplay.export.changes import Change, Op, PerShape, Shape, Source
 from fbreplay.export.connect_schemas import RowSchemas, Schema, compact
@@ -43,6 +44,9 @@ class _TableEvents:
         self.name = shape.name
         self.quoted_name = json.dumps(shape.name)
         self.topic = f"{prefix}.{_NOT_IN_A_TOPIC.sub(lambda found: f'_u{ord(found[0]):04x}', shape.name)}"
+        if options.boundaries and options.keys and shape.name == "transaction":
+            hint = "Give the table another name with --rules."
+            raise InputError(f"A table would share the topic {self.topic} with the events of --boundaries.", hint)
         self._schemas = RowSchemas(self.topic, as_text=options.decimals == "string") if options.schemas else None
         epoch = bool(options.schemas) or options.times == "epoch"
         encoder = partial(JsonRow, epoch=epoch, special=self._schemas.encoder if self._schemas else None)

@@ -141,7 +141,7 @@ class _Client:
         self._failure = self._failure or UnavailableError(
             f"Kafka did not take {what}: {self._said(error.str())}.",
             "Check that the topic exists or may be created, that this user may write to it, and its max.message.bytes. "
-            "Then run the same command again. The saved position is before that event.",
+            "Then run the same command again, and that event is sent again.",
         )
 
     def _log(self, text: str) -> None:

@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from fbreplay.errors import RefusedError
-from fbreplay.export.changes import Change, PerShape, Shape, Source, TableChange
+from fbreplay.export.changes import Bulk, Change, PerShape, Shape, Source, TableChange
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportOptions
-from fbreplay.export.postgresql.batches import KeyedBatch, KeylessBatch, Target
+from fbreplay.export.postgresql.batches import ROW_OVERHEAD, Batch, KeyedBatch, KeylessBatch, ManyRows, Target
 from fbreplay.export.postgresql.connection import Connection
 from fbreplay.export.postgresql.rows import Lines
 from fbreplay.export.postgresql.store import Store
@@ -17,9 +17,7 @@ from fbreplay.export.rules import Rules
 from fbreplay.export.sinks.sink import TableSink
 
 _MOST_HELD = 1 << 20
-_MOST_BATCHED = 16 << 20
-_ROW_OVERHEAD = 150
-"""About the bytes that Python takes for a row beside its text."""
+_MOST_BATCHED = 40 << 20
 
 
 @contextmanager
@@ -34,6 +32,8 @@ class PostgreSqlSink(TableSink):
     A transaction is held back until its end, unless it is large. So when it fails, those before it can be committed.
     """
 
+    save_every = 5.0  # a row that changes again before the commit is written only once
+
     def __init__(self, connection: Connection, options: ExportOptions, rules: Rules) -> None:
         super().__init__(options)
         self._connection = connection
@@ -42,9 +42,9 @@ class PostgreSqlSink(TableSink):
         self.offsets = self._store.offsets
         self._tables = Tables(connection, self._store, rules)
         self._lines = PerShape(self._compile)
-        self._batches: dict[str, tuple[Lines, KeyedBatch | KeylessBatch]] = {}
+        self._batches: dict[str, tuple[Lines, Batch]] = {}
         self._held: list[tuple[Lines, Any, Any, str | None]] = []
-        self._held_size = self._batched_size = 0
+        self._held_size = self._unweighed = 0
         self._altered: list[TableChange] = []
         self._is_torn = False
         """PostgreSQL has a part of a transaction, or may have."""
@@ -78,7 +78,7 @@ class PostgreSqlSink(TableSink):
 
     def row(self, change: Change) -> None:
         old = new_key = line = None
-        size = _ROW_OVERHEAD
+        size = ROW_OVERHEAD
         if change.after:
             lines = after = self._lines[change.after]
             new_key, line = after.new(change, self.source)
@@ -97,6 +97,22 @@ class PostgreSqlSink(TableSink):
         self._has_changes = True
         if self._held_size > _MOST_HELD:
             self._release()
+
+    def rows(self, bulks: list[Bulk]) -> bool:
+        found = []
+        for bulk in bulks:
+            lines = self._lines[bulk.shape]
+            many = lines.many(bulk)
+            if many is None:
+                return False
+            found.append((lines, many))
+        for lines, many in found:
+            self._held.append((lines, many, None, None))
+            self._held_size += many.size
+            self._has_changes = True
+        if self._held_size > _MOST_HELD:
+            self._release()
+        return True
 
     def commit(self) -> bool:
         self._release()
@@ -147,15 +163,20 @@ class PostgreSqlSink(TableSink):
         for lines, old, new_key, line in self._held:
             if lines is not current:
                 current = lines
-                add = self._batch(lines).add
-            add(old, new_key, line)
+                batch = self._batch(lines)
+            if type(old) is ManyRows:
+                batch.add_many(old)
+            else:
+                batch.add(old, new_key, line)
         self._held.clear()
-        self._batched_size += self._held_size
+        self._unweighed += self._held_size
         self._held_size = 0
-        if self._batched_size > _MOST_BATCHED:
-            self._send()
+        if self._unweighed > _MOST_HELD:
+            self._unweighed = 0
+            if sum(batch.size for _, batch in self._batches.values()) > _MOST_BATCHED:
+                self._send()
 
-    def _batch(self, lines: Lines) -> KeyedBatch | KeylessBatch:
+    def _batch(self, lines: Lines) -> Batch:
         """A batch has rows of one shape."""
         table = lines.table
         found = self._batches.get(table.source)
@@ -172,7 +193,6 @@ class PostgreSqlSink(TableSink):
         for _, batch in self._batches.values():
             batch.send()
         self._batches.clear()
-        self._batched_size = 0
 
     def _before_ddl(self) -> None:
         """The temporary tables are copies of the tables as they were."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from fbreplay.export.changes import Change, Shape, Source, TableChange
+from fbreplay.export.changes import Bulk, Change, Shape, Source, TableChange
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportOptions
 from fbreplay.journal.operations import SequenceValue, Statement
@@ -16,6 +16,8 @@ class Sink(ABC):
     """
 
     source: Source
+    save_every = 1.0
+    """In seconds, while there is more to read."""
     retracts = False
     """After a kill, all that was written since the last `save` is gone."""
 
@@ -78,6 +80,10 @@ class TableSink(Sink):
     @abstractmethod
     def start_table(self, table: str, shape: Shape | None) -> None:
         """After `begin`: a snapshot's rows replace the table's. With no shape, the primary has no such table."""
+
+    @abstractmethod
+    def rows(self, bulks: list[Bulk]) -> bool:
+        """Take all of these changes, or none of them. If it takes none, they come to `row`, in their order."""
 
     @abstractmethod
     def alter_table(self, change: TableChange) -> None:
