@@ -9,6 +9,7 @@ import pytest
 from confluent_kafka import KafkaError
 from export.exporting import export, primary_rows, running, while_running
 from export.test_resume import Archive, whole
+from export.tls import tls_in_front_of
 
 from lab import run, wait_for
 from shop import loop, order, strict_shop, tally
@@ -127,6 +128,18 @@ def test_the_position_waits_for_the_acknowledgement(archive, kafka):
         process.kill()
     kafka.slow(0)
     assert sent_ids(kafka) == [1, 2]
+
+
+def test_tls_with_the_settings_from_a_file(archive, kafka, tmp_path):
+    archive.put(1, whole(1, 1))
+    settings = tmp_path / "kafka.properties"
+    with tls_in_front_of(kafka, tmp_path) as (url, certificate):
+        settings.write_text("security.protocol=SSL\n")
+        assert "certificate verify failed" in archive.export("--to", url, "--kafka-config", settings, expect=3).stderr
+        settings.write_text(f"security.protocol=SSL\nssl.ca.location={certificate}\n")
+        archive.export("--to", url, "--kafka-config", settings)
+
+    assert sent_ids(kafka) == [1]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ _SIGNATURES = {
     "rd_kafka_mock_broker_set_down": (c_int, [c_void_p, c_int32]),
     "rd_kafka_mock_broker_set_up": (c_int, [c_void_p, c_int32]),
     "rd_kafka_mock_broker_set_rtt": (c_int, [c_void_p, c_int32, c_int]),
+    "rd_kafka_mock_broker_set_host_port": (None, [c_void_p, c_int32, c_char_p, c_int]),
     "rd_kafka_mock_topic_create": (c_int, [c_void_p, c_char_p, c_int, c_int]),
     "rd_kafka_mock_topic_set_error": (None, [c_void_p, c_char_p, c_int]),
     "rd_kafka_mock_push_request_errors_array": (None, [c_void_p, c_int16, c_size_t, POINTER(c_int)]),
@@ -84,6 +85,10 @@ class Broker:
     def slow(self, ms: int) -> None:
         """Delay every response, until `slow(0)`. The broker still stores a message as soon as it arrives."""
         _check(self._library.rd_kafka_mock_broker_set_rtt(self._cluster, _BROKER_ID, ms))
+
+    def advertise(self, port: int) -> None:
+        """Tell clients to reach the broker at this port of 127.0.0.1. It goes on listening at its own."""
+        self._library.rd_kafka_mock_broker_set_host_port(self._cluster, _BROKER_ID, b"127.0.0.1", port)
 
     def create(self, topic: str, partitions: int) -> None:
         _check(self._library.rd_kafka_mock_topic_create(self._cluster, topic.encode(), partitions, 1))

@@ -18,7 +18,7 @@ from fbreplay.export.addresses import URL_FORMS, kind_of, refuse_url
 from fbreplay.export.api import export_changes
 from fbreplay.export.options import ExportOptions, ExportResult
 from fbreplay.journal.installation import usual_configs
-from fbreplay.model.words import count, first_few
+from fbreplay.model.words import first_few
 from fbreplay.system import system
 
 
@@ -279,7 +279,7 @@ def export(
     if as_json and (output or to):
         print_json({"file": output and str(output), **asdict(result)})
     elif to:
-        print(f"Sent {count(result.rows, 'row')}, and {count(result.transactions, 'transaction')} of the journal.")
+        print(f"Rows sent: {result.rows:,}. Transactions sent: {result.transactions:,}.")
 
 
 def _pin(text: str) -> tuple[str, int]:

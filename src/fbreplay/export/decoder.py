@@ -11,7 +11,7 @@ from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules import Rules, plain_shape
 from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
-from fbreplay.journal.operations import Row, Statement
+from fbreplay.journal.operations import Row
 from fbreplay.planner.transactions import Images, Transaction
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
@@ -79,12 +79,12 @@ class Decoder:
         return list(bulks.values())
 
     def table_changes(
-        self, transaction: Transaction, statements: Iterable[Statement], is_wanted: Callable[[str], bool]
+        self, transaction: Transaction, statements: Iterable[Ddl], is_wanted: Callable[[str], bool]
     ) -> Iterator[TableChange]:
         history = self.layouts.history
         effects: dict[str, list[Effect]] = defaultdict(list)
         dropped: dict[str, set[str]] = defaultdict(set)
-        for ddl in map(Ddl.of, statements):
+        for ddl in statements:
             for effect in ddl.effects:
                 if effect.kind != "domain" and is_wanted(effect.table):
                     effects[effect.table].append(effect)

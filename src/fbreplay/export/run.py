@@ -14,6 +14,7 @@ from fbreplay.export.changes import MANY_ROWS, Change, Op, Shape, Source
 from fbreplay.export.commits import Commits
 from fbreplay.export.decoder import Decoder, after_rules
 from fbreplay.export.feed import Feed
+from fbreplay.export.mirror import Mirror
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportResult, UnexportableError, Warn
 from fbreplay.export.passing import Passing
@@ -24,11 +25,9 @@ from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.position import offset_of, position, segment_of
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import HEADER, Segment
-from fbreplay.model.words import first_few
-from fbreplay.planner.transactions import Transaction, Undone, changes_by_block, committed_ddl, images_in_blocks
+from fbreplay.planner.transactions import Transaction, Undone, changes_by_block
 from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import BlobId
-from fbreplay.sql.ddl import Ddl
 from fbreplay.state.quarantine import QuarantineEntry
 
 _OPS = {"insert": Op.INSERT, "update": Op.UPDATE, "delete": Op.DELETE}
@@ -43,8 +42,9 @@ class Exporter:
         self.offsets = offsets
         self._warn = warn
         options = self._options = sink.options
-        self._target = sink if isinstance(sink, TableSink) else None
-        self.selection = Selection(options, offsets.incomplete if self._target else None)
+        self.result = ExportResult()
+        self.selection = Selection(options, offsets.incomplete if isinstance(sink, TableSink) else None)
+        self._mirror = Mirror(sink, decoder, self.selection, self.result, warn) if isinstance(sink, TableSink) else None
         self._layouts = decoder.layouts
         self._commits = Commits(options.transactions, offsets.at, offsets.open)
         self._passing = Passing(self._layouts, options, warn)
@@ -52,7 +52,6 @@ class Exporter:
         self._ops = {_OPS[kind] for kind in options.operations}
         self._segments: dict[int, Segment] = {}
         self._saved = time.monotonic()
-        self.result = ExportResult()
 
     @property
     def needs_snapshot(self) -> bool:
@@ -62,7 +61,7 @@ class Exporter:
 
     @property
     def copied_tables(self) -> Collection[str]:
-        return self._target.tables if self._target else ()
+        return self._mirror.sink.tables if self._mirror else ()
 
     def start_at(self, guid: UUID, at: int) -> None:
         self.offsets = replace(self.offsets, guid=guid)
@@ -71,8 +70,8 @@ class Exporter:
     def table(self, source: Source, name: str, shape: Shape | None, images: Iterator[bytes]) -> None:
         """One table of a snapshot. It has no shape if the primary has no such table."""
         self.sink.begin(source)
-        if self._target:
-            self._target.start_table(name, shape)
+        if self._mirror:
+            self._mirror.sink.start_table(name, shape)
         for image in images:
             try:
                 if change := after_rules(Change(Op.READ, source.end, None, b"", shape, image)):
@@ -87,8 +86,8 @@ class Exporter:
         self._read(journal, guid, entry)
 
     def segments(self, feed: Feed) -> None:
-        if self._target:
-            self._check_target(self._target)
+        if self._mirror:
+            self._mirror.check(is_new=not self.offsets.guid)
         feed.resumes = self.sink.has_place
         if self.offsets.guid:
             feed.guid = self.offsets.guid
@@ -100,16 +99,6 @@ class Exporter:
                 self._batch(batch)
             else:
                 self.sink.idle()
-
-    def _check_target(self, target: TableSink) -> None:
-        selection = self.selection
-        for table in sorted(filter(selection.names, target.tables)):
-            selection.takes(table)
-            target.check_table(table)
-        if lacking := sorted(filter(selection.names, selection.incomplete)):
-            self._warn(f"The target does not have these tables, which --resnapshot copies: {first_few(lacking, 10)}.")
-        if not self.offsets.guid:
-            self._warn("With no --snapshot, the target gets none of the rows that are older than the first segment.")
 
     def _batch(self, batch: list[Segment]) -> None:
         if not self.offsets.guid:
@@ -163,7 +152,7 @@ class Exporter:
             if (first := self.offsets.snapshot.first) and first.has(transaction):
                 continue
             is_due = has_place and time.monotonic() - self._saved > self.sink.save_every
-            if is_due or (self._target and transaction.statements):  # a target may have to stop just ahead of DDL
+            if is_due or (self._mirror and transaction.statements):  # a target may have to stop just ahead of DDL
                 self.save()
             end = transaction.end
             source = Source(guid, transaction.number, end, times[end >> 32], find_blob, entry)
@@ -176,8 +165,8 @@ class Exporter:
                 self._reject(f"transaction {transaction.number} ({source.describe(end)})", error)
                 continue
             self.sink.begin(source)
-            if self._target and transaction.statements:
-                self._alter(self._target, transaction, committed_ddl(transaction, journal), is_wanted)
+            if self._mirror and transaction.statements:
+                self._mirror.alter(transaction, journal, is_wanted)
             self._transaction(source, transaction, changes, is_wanted)
         self.result.open = sorted(self._commits.starts)
 
@@ -186,16 +175,6 @@ class Exporter:
         snapshot = self.offsets.snapshot
         takes = self.selection.takes
         return (lambda table: not snapshot.has(table, transaction) and takes(table)) if snapshot.later else takes
-
-    def _alter(
-        self, target: TableSink, transaction: Transaction, statements: list[Statement], is_wanted: Callable[[str], bool]
-    ) -> None:
-        for change in self.decoder.table_changes(transaction, statements, is_wanted):
-            target.alter_table(change)
-        for ddl in map(Ddl.of, statements):
-            if ddl.changes_publication and ddl.subject and is_wanted(ddl.subject):
-                self.selection.pass_over(ddl.subject)
-                self._warn(f"The publication of table {ddl.subject} has changed, so the target may lack its changes.")
 
     def _transaction(
         self,
@@ -251,21 +230,9 @@ class Exporter:
         if netting := self._passing.plan(transaction, journal, changes):
             return netting.rewrite(changes())
         is_plain = not (transaction.has_undo or transaction.has_blobs or transaction.statements)
-        if self._target and is_plain and transaction.rows >= MANY_ROWS:
-            return self._all_but_bulks(self._target, transaction, journal, is_wanted)
+        if self._mirror and is_plain and transaction.rows >= MANY_ROWS:
+            return self._mirror.all_but_bulks(transaction, journal, self.offsets.snapshot.floors, is_wanted)
         return changes()
-
-    def _all_but_bulks(
-        self, target: TableSink, transaction: Transaction, journal: Journal, is_wanted: Callable[[str], bool]
-    ) -> Iterator[Row | Statement]:
-        """Offer each block to the target as a whole, and yield the rows of those that it does not take."""
-        for block in transaction.blocks:
-            images = (each for each in images_in_blocks(transaction, [block], journal) if is_wanted(each.table))
-            bulks = self.decoder.bulks(transaction, self.offsets.snapshot.floors, images)
-            if bulks is not None and target.rows(bulks):
-                self.result.rows += sum(bulk.count for bulk in bulks)
-            else:
-                yield from _flatten(replace(transaction, blocks=[block]), journal, None)
 
     def _reject(self, what: str, error: InputError) -> None:
         problem = f"{what}: {error.message.rstrip('.')}."

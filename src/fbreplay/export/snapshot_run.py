@@ -38,19 +38,22 @@ class SnapshotRun:
                     "Give -d the primary that writes this journal.",
                     cause=Cause.FOREIGN_SEGMENT,
                 )
-            if is_new:
-                start = snapshot.start(at_hand, self._warn)
-                state = self._begun(snapshot)
+            start = snapshot.start(at_hand, self._warn) if is_new else None
+            state, left_out = self._begun(snapshot) if is_new else self._resumed(snapshot, exporter.offsets.snapshot)
+            # An error saves the position. So nothing may fail between the first of these changes and the last.
+            if start is not None:
                 exporter.start_at(snapshot.guid, start)
-            else:
-                state = self._resumed(snapshot, exporter.offsets.snapshot)
-            snapshot.catalog.read(state.pending)
+            exporter.selection.incomplete.difference_update(state.pending)
+            for name in left_out:
+                exporter.selection.pass_over(name)
             self._save(state)
+            snapshot.catalog.read(state.pending)
             for done, name in enumerate(state.pending, 1):
                 self._table(snapshot, name)
                 self._save(replace(state, pending=state.pending[done:]))
 
-    def _begun(self, snapshot: PrimarySnapshot) -> SnapshotState:
+    def _begun(self, snapshot: PrimarySnapshot) -> tuple[SnapshotState, set[str]]:
+        """The state, and the tables that the snapshot leaves out."""
         selection = self._exporter.selection
         tables = snapshot.tables()
         unpublished = [name for name in tables if selection.names(name) and not tables[name]]
@@ -62,11 +65,11 @@ class SnapshotRun:
                 "keeps a table out of the journal, no changes will follow that table's snapshot."
             )
         pending = tuple(name for name in tables if selection.names(name) and tables[name])
-        for name in tables.keys() - set(pending):
-            selection.pass_over(name)
-        return SnapshotState(snapshot.view, pending=pending, floors=snapshot.floors(tables))
+        return SnapshotState(snapshot.view, pending=pending, floors=snapshot.floors(tables)), tables.keys() - set(
+            pending
+        )
 
-    def _resumed(self, snapshot: PrimarySnapshot, state: SnapshotState) -> SnapshotState:
+    def _resumed(self, snapshot: PrimarySnapshot, state: SnapshotState) -> tuple[SnapshotState, set[str]]:
         """The earlier snapshot is gone, so the tables that remain get this one's view.
 
         A table of which a consumer may have rows keeps its view. So the consumer learns which of them were deleted.
@@ -75,13 +78,11 @@ class SnapshotRun:
         again = self._asked_for(snapshot)
         wanted = dict.fromkeys([*state.pending, *again])
         pending = tuple(filter(exporter.selection.names, wanted))
-        for name in wanted.keys() - set(pending):
-            exporter.selection.pass_over(name)
-        exporter.selection.incomplete.difference_update(pending)
         fresh = {name for name in pending if exporter.sink.retracts or name != state.pending[0]}
         floors = {name: floor for name, floor in state.floors.items() if name not in fresh}
         later = {**state.later, **dict.fromkeys(fresh, snapshot.view)}
-        return replace(state, later=later, pending=pending, floors=floors | snapshot.floors(fresh))
+        floors |= snapshot.floors(fresh)
+        return replace(state, later=later, pending=pending, floors=floors), wanted.keys() - set(pending)
 
     def _asked_for(self, snapshot: PrimarySnapshot) -> list[str]:
         """The tables of --resnapshot. One that the primary has dropped is known only to the target."""
