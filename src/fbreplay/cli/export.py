@@ -90,7 +90,8 @@ def export(
         option(
             "--schemas/--no-schemas",
             group=Group.CONTENT,
-            help="Write events as {schema, payload}, which Debezium's own classes need [only for Kafka].",
+            help="Write events as {schema, payload}, which Debezium's own classes need. For keys and "
+            "tombstones, add --keys [on for Kafka].",
         ),
     ] = None,
     keys: Annotated[
