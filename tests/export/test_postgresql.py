@@ -268,7 +268,7 @@ def test_large_transactions_in_bulk_and_where_their_order_matters(lab5, postgres
     columns = "N INTEGER, S VARCHAR(9), D DATE"
     lab = lab5.create(
         f"CREATE TABLE ONE (ID INTEGER PRIMARY KEY, {columns})",
-        f"CREATE TABLE TWO (ID INTEGER, {columns}, PRIMARY KEY (S, ID))",
+        f"CREATE TABLE TWO (ID INTEGER, {columns}, CONSTRAINT TWO_KEY PRIMARY KEY (S, ID))",
         f"CREATE TABLE BARE (ID INTEGER, {columns})",
         buffer_size=16_384,
     )
@@ -283,7 +283,6 @@ def test_large_transactions_in_bulk_and_where_their_order_matters(lab5, postgres
             statements = [
                 f"UPDATE {table} SET N = COALESCE(N, 0) + 1",
                 f"UPDATE {table} SET D = NULL WHERE MOD(ID, 2) = 0",
-                loop(1, 300, f"UPDATE {table} SET N = :N WHERE ID = {first + 1}"),
                 f"UPDATE {table} SET ID = ID + 1000 WHERE ID > {first + 100}",
                 f"DELETE FROM {table} WHERE MOD(ID, 2) = 1 AND ID < {first}",
                 f"DELETE FROM {table} WHERE ID BETWEEN {first} AND {first + 250}",
@@ -291,13 +290,21 @@ def test_large_transactions_in_bulk_and_where_their_order_matters(lab5, postgres
             rng.shuffle(statements)
             for together in (statements[:2], *([each] for each in statements[2:])):
                 lab.commit(*together)
+        hot = f"UPDATE ONE SET N = {{}} WHERE ID = {first + 1300}"
+        lab.commit(loop(1, 300, hot.format(":N")), hot.format(-1))
         if round % 2 == 0:
             send(lab, postgresql)
             assert_postgresql_equals(lab, postgresql)
-    lab.commit(loop(1, 300, "INSERT INTO ONE (ID, S) VALUES (:N, ASCII_CHAR(IIF(:N = 77, 0, 65)))"))
+    lab.commit("UPDATE TWO SET ID = ID + 100000")
+    lab.commit("ALTER TABLE TWO DROP CONSTRAINT TWO_KEY")  # so the formats no longer show that the update moved keys
+    send(lab, postgresql)
+    assert_postgresql_equals(lab, postgresql)
+    lab.commit(loop(1, 9_000, "INSERT INTO ONE (ID, S) VALUES (:N, ASCII_CHAR(IIF(:N = 8888, 0, 65)))"))
+    assert "zero byte" in send(lab, postgresql, expect=2)
+    assert postgresql.rows("SELECT count(*) FROM one WHERE id <= 9000") == [(0,)]
     assert "left out: 1." in send(lab, postgresql, "--on-error", "warn")
-    lab.commit("DELETE FROM ONE WHERE ID <= 300")
-    assert "lacks the row with the key (77)" in send(lab, postgresql, expect=4)
+    lab.commit("DELETE FROM ONE WHERE ID <= 9000")
+    assert "lacks the row with the key (8888)" in send(lab, postgresql, expect=4)
 
 
 def test_a_table_that_is_no_longer_published(lab5, postgresql):

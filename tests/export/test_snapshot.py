@@ -37,11 +37,18 @@ def test_each_change_comes_once_whatever_was_open(lab):
         for connection in (prepared, quiet, early):
             connection.commit()
         lost.rollback()
+    with lab.primary() as brisk:  # it commits in the segment that the primary was writing during the snapshot
+        run(brisk, tally(8))
+        lab.commit(order(2))
+        login = fbreplay.Login(database=lab.primary_dsn, password=lab.environment["ISC_PASSWORD"])
+        options = fbreplay.ExportOptions(snapshot=True, offsets=lab.root / "second")
+        fbreplay.export_changes([lab.archive], login, lambda _: brisk.is_active() and brisk.commit(), options)
     lab.commit(tally(7))
 
     assert brief(first) == [("r", "ORDERS", 1), ("r", "TALLY", 2), ("r", "TALLY", 6)]
     assert (first[0]["source"]["snapshot"], first[0]["transaction"]) == ("true", None)
-    assert brief(events(lab, *words)) == [("c", "TALLY", n) for n in (4, 3, 1, 7)]
+    assert brief(events(lab, *words, "--table", "TALLY")) == [("c", "TALLY", n) for n in (4, 3, 1, 8, 7)]
+    assert [change.after["N"] for change in handled(lab, offsets=options.offsets)] == [8, 7]
     assert events(lab, *words) == []
 
 
