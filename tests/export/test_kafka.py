@@ -146,6 +146,8 @@ def test_tls_with_the_settings_from_a_file(archive, kafka, tmp_path):
     ("line", "code", "said"),
     [
         ("acks=1", 2, "line 3: with this acks, changes could be lost"),
+        ("topic.acks=0", 2, "changes could be lost"),
+        ("security.protocol=SSL sasl.password=hunter2x", 2, "security.protocol"),
         ("hunter2", 2, "line 3 is not of the form"),
         ("hunter2=", 2, "line 3 has a setting that librdkafka does not know"),
         ("sasl.jaas.config=Module required password='hunter2';", 2, "sasl.username"),

@@ -71,7 +71,7 @@ def test_the_same_rules_for_events_kafka_and_postgresql(lab5, kafka, postgresql)
 
 
 def test_a_hidden_column_stays_hidden_through_ddl(lab5):
-    lab = lab5.create(CUSTOMER)
+    lab = lab5.create(CUSTOMER, "CREATE TABLE TWICE (B INTEGER, A INTEGER)")
     lab.commit(customer(1, "'EU'"))
     lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO TAX_ID, ADD GRADE INTEGER DEFAULT 7 NOT NULL")
     lab.commit("ALTER TABLE CUSTOMER DROP CV, DROP NOTE")
@@ -86,8 +86,43 @@ def test_a_hidden_column_stays_hidden_through_ddl(lab5):
     done = export(lab, "--rules", rules(lab, '[table.CUSTOMER]\ndrop = ["TAXID"]'), expect=2)
     assert ("has no column TAXID" in done.stderr, done.stdout) == (True, "")
     lab.commit("UPDATE CUSTOMER SET PAY = 1")
-    done = export(lab, "--rules", rules(lab, '[table.CUSTOMER]\ndrop = ["SSN", "CV"]'), "--on-error", "skip", expect=2)
-    assert ("has no column SSN" in done.stderr, "secret" in done.stdout) == (True, False)
+    lab.commit("ALTER TABLE CUSTOMER ADD SSN VARCHAR(21)")
+    lab.commit("UPDATE CUSTOMER SET SSN = 'secret'")
+    lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO NEWEST")
+    lab.commit("UPDATE CUSTOMER SET PAY = 2")
+    for name in ("ssn", "NEWEST"):
+        found = events(lab, "--rules", rules(lab, f"[table.CUSTOMER]\nmask = ['{name}']"))
+        assert (len(found), "secret" in str(found)) == (4, False)
+    lab.commit("INSERT INTO TWICE VALUES (31337, 1)")
+    lab.restart(paused=False)
+    lab.commit("RECREATE TABLE TWICE (A INTEGER, B INTEGER)")
+    guessed = export(
+        lab,
+        "--rules",
+        rules(lab, "[table.TWICE]\nmask = ['B']"),
+        "--table",
+        "TWICE",
+        "--use-format",
+        "newest",
+        expect=2,
+    )
+    assert ("its format is a guess" in guessed.stderr, guessed.stdout) == (True, "")
+
+
+def test_a_rename_that_the_journal_does_not_show_yet(lab5):
+    lab = lab5.create(CUSTOMER)
+    lab.commit("INSERT INTO HEARTBEAT VALUES (1)")
+    lab.commit(customer(1, "'EU'"))
+    found = []
+
+    def handler(change):
+        if not found:
+            lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO OLD_SSN, ADD SSN INTEGER")
+        found.append(change)
+
+    handled(lab, handler, rules=str(rules(lab, "[table.CUSTOMER]\nmask = ['SSN']")))
+
+    assert found[1].after["OLD_SSN"] == "***"
 
 
 def test_rules_that_fit_nothing_are_refused_before_anything_is_written(lab5):
@@ -130,6 +165,8 @@ def test_a_handler_gets_typed_changes_and_resumes_after_its_own_error(lab5):
 
     with pytest.raises(ZeroDivisionError):
         handled(lab, lambda _: 1 / 0, **options)
+    with pytest.raises(fbreplay.InputError, match="coroutine or a generator"):
+        handled(lab, lambda change: (yield change), **options)
     deleted, ddl, commit = handled(lab, **options)
 
     row = {"ID": 1, "N": Decimal("1.50"), "W": dt.time(12, tzinfo=dt.timezone(dt.timedelta(hours=2))), "B": b"\xff"}

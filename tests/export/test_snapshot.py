@@ -90,15 +90,36 @@ def test_blobs_arrays_and_old_formats(lab):
         primary.cursor().execute("INSERT INTO T VALUES (125, ?, ?)", ["Ж" * 1_200_000, [1, 2]])
         primary.commit()
     (inserted,) = handled(lab)
-    lab.commit("ALTER TABLE T ALTER V TYPE NUMERIC(18, 2)")  # the same length: only the snapshot tells the format
-    offsets = lab.root / "offsets"
+    offsets, too_soon = lab.root / "offsets", lab.root / "too soon"
+    with lab.primary() as older:
+        run(older, "INSERT INTO HEARTBEAT VALUES (1)")
+        lab.commit("ALTER TABLE T ALTER V TYPE NUMERIC(18, 2)")  # the same length: only the snapshot tells the format
+        handled(lab, snapshot=True, offsets=too_soon)
+    lab.restart(paused=False)
 
     (read,) = handled(lab, snapshot=True, offsets=offsets)
     lab.commit("INSERT INTO T (V) VALUES (1.25)")
     (later,) = handled(lab, snapshot=True, offsets=offsets)
 
     assert (read.operation, read.after, str(later.after["V"])) == ("read", inserted.after, "1.25")
+    assert "formats 2 and 1 share" in export(lab, "--offsets", too_soon, expect=2).stderr
     assert "--max-blob 2" in export(lab, "--snapshot", "--max-blob", 1, expect=2).stderr
+
+
+def test_a_crash_of_the_server_after_the_snapshot_in_dialect_1(lab5):
+    """The engine gives the numbers of its last read-only transactions out again, and goes on in the same segment."""
+    lab = lab5.create("CREATE TABLE TALLY (N INTEGER)", dialect=1)
+    login = fbreplay.Login(database=lab.primary_dsn, password=lab.environment["ISC_PASSWORD"])
+    options = fbreplay.ExportOptions(snapshot=True, offsets=lab.root / "offsets")
+    lab.tool("gfix", "-write", "sync", lab.primary_dsn)
+    lab.commit(tally(0))
+    assert fbreplay.export_changes([lab.archive], login, lambda _: None, options).rows == 1
+    lab.kill()
+    lab.start()
+    for n in range(1, 9):
+        lab.commit(tally(n))
+
+    assert [change.after["N"] for change in handled(lab, offsets=options.offsets)] == list(range(1, 9))
 
 
 def test_ddl_while_the_snapshot_runs(lab5):

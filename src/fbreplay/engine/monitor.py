@@ -179,8 +179,9 @@ def not_yet_visible(database: Database, transactions: list[int]) -> set[int]:
 
 
 def not_yet_visible_between(database: FrozenDatabase, first: int, last: int) -> set[int]:
-    """The same for a range of numbers, which can have millions."""
-    sql = f"""EXECUTE BLOCK RETURNS (N BIGINT) AS DECLARE TAKEN_AT BIGINT; DECLARE CN BIGINT;
+    """The same for a range of numbers, which can have millions. Dialect 1 has no BIGINT."""
+    sql = f"""EXECUTE BLOCK RETURNS (N DOUBLE PRECISION) AS
+              DECLARE TAKEN_AT DOUBLE PRECISION; DECLARE CN DOUBLE PRECISION;
               BEGIN
                 N = {first:d};
                 TAKEN_AT = {_SNAPSHOT_NUMBER};
@@ -190,15 +191,22 @@ def not_yet_visible_between(database: FrozenDatabase, first: int, last: int) -> 
                   N = N + 1;
                 END
               END"""
-    return {number for (number,) in database.query(sql)}
+    return {int(number) for (number,) in database.query(sql)}
 
 
-def oldest_transactions(database: Database) -> tuple[int, int]:
-    """The oldest that may not have committed, and the oldest that was open when a still open one began."""
-    ((interesting, snapshot),) = database.query("SELECT MON$OLDEST_TRANSACTION, MON$OLDEST_SNAPSHOT FROM MON$DATABASE")
-    return interesting, snapshot
+def oldest_transaction(database: Database) -> int:
+    """All before it have ended."""
+    return int(database.value("SELECT MON$OLDEST_TRANSACTION FROM MON$DATABASE"))
 
 
-def current_transaction(database: Database) -> int:
-    """That of a frozen database; for any other, a new one."""
+def durable_transaction_number(database: Database) -> int:
+    """A new number. The engine gives out none up to it a second time, even after a crash.
+
+    For a read-only transaction it does not write its counter to disk. So this one may write, and changes nothing.
+    """
+    with database.transaction(write=True) as snapshot:
+        return current_transaction(FrozenDatabase(database, snapshot))
+
+
+def current_transaction(database: FrozenDatabase) -> int:
     return int(database.value("SELECT CURRENT_TRANSACTION FROM RDB$DATABASE"))

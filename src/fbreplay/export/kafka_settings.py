@@ -14,6 +14,7 @@ _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.con
 _FIXED = {
     "acks": ("all", "-1"),
     "request.required.acks": ("all", "-1"),
+    "default.topic.config": (),
     "transactional.id": (),
 }
 """The only values with which every message is acknowledged by all replicas."""
@@ -32,7 +33,8 @@ class KafkaSettings:
 
     @property
     def secrets(self) -> list[str]:
-        return [value for name, value in self.given.items() if _SECRET.search(name)]
+        """A value can hold a second setting, if a line break is missing."""
+        return [value for name, value in self.given.items() if _SECRET.search(f"{name}={value}")]
 
     @property
     def for_the_client(self) -> dict[str, str | bool]:
@@ -77,7 +79,7 @@ def read_kafka_settings(url: str, path: Path | None) -> KafkaSettings:
             hint = "Write one setting on each line, in lower case, such as security.protocol=SASL_SSL."
             raise InputError(f"{place} is not of the form name=value.", hint)
         name, value = setting.groups()
-        if name in _FIXED and value.lower() not in _FIXED[name]:
+        if value.lower() not in _FIXED.get(name.removeprefix("topic."), [value.lower()]):
             raise InputError(f"{place}: with this {name}, changes could be lost unnoticed.", "Remove that line.")
         given[name] = value
         places[name] = place

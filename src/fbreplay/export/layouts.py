@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import Protocol
 
 from fbreplay.export.history import DdlHistory
@@ -67,15 +68,16 @@ class Layouts:
         if not fitting:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
         lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
+        found = lineage.layouts(length, least, most)
         for format in fitting:
             if format.number == self._pins.get(name):
-                return lineage.named(format, least, most)
-        found = lineage.layouts(length, least, most)
+                return replace(lineage.named(format, least, most), is_guessed=not found)
         found = [layout for layout in found or () if layout.format.number >= floor] or found
         if found and len(found) == 1:
             return found[0]
         if self._options.newest_format:
-            return max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
+            newest = max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
+            return replace(newest, is_guessed=True)
         choose = (
             "`fbreplay print -RF` shows the row decoded with each format; choose with --use-format TABLE=NUMBER, or "
             "--use-format newest."

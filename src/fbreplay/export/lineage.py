@@ -29,6 +29,8 @@ class Layout:
     dropped_in_range: bool = False
     """The exported DDL accounts for each of those."""
     keys_change: bool = False
+    is_guessed: bool = False
+    """The user has chosen it, and nothing shows that the row can have it."""
 
 
 @dataclass(frozen=True, slots=True)

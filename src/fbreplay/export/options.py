@@ -57,6 +57,12 @@ class ExportOptions:
     heartbeat: float = 10
 
     def __post_init__(self) -> None:
+        for name in ("tables", "exclude_tables", "resnapshot"):
+            if isinstance(one := getattr(self, name), str) and one:  # as a collection, it would be its letters
+                object.__setattr__(self, name, (one,))
+        for name in ("offsets", "rules", "kafka_config"):
+            if isinstance(path := getattr(self, name), str) and path:
+                object.__setattr__(self, name, Path(path))
         for option, given, choices in (
             ("--decimals", [self.decimals], Decimals),
             ("--format", [self.format], Format),

@@ -2,8 +2,8 @@
 
 import datetime as dt
 import json
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +19,7 @@ from fbreplay.records import charsets
 from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Format, Type
 from fbreplay.records.tables import Filler, Schema, Table
 from fbreplay.records.typenames import type_name
+from fbreplay.sql.effects import Effect
 from fbreplay.sql.literals import DECFLOATS
 
 _VALUES: dict[int, tuple[tuple[type, ...], str]] = {
@@ -41,6 +42,7 @@ class Rules:
         self.tables: dict[str, TableRules] = {}
         """By the tables' real names, after `check`."""
         self._signatures: dict[str, str] = {}
+        self._hidden_ids: dict[tuple[str, str], set[int]] = defaultdict(set)
 
     def check(self, formats: Schema) -> None:
         """Find each rule's table, and refuse what is wrong for the table as it is now."""
@@ -52,9 +54,11 @@ class Rules:
                 raise self._error(f"table {table.name} has two sets of rules", "Put them under one heading.")
             self.tables[table.name] = rules
             current = table.formats[0]
-            has_lost_columns = any(format.by_id.keys() - current.by_id.keys() for format in table.formats)
-            # Only the journal can tell the name of a dropped column. So such a table's rows check the names again.
-            self.apply(plain_shape(Layout(table, current)), rules.columns if has_lost_columns else ())
+            effects = []
+            if any(format.by_id.keys() - current.by_id.keys() for format in table.formats):
+                # Only the journal can tell the name of a dropped column. The table's rows check the names again.
+                effects = [Effect(table.name, "drop", name) for name in rules.columns]
+            self.apply(plain_shape(Layout(table, current)), effects)
             self._signatures[table.name] = _signature(rules, current)
         names = [rules.rename or name for name, rules in self.tables.items()]
         names += [name for name in set(names) - self.tables.keys() if formats.table(name)]
@@ -65,15 +69,15 @@ class Rules:
         """The same for two sets of rules that do the same."""
         return self._signatures.get(table, "")
 
-    def apply(self, shape: Shape, gone: Collection[str]) -> Shape:
-        """`gone` has the columns that the table is known to have dropped."""
+    def apply(self, shape: Shape, effects: Sequence[Effect]) -> Shape:
+        """`effects` are those of all of the table's DDL that the export has met."""
         rules = self.tables.get(shape.name)
         if rules is None:
             return shape
         layout = shape.layout
-        self._check_columns(rules, layout, gone)
-        dropped = {id for name in rules.drop for id in _ids(layout, name)}
-        masks = {id: text for name, text in rules.mask.items() for id in _ids(layout, name)}
+        self._check_columns(rules, layout, effects)
+        dropped = {id for name in rules.drop for id in self._hidden(layout, name, effects)}
+        masks = {id: text for name, text in rules.mask.items() for id in self._hidden(layout, name, effects)}
         names = {id: new for name, new in rules.rename_columns.items() for id in _ids(layout, name)[:1]}
         dropped |= layout.nameless  # any of them may be a column that the rules hide
         self._check_key(layout.table, dropped | masks.keys())
@@ -102,11 +106,31 @@ class Rules:
             accepts=self._filter(rules, layout) if rules.keep else None,
         )
 
-    def _check_columns(self, rules: TableRules, layout: Layout, gone: Collection[str]) -> None:
-        """A column that the rules hide may have been dropped. One that they keep rows by must be there."""
+    def _hidden(self, layout: Layout, name: str, effects: Sequence[Effect]) -> set[int]:
+        """Every field that has or had this name, whatever it has been renamed to."""
+        if layout.is_guessed:
+            raise UnexportableError(
+                "its format is a guess, and in another format the bytes of a hidden column could be exported",
+                "Give --use-format TABLE=NUMBER, or a formats file that was saved when the row was written.",
+            )
+        names = _other_names(name, effects)
+        ids = {field.id for field in (*layout.format.fields, *layout.table.formats[0].fields) if field.name in names}
+        if any(effect.kind == "remove" for effect in effects):
+            return ids
+        earlier = self._hidden_ids[layout.table.name, name]  # the formats show a rename before the journal does
+        earlier |= ids
+        return earlier
+
+    def _check_columns(self, rules: TableRules, layout: Layout, effects: Sequence[Effect]) -> None:
+        """A column that the rules hide may have been dropped or renamed. One that they keep rows by must be there."""
+        gone = {effect.column for effect in effects if effect.kind == "drop"}
         for name in rules.columns:
-            may_be_gone = name in gone or name.upper() in gone
-            if not (_ids(layout, name) or (may_be_gone and name not in rules.keep)):
+            is_known = bool(_ids(layout, name))
+            if name in rules.drop or name in rules.mask:
+                is_known = bool(self._hidden(layout, name, effects))
+            if not gone.isdisjoint(_other_names(name, effects)):
+                is_known = True
+            if not is_known or (name in rules.keep and not _ids(layout, name)):
                 columns = ", ".join(layout.table.formats[0].names)
                 raise self._error(f"table {layout.table.name} has no column {name}", f"Its columns are: {columns}.")
 
@@ -171,6 +195,15 @@ def _signature(rules: TableRules, format: Format) -> str:
         "keep": {real(name): sorted(map(str, values)) for name, values in rules.keep.items()},
     }
     return json.dumps(content, sort_keys=True) if any(content.values()) else ""
+
+
+def _other_names(name: str, effects: Sequence[Effect]) -> set[str]:
+    """The name as typed and in capitals, and all that renames have led to it or from it."""
+    names = {name, name.upper()}
+    renames = [{effect.column, effect.detail} for effect in effects if effect.kind == "rename"]
+    while more := {each for pair in renames if pair & names for each in pair} - names:
+        names |= more
+    return names
 
 
 def _ids(layout: Layout, name: str) -> list[int]:

@@ -217,7 +217,10 @@ class Exporter:
             hint = "`fbreplay print` shows the part that the entry has."
             raise UnexportableError("a part of it was gone when it was put in quarantine", hint)
         if not transaction.whole:
-            raise UnexportableError("it began before the first segment", "Give the earlier segments too.")
+            hint = "Give the earlier segments too."
+            if self.sink.has_place:
+                hint += " The saved position is past them, so start again with a new offsets file or an empty schema."
+            raise UnexportableError("it began before the first segment", hint)
         try:
             undone = Undone(transaction, journal) if transaction.has_undo else None
         except RefusedError:

@@ -11,14 +11,14 @@ from fbreplay.engine import images, monitor, objects
 from fbreplay.engine.blobs import BlobReader
 from fbreplay.engine.catalog import Catalog
 from fbreplay.engine.connection import Database, FrozenDatabase, Snapshot, open_to_read
-from fbreplay.engine.failures import NO_PRIVILEGE, EngineError
+from fbreplay.engine.failures import IN_LIMBO, NO_PRIVILEGE, EngineError
 from fbreplay.engine.login import Login
 from fbreplay.engine.primary import is_filtered
 from fbreplay.errors import FbreplayError, RefusedError, UnavailableError
 from fbreplay.export.blobs import Blob
 from fbreplay.export.changes import Change, Source
 from fbreplay.export.options import Warn
-from fbreplay.export.snapshot_state import Floor, View
+from fbreplay.export.snapshot_state import View
 from fbreplay.journal.config import Publishing, ServerConfig
 from fbreplay.journal.position import position
 from fbreplay.journal.segment import BEGINS, HEADER, Segment
@@ -27,6 +27,8 @@ from fbreplay.records.tables import Table
 from fbreplay.records.values import BlobId
 
 _SMALL_BLOB = 1 << 20
+_LONG_AGO = 1
+"""The commit number of a transaction that ended before all that are still open began."""
 
 
 @contextmanager
@@ -54,7 +56,7 @@ class _Before:
                 f"{dsn} does not publish its changes, so none would follow the snapshot.",
                 "Give -d the primary, and run ALTER DATABASE ENABLE PUBLICATION on it.",
             )
-        self.oldest, self.oldest_seen = monitor.oldest_transactions(database)
+        self.oldest = monitor.oldest_transaction(database)
         self.section: Publishing | None = None
         self.next_segment = max(facts.sequence, 1)
         """No later change is in an earlier segment."""
@@ -79,7 +81,7 @@ class PrimarySnapshot:
         self.guid = before.facts.guid
         self.catalog = Catalog(frozen, none_codec)
         # A transaction with a higher number than the snapshot's own can have committed before the snapshot was taken.
-        newest = monitor.current_transaction(database)
+        newest = monitor.durable_transaction_number(database)
         unfinished = monitor.not_yet_visible_between(frozen, before.oldest, newest)
         own = monitor.current_transaction(frozen)
         self.view = View(newest, frozenset(unfinished - {own, newest}), monitor.replication_sequence(database))
@@ -97,14 +99,12 @@ class PrimarySnapshot:
         tables = objects.stored_tables(self._frozen)
         return {name: tables[name] and not is_filtered(self._frozen, section, name) for name in tables}
 
-    def floors(self, tables: Collection[str]) -> dict[str, Floor]:
-        """For those that have been altered. A transaction that was open during that DDL can have older rows."""
-        found = {}
-        for name, maker in objects.format_makers(self._frozen).items():
-            if name in tables and (table := self.catalog.table(name)):
-                first = 0 if maker < self._before.oldest_seen else self.view.newest + 1
-                found[name] = Floor(first, table.formats[0].number)
-        return found
+    def floors(self, tables: Collection[str]) -> dict[str, int]:
+        """The current format of each altered table, unless a transaction that is still open can have an older one."""
+        makers = {name: maker for name, maker in objects.format_makers(self._frozen).items() if name in tables}
+        commits = monitor.commit_numbers(self._frozen, list(makers.values()))
+        settled = (self.catalog.table(name) for name, maker in makers.items() if commits[maker] == _LONG_AGO)
+        return {table.name: table.formats[0].number for table in settled if table}
 
     def rows(self, table: Table) -> Iterator[bytes]:
         """Its images, in its current format."""
@@ -121,6 +121,8 @@ class PrimarySnapshot:
         except EngineError as error:
             if NO_PRIVILEGE.intersection(error.codes):
                 error.hint = f"Grant this user SELECT on {table.name}, or leave the table out with --exclude-table."
+            elif IN_LIMBO in error.codes:
+                error.hint = "End that transaction on the primary; gfix -list shows it. Then run the command again."
             elif not error.hint:
                 error.hint = (
                     f"The snapshot of {table.name} has failed. Run the same command again, or exclude the table."
@@ -154,9 +156,10 @@ class PrimarySnapshot:
         """
         closed = max((sequence for sequence, segment in at_hand.items() if segment.state != "used"), default=0)
         dsn = self._live.login.dsn
-        if closed > self.view.segment:
+        last = at_hand[closed].blocks() if closed else ()
+        if closed > self.view.segment or any(block.transaction > self.view.newest for block in last):
             raise RefusedError(
-                f"{dsn} is at segment {self.view.segment}, but segment {closed} exists already.",
+                f"Segment {closed} has transactions that {dsn} has not come to yet.",
                 "That database is an older copy of the primary. Give -d the primary itself.",
             )
         next_segment = self._before.next_segment

@@ -1,9 +1,10 @@
 """Gives typed changes to a function of the library's user."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Literal
 
+from fbreplay.errors import InputError
 from fbreplay.export.changes import Change, Op, Shape, Source
 from fbreplay.export.options import ExportOptions
 from fbreplay.export.sinks.sink import Sink
@@ -61,12 +62,17 @@ class HandlerSink(Sink):
         source = self.source
         if self._has_changes and self.options.boundaries and not source.is_snapshot:
             segment, offset = source.place(source.end)
-            self._handler(Commit(transaction=source.transaction, segment=segment, offset=offset))
+            self._give(Commit(transaction=source.transaction, segment=segment, offset=offset))
         return self._has_changes
 
     def _give(self, change: TypedChange) -> None:
         self._has_changes = True
-        self._handler(change)
+        result = self._handler(change)
+        if isinstance(result, Awaitable | Generator | AsyncGenerator):
+            raise InputError(
+                "The handler is a coroutine or a generator, so it has not handled the change when it returns.",
+                "Give a plain function that stores the change before it returns.",
+            )
 
     def _values(self, shape: Shape, image: bytes, with_blobs: Change | None) -> dict[str, ColumnValue]:
         found: dict[str, ColumnValue] = {}
