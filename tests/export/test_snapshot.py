@@ -95,7 +95,6 @@ def test_blobs_arrays_and_old_formats(lab):
         run(older, "INSERT INTO HEARTBEAT VALUES (1)")
         lab.commit("ALTER TABLE T ALTER V TYPE NUMERIC(18, 2)")  # the same length: only the snapshot tells the format
         handled(lab, snapshot=True, offsets=too_soon)
-    lab.restart(paused=False)
 
     (read,) = handled(lab, snapshot=True, offsets=offsets)
     lab.commit("INSERT INTO T (V) VALUES (1.25)")

@@ -141,10 +141,11 @@ def stored_tables(database: Database) -> dict[str, bool]:
 
 
 def format_makers(database: Database) -> dict[str, int]:
-    """For each table that has been altered, the transaction that made its current format."""
-    sql = """SELECT TRIM(TRAILING FROM r.RDB$RELATION_NAME), MAX(f.RDB$RECORD_VERSION) FROM RDB$RELATIONS r
-             JOIN RDB$FORMATS f ON f.RDB$RELATION_ID = r.RDB$RELATION_ID AND f.RDB$FORMAT = r.RDB$FORMAT
-             WHERE r.RDB$FORMAT > 1 GROUP BY 1"""
+    """For each table with several formats, the transaction that made the current one, or a later transaction.
+
+    The rows of RDB$FORMATS do not show that: the system transaction writes them.
+    """
+    sql = "SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$RECORD_VERSION FROM RDB$RELATIONS WHERE RDB$FORMAT > 1"
     return dict(database.query(sql))
 
 
