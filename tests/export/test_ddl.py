@@ -69,6 +69,27 @@ def test_what_the_range_cannot_tell_is_asked(lab5):
     assert (skipped.stdout.count("\n"), skipped.stderr.endswith("left out: 3.\n")) == (1, True)
 
 
+def test_a_change_of_type_that_leaves_the_storage_or_that_a_domain_makes(lab5):
+    lab = lab5.create("CREATE TABLE T (V NUMERIC(12, 2))", "CREATE DOMAIN PRICE NUMERIC(15, 2)")
+    lab.unpublished("ALTER TABLE T ALTER V TYPE NUMERIC(16, 4)")
+    snapshot = "--snapshot", "--offsets", lab.root / "offsets", "--table", "T"
+    export(lab, *snapshot)
+    for statement in (
+        "INSERT INTO T VALUES (123.45)",
+        "ALTER TABLE T ALTER V TYPE NUMERIC(18, 4)",
+        "CREATE TABLE D (V PRICE)",
+        "INSERT INTO D VALUES (123.45)",
+        "ALTER DOMAIN PRICE TYPE NUMERIC(18, 4)",
+        "INSERT INTO D VALUES (6.7891)",
+    ):
+        lab.commit(statement)
+
+    assert afters(lab, *snapshot) == [{"V": "123.4500"}]
+    assert "Their values are wrong if" in export(lab, "--table", "T").stderr
+    assert "formats 2 and 1 share its length" in export(lab, "--table", "D", expect=2).stderr
+    assert afters(lab, "--table", "D", "--on-error", "skip") == [{"V": "6.7891"}]
+
+
 def test_following_a_primary_through_its_ddl(lab5):
     lab = lab5.create("CREATE TABLE T (V NUMERIC(15, 0))")
     copy, offsets = Copy(lab), lab.root / "offsets.json"

@@ -168,7 +168,7 @@ def test_ddl_that_is_followed(lab, postgresql):
     lab.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, S VARCHAR(2), N SMALLINT)", "CREATE TABLE BARE (N INTEGER)")
     lab.commit("INSERT INTO T VALUES (1, 'a', 1)", "INSERT INTO BARE VALUES (1)", "INSERT INTO BARE VALUES (2)")
     send(lab, postgresql, "--snapshot")
-    defaults = r"VARCHAR(9) DEFAULT 'it''s \ Ж'", "NUMERIC(9, 2) DEFAULT 1.005", "DATE DEFAULT '2024-02-29'"
+    defaults = r"VARCHAR(9) DEFAULT 'it''s \ Ж  '", "NUMERIC(9, 2) DEFAULT 1.005", "DATE DEFAULT '2024-02-29'"
     defaults += "BLOB SUB_TYPE TEXT DEFAULT 'Ж '", "BLOB DEFAULT x'00FF'", "CHAR(3) DEFAULT 'Ж'", "BOOLEAN DEFAULT TRUE"
     added = ", ".join(f"ADD C{number} {column} NOT NULL" for number, column in enumerate(defaults))
     lab.commit("INSERT INTO T (ID) VALUES (2)")
@@ -317,4 +317,58 @@ def test_a_table_that_is_no_longer_published(lab5, postgresql):
     assert "--exclude-table TALLY" in send(lab, postgresql, expect=4)
     lab.commit("ALTER TABLE TALLY ENABLE PUBLICATION")
     send(lab, postgresql, "--resnapshot", "TALLY")
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_a_publication_that_alter_database_has_changed(lab5, postgresql):
+    lab = strict_shop(lab5)
+    send(lab, postgresql, "--snapshot")
+    lab.commit("ALTER DATABASE EXCLUDE TABLE TALLY FROM PUBLICATION")
+    lab.commit(tally(1), order(1), "CREATE TABLE PRIVATE (N INTEGER) DISABLE PUBLICATION")
+    lab.commit("ALTER TABLE PRIVATE ADD M INTEGER")
+    assert "are not published, so their copies get no changes: TALLY." in send(lab, postgresql)
+    lab.commit("ALTER DATABASE INCLUDE TABLE TALLY TO PUBLICATION")
+    lab.commit(order(2), "DROP TABLE PRIVATE")
+    assert "--resnapshot TALLY" in send(lab, postgresql, expect=4)
+    send(lab, postgresql, "--resnapshot", "TALLY")
+    assert send(lab, postgresql) == ""
+    assert_postgresql_equals(lab, postgresql)
+    lab.unpublished(order(3))
+    lab.commit(order(4))
+    assert "these copies lack the changes of that time" in send(lab, postgresql)
+
+
+def test_following_a_migration_that_is_ahead_of_the_archive(lab5, postgresql):
+    lab = lab5.create(
+        "CREATE TABLE T (ID INTEGER NOT NULL, V NUMERIC(15, 2), S VARCHAR(1800) CHARACTER SET WIN1251 UNIQUE)"
+    )
+    send(lab, postgresql, "--snapshot")
+    long_key = "".join(random.Random(1).choices("абвгдежзиклмнопрстуфхцчшэюя", k=1800))
+    lab.commit(f"INSERT INTO T VALUES (1, 123.45, '{long_key}')", "INSERT INTO T VALUES (1, 1, 'twin')")
+    lab.commit("ALTER TABLE T ADD C VARCHAR(5)")
+    lab.cut()
+    for statement in (
+        "DELETE FROM T WHERE V = 1",
+        "ALTER TABLE T ADD PRIMARY KEY (ID)",
+        "ALTER TABLE T ALTER C TYPE VARCHAR(10)",
+        "ALTER TABLE T ALTER C TYPE VARCHAR(20)",
+        "UPDATE T SET C = 'arrived at last'",
+    ):
+        lab.commit(statement)
+    late = lab.cut()
+    hidden = [path.rename(lab.root / path.name) for path in late]
+    assert "run the same command again when the segment is here" in " ".join(send(lab, postgresql, expect=2).split())
+
+    with running(lab, "--to", postgresql.url, "--follow") as process:
+        others = "SELECT 1 FROM MON$ATTACHMENTS WHERE MON$REMOTE_PID = {}"
+        locks = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
+        while_running(
+            process,
+            lambda: postgresql.rows(locks) and lab.rows(others.format(process.pid), "primary"),
+            "a look at the formats",
+        )
+        for path, place in zip(hidden, late, strict=True):
+            path.rename(place)
+        while_running(process, lambda: "arrived" in str(postgresql.rows("SELECT * FROM t")), "the last update")
+
     assert_postgresql_equals(lab, postgresql)

@@ -149,6 +149,25 @@ def format_makers(database: Database) -> dict[str, int]:
     return dict(database.query(sql))
 
 
+def last_table_change(database: Database) -> int:
+    """The latest transaction that has made or altered a table or a constraint."""
+    sql = """SELECT MAX(N) FROM (SELECT RDB$RECORD_VERSION AS N FROM RDB$RELATIONS
+                                 UNION ALL SELECT RDB$RECORD_VERSION FROM RDB$RELATION_CONSTRAINTS)"""
+    return int(database.value(sql))
+
+
+def publishers(database: Database) -> dict[str, int]:
+    """For each published table, the transaction that added it to the publication."""
+    return dict(
+        database.query("SELECT TRIM(TRAILING FROM RDB$TABLE_NAME), RDB$RECORD_VERSION FROM RDB$PUBLICATION_TABLES")
+    )
+
+
+def last_publication_switch(database: Database) -> int:
+    """The latest transaction that has changed the publication as a whole, as by switching it off or on."""
+    return int(database.value("SELECT MAX(RDB$RECORD_VERSION) FROM RDB$PUBLICATIONS") or 0)
+
+
 def is_publishing(database: Database) -> bool:
     """A physical copy of a primary is, though that means nothing until replication.conf gives it a journal."""
     return bool(database.value("SELECT 1 FROM RDB$PUBLICATIONS WHERE RDB$ACTIVE_FLAG = 1"))

@@ -58,7 +58,7 @@ def export_changes(
         setting = Setting(options, rules, codec, known.dialect, _database_name(formats), warn)
     with ExitStack() as exits:
         sink, offsets = exits.enter_context(open_sink(output, setting))
-        layouts = Layouts(opener, DdlHistory(warn, offsets.steps, offsets.at), options)
+        layouts = Layouts(opener, DdlHistory(warn, offsets.steps, offsets.at), options, warn)
         exits.callback(layouts.forget)
         run = Exporter(sink, Decoder(layouts, rules), offsets, warn)
         try:
@@ -102,11 +102,11 @@ def _opener(formats: Login | AnyPath, none_codec: str) -> Callable[[], AbstractC
 
 @contextmanager
 def _catalog(login: Login, none_codec: str) -> Iterator[Formats]:
-    from fbreplay.engine.catalog import Catalog  # these load the driver, which a formats file does without
-    from fbreplay.engine.connection import open_to_read
+    from fbreplay.engine.connection import open_to_read  # these load the driver, which a formats file does without
+    from fbreplay.export.live_formats import DatabaseFormats
 
     with open_to_read(login) as database:
-        yield Catalog(database, none_codec)
+        yield DatabaseFormats(database, none_codec)
 
 
 def _entries(paths: list[Path], options: ExportOptions, output: Destination) -> list[Path]:

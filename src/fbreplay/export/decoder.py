@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from fbreplay.export.changes import Bulk, Change, Op, Shape, TableChange
+from fbreplay.export.history import AlteredDomains
 from fbreplay.export.layouts import Layouts
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
@@ -25,7 +26,7 @@ class Decoder:
         self.layouts = layouts
         self.rules = rules
         self._generation = layouts.generation
-        self._made: dict[tuple[str, int, int, int, int], Shape | UnexportableError] = {}
+        self._made: dict[tuple[str, int, int, int, int, AlteredDomains], Shape | UnexportableError] = {}
 
     def shape(self, layout: Layout, epoch: int = 0) -> Shape:
         """For rows written after `epoch` of the table's DDL steps."""
@@ -76,17 +77,17 @@ class Decoder:
         return list(bulks.values())
 
     def table_changes(
-        self, transaction: Transaction, statements: Iterable[Ddl], is_wanted: Callable[[str], bool]
+        self, transaction: Transaction, statements: Iterable[Ddl], is_wanted: Callable[[str, list[Effect]], bool]
     ) -> Iterator[TableChange]:
         history = self.layouts.history
         effects: dict[str, list[Effect]] = defaultdict(list)
         dropped: dict[str, set[str]] = defaultdict(set)
         for ddl in statements:
             for effect in ddl.effects:
-                if effect.kind != "domain" and is_wanted(effect.table):
+                if effect.kind != "domain":
                     effects[effect.table].append(effect)
                     dropped[effect.table] |= ddl.dropped_constraints
-        for table in effects:
+        for table in (table for table in effects if is_wanted(table, effects[table])):
             epoch = sum(step.at <= transaction.end for step in history.tables.get(table, []))
             layout = self.layouts.first_after(table, epoch)
             yield TableChange(table, effects[table], dropped[table], self.shape(layout, epoch) if layout else None)
@@ -100,7 +101,7 @@ class Decoder:
         least, most = history.epochs(table, transaction) if steps else (0, 0)
         if floor and steps and any(step.effect.kind == "remove" for step in steps):
             floor = 0
-        key = table, length, least, most, floor
+        key = table, length, least, most, floor, history.domains(transaction)
         if key not in self._made:
             try:
                 self._made[key] = self.shape(self.layouts.find(*key), least)

@@ -10,7 +10,7 @@ from fbreplay.export.options import Warn
 from fbreplay.journal.operations import Statement
 from fbreplay.journal.position import describe
 from fbreplay.journal.reader import Journal
-from fbreplay.journal.segment import ENDS, DamagedSegmentError
+from fbreplay.journal.segment import ENDS, DamagedSegmentError, Segment
 from fbreplay.planner.transactions import Fate, Transaction, changes, rebuild
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
@@ -25,6 +25,17 @@ class DdlEvent(NamedTuple):
     effect: Effect
 
 
+class AlteredDomains(NamedTuple):
+    """The domains whose types the exported DDL changes."""
+
+    earlier: frozenset[str] = frozenset()
+    """Only before a row."""
+    later: frozenset[str] = frozenset()
+
+
+_NO_DOMAINS = AlteredDomains()
+
+
 class DdlHistory:
     """The DDL that the exported segments have for each table."""
 
@@ -33,29 +44,45 @@ class DdlHistory:
         self._warn = warn
         self._until = until
         self.tables: dict[str, list[DdlEvent]] = defaultdict(list)
+        self._domains: list[DdlEvent] = []
         for step in known:
-            self.tables[step.effect.table].append(step)
+            self._note(step)
+        self.last: Segment | None = None
+        """The last segment that has been scanned."""
+        self._highest = 0
         self._read = 0
         self._starts: dict[int, int] = {}
         self._with_ddl: set[int] = set()
 
     def before(self, at: int) -> list[DdlEvent]:
-        return [step for steps in self.tables.values() for step in steps if step.at < at]
+        return [step for steps in (*self.tables.values(), self._domains) for step in steps if step.at < at]
+
+    def has_ended(self, transaction: int) -> bool:
+        """Is it likely that the scanned segments have its end? That of a long one can come after later ones."""
+        return transaction <= self._highest and transaction not in self._starts
+
+    def domains(self, transaction: Transaction) -> AlteredDomains:
+        if not self._domains:
+            return _NO_DOMAINS
+        earlier = [step for step in self._domains if _is_before(step, transaction)]
+        later = frozenset(step.effect.table for step in self._domains if step not in earlier)
+        return AlteredDomains(frozenset(step.effect.table for step in earlier) - later, later)
 
     def epochs(self, table: str, transaction: Transaction) -> tuple[int, int]:
         """How many of the table's steps the transaction's rows come after, at least and at most."""
         steps = self.tables.get(table, [])
         least = most = bisect_left(steps, transaction.end, key=lambda step: step.at)
-        # Rows reach the journal late, so one that began before the DDL did may have written them before it.
-        while least and (steps[least - 1].at > transaction.start or steps[least - 1].transaction > transaction.number):
+        while least and not _is_before(steps[least - 1], transaction):
             least -= 1
         return least, most
 
     def scan(self, journal: Journal, start: int) -> None:
+        self.last = next(reversed(journal.segments.values()), self.last)
         with suppress(DamagedSegmentError):  # it is reported when the export gets there
             for block in journal.blocks(max(start, self._read)):
                 number = block.transaction
                 self._read = block.end
+                self._highest = max(self._highest, number)
                 first = self._starts.setdefault(number, block.at)
                 if block.end - block.at > _SHORTEST_DDL and _may_hold_ddl(journal.raw(block)):
                     found = journal.operations(block)
@@ -72,13 +99,20 @@ class DdlHistory:
         for change in changes(transaction, journal, forgiving=True):
             if isinstance(change, Statement):
                 for effect in Ddl.of(change).effects:
-                    if effect.kind != "domain":
-                        self.tables[effect.table].append(DdlEvent(transaction.end, transaction.number, effect))
-                    else:
+                    self._note(DdlEvent(transaction.end, transaction.number, effect))
+                    if effect.kind == "domain":
                         self._warn(
                             f"Domain {effect.table} changes its type at {describe(change.at)}. Rows that follow are "
                             "read correctly only if the formats come from a database that has this change."
                         )
+
+    def _note(self, step: DdlEvent) -> None:
+        (self._domains if step.effect.kind == "domain" else self.tables[step.effect.table]).append(step)
+
+
+def _is_before(step: DdlEvent, transaction: Transaction) -> bool:
+    """Rows reach the journal late, so a transaction that began before the DDL did may have written them before it."""
+    return step.at < transaction.start and step.transaction < transaction.number
 
 
 _SHORTEST_DDL = 32

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
+from uuid import UUID
 
-from fbreplay.export.history import DdlHistory
-from fbreplay.export.lineage import Layout, Lineage
-from fbreplay.export.options import ExportOptions, UnexportableError
+from fbreplay.export.history import AlteredDomains, DdlHistory
+from fbreplay.export.lineage import Hints, Layout, Lineage
+from fbreplay.export.options import ExportOptions, UnexportableError, Warn
 from fbreplay.records.tables import Table
 
 _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbreplay formats` saved at the time."
@@ -22,6 +23,22 @@ class Formats(Protocol):
     def table(self, name: str) -> Table | None: ...
 
 
+class PrimaryFacts(NamedTuple):
+    """How far a database that is no replica has come. Each transaction is its own."""
+
+    guid: UUID
+    sequence: int
+    last_ddl: int
+    publishers: dict[str, int]
+    """For each published table, the transaction that published it."""
+    last_publication_switch: int
+
+
+@runtime_checkable
+class _LiveFormats(Protocol):
+    def primary_facts(self) -> PrimaryFacts | None: ...
+
+
 class Layouts:
     """The format of each exported row.
 
@@ -29,7 +46,11 @@ class Layouts:
     """
 
     def __init__(
-        self, open: Callable[[], AbstractContextManager[Formats]], history: DdlHistory, options: ExportOptions
+        self,
+        open: Callable[[], AbstractContextManager[Formats]],
+        history: DdlHistory,
+        options: ExportOptions,
+        warn: Warn,
     ):
         self.history = history
         self._open = open
@@ -38,11 +59,33 @@ class Layouts:
         self._formats: Formats | None = None
         self._pins = {name.upper(): number for name, number in options.use_formats.items()} | dict(options.use_formats)
         self.generation = 0
+        self._facts: tuple[int, PrimaryFacts | None] = (-1, None)
+        self._warn = warn
+        self._presumed = set[tuple[str, int]]()
 
     @property
     def formats(self) -> Formats:
         self._formats = self._formats or self._exits.enter_context(self._open())
         return self._formats
+
+    @property
+    def primary(self) -> PrimaryFacts | None:
+        """None unless the formats come from the database that has written the scanned segments."""
+        if self._facts[0] != self.generation:
+            formats = self.formats
+            self._facts = self.generation, formats.primary_facts() if isinstance(formats, _LiveFormats) else None
+        facts = self._facts[1]
+        last = self.history.last
+        return facts if facts and last and facts.guid == last.guid and facts.sequence >= last.sequence else None
+
+    @property
+    def are_ahead(self) -> bool:
+        """Have the formats had DDL that is in a segment which has yet to arrive?"""
+        primary = self.primary
+        last = self.history.last
+        return bool(
+            primary and last and primary.sequence > last.sequence and not self.history.has_ended(primary.last_ddl)
+        )
 
     def forget(self) -> None:
         self._formats = None
@@ -54,12 +97,12 @@ class Layouts:
         table = self.formats.table(name)
         if table is None or not table.formats or not table.is_stored:
             return None
-        lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
+        lineage = self._lineage(table, 0, AlteredDomains())
         lengths = {format.length for format in table.formats}
         found = (layout for length in lengths for layout in lineage.layouts(length, epoch, epoch) or ())
         return min(found, key=lambda layout: layout.format.number, default=None)
 
-    def find(self, name: str, length: int, least: int, most: int, floor: int = 0) -> Layout:
+    def find(self, name: str, length: int, least: int, most: int, floor: int, domains: AlteredDomains) -> Layout:
         """For a row written after `least` to `most` of the table's DDL steps, in format `floor` or a later one."""
         table = self.formats.table(name)
         if table is None or not table.formats:
@@ -67,20 +110,20 @@ class Layouts:
         fitting = [format for format in table.formats if format.length == length]
         if not fitting:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
-        lineage = Lineage(table, self.history.tables.get(name, []), self.formats.dialect)
+        lineage = self._lineage(table, floor, domains)
         found = lineage.layouts(length, least, most)
         for format in fitting:
             if format.number == self._pins.get(name):
                 return replace(lineage.named(format, least, most), is_guessed=not found)
-        found = [layout for layout in found or () if layout.format.number >= floor] or found
         if found and len(found) == 1:
+            self._say_if_presumed(found[0])
             return found[0]
         if self._options.newest_format:
             newest = max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
             return replace(newest, is_guessed=True)
         choose = (
             "`fbreplay print -RF` shows the row decoded with each format; choose with --use-format TABLE=NUMBER, or "
-            "--use-format newest."
+            "guess with --use-format newest, which can give wrong values."
         )
         numbers = sorted({layout.format.number for layout in found or ()}, reverse=True)
         if len(numbers) < 2:
@@ -93,3 +136,18 @@ class Layouts:
         raise UnexportableError(
             f"formats {listed} share its length, and the journal does not say which format the row has", choose
         )
+
+    def _lineage(self, table: Table, floor: int, domains: AlteredDomains) -> Lineage:
+        steps = self.history.tables.get(table.name, [])
+        return Lineage(table, steps, self.formats.dialect, Hints(floor, domains, bool(steps and self.primary)))
+
+    def _say_if_presumed(self, layout: Layout) -> None:
+        name = layout.table.name
+        number = layout.format.number
+        if layout.is_presumed and (name, number) not in self._presumed:
+            self._presumed.add((name, number))
+            self._warn(
+                f"Rows of {name} are read in its format {number}, because a later ALTER TABLE changes a column's type. "
+                "Their values are wrong if that statement left the column's storage as it was, as a larger precision "
+                "with the same scale can. `fbreplay print -RF` shows a row in each format, and --use-format chooses."
+            )

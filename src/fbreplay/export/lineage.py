@@ -7,9 +7,10 @@ or after the exported DDL. So each moment that agrees with the table's columns i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from fbreplay.export.declared_types import has_type, names_domain
-from fbreplay.export.history import DdlEvent
+from fbreplay.export.history import AlteredDomains, DdlEvent
 from fbreplay.records.formats import Field, Format
 from fbreplay.records.tables import Table
 from fbreplay.sql.effects import Effect
@@ -31,6 +32,18 @@ class Layout:
     keys_change: bool = False
     is_guessed: bool = False
     """The user has chosen it, and nothing shows that the row can have it."""
+    is_presumed: bool = False
+    """It is right only if a later ALTER ... TYPE has changed the way in which its column is stored."""
+
+
+class Hints(NamedTuple):
+    """What is known of a row, and of the formats, beside the table's own DDL."""
+
+    floor: int = 0
+    """The row has this format or a later one."""
+    domains: AlteredDomains = AlteredDomains()
+    from_primary: bool = False
+    """The formats are the primary's own, so they have had all of the steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +94,8 @@ def _by_id(format: Format) -> list[Field]:
 class Lineage:
     """Works out which of a table's formats was in force at each place in the journal."""
 
-    def __init__(self, table: Table, steps: Sequence[DdlEvent], dialect: int) -> None:
+    def __init__(self, table: Table, steps: Sequence[DdlEvent], dialect: int, hints: Hints) -> None:
+        self._hints = hints
         self._table = table
         self._dialect = dialect
         self._effects = [step.effect for step in steps]
@@ -90,6 +104,8 @@ class Lineage:
         self._definitions = dict(_definitions(self._effects, self._commits))
         moments = [moment for moment in self._commits if self._has_had(moment) and self._has_not_had(moment)]
         self._moments = [moment for moment in moments if not self._has_replaced(moment, moments[-1])]
+        if hints.from_primary and len(steps) in self._moments:
+            self._moments = [len(steps)]
 
     def layouts(self, length: int, least: int, most: int) -> list[Layout] | None:
         """The distinct readings of a row written after `least` to `most` steps. None if the formats cannot tell."""
@@ -100,10 +116,11 @@ class Lineage:
             for epoch in self._commits:
                 if not least <= epoch <= most or self._any(epoch, most, _WHOLE_TABLE):  # no row outlives its table
                     continue
-                for format in self._formats(length, min(epoch, moment), moment):
+                formats, is_presumed = self._formats(length, min(epoch, moment), moment)
+                for format in formats:
                     if self._may_be_stale(format, epoch):
                         return None
-                    layout = self.named(format, least, most, moment)
+                    layout = replace(self.named(format, least, most, moment), is_presumed=is_presumed)
                     found.setdefault(frozenset((f.name, f.offset, f.shape) for f in layout.format.fields), layout)
         return list(found.values()) if self._moments else None
 
@@ -130,7 +147,12 @@ class Lineage:
         domain = self._table.domains.get(field.id)
         newest = self._table.formats[0].by_id.get(field.id)
         if answer is None and domain and newest and names_domain(effect.detail, domain):
-            return field.shape == newest.shape
+            if field.shape == newest.shape:
+                return True
+            # The domain itself may have had another type then.
+            altered = self._hints.domains
+            is_settled = domain in altered.earlier or (effect.kind == "type" and domain not in altered.later)
+            return False if is_settled else None
         return answer
 
     def _has_had(self, moment: int) -> bool:
@@ -241,18 +263,24 @@ class Lineage:
                 columns[effect.detail] = columns.pop(effect.column)
         return columns
 
-    def _formats(self, length: int, epoch: int, moment: int) -> list[Format]:
+    def _formats(self, length: int, epoch: int, moment: int) -> tuple[list[Format], bool]:
+        """Those that a row can have, and whether another one is ruled out only by what later DDL is likely to do."""
         formats = [format for format in self._table.formats if format.length == length]
+        formats = [format for format in formats if format.number >= self._hints.floor] or formats
         typed: set[int] = set()
+        later = []
         for index, effect, id in self._walk_back(self._columns(moment, moment), 0, moment):
             if effect.kind == "add" and id >= 0:
                 formats = [format for format in formats if (id in format.by_id) == (index < epoch)]
             if effect.kind == "type" and index >= epoch:
-                formats = [format for format in formats if not self._is(format.by_id.get(id), effect)] or formats
+                later.append((id, effect))
             elif effect.kind in ("add", "type") and index < epoch and id not in typed:
                 formats = [format for format in formats if self._is(format.by_id.get(id), effect) is not False]
                 typed.add(id)
         if self._any(0, moment, ["drop"]):
             count = len(self._columns(epoch, moment))
             formats = [format for format in formats if len(format.fields) == count] or formats
-        return formats
+        likely = formats
+        for id, effect in later:  # a change of only a NUMERIC's precision can leave the format as it was
+            likely = [format for format in likely if not self._is(format.by_id.get(id), effect)] or likely
+        return likely, len({format.layout for format in formats}) > len({format.layout for format in likely})

@@ -18,7 +18,7 @@ from fbreplay.export.mirror import Mirror
 from fbreplay.export.offsets import Offsets
 from fbreplay.export.options import ExportResult, UnexportableError, Warn
 from fbreplay.export.passing import Passing
-from fbreplay.export.selection import Selection
+from fbreplay.export.selection import Selection, way_out
 from fbreplay.export.sinks.sink import Sink, TableSink
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row, Statement
@@ -30,6 +30,12 @@ from fbreplay.records.formats import DecodeError
 from fbreplay.records.values import BlobId
 from fbreplay.state.quarantine import QuarantineEntry
 
+_DDL_WAIT = 120
+"""Twice the primary's default journal_archive_timeout."""
+_FORMATS_ARE_AHEAD = (
+    "The primary has run DDL that is in a segment which has not arrived. If that DDL concerns this table, run the "
+    "same command again when the segment is here. Otherwise:"
+)
 _OPS = {"insert": Op.INSERT, "update": Op.UPDATE, "delete": Op.DELETE}
 
 
@@ -94,13 +100,31 @@ class Exporter:
             feed.wanted = segment_of(self._commits.oldest)
             feed.dispensable = feed.wanted if self.offsets.finished and not self.offsets.open else None
         self._layouts.forget()
-        for batch in feed.batches():
+        for batch in self._with_their_ddl(feed):
             if batch:
                 self._batch(batch)
             else:
                 self.sink.idle()
 
-    def _batch(self, batch: list[Segment]) -> None:
+    def _with_their_ddl(self, feed: Feed) -> Iterator[list[Segment]]:
+        """Scan the batches for DDL. If it follows, hold them back while the formats show DDL that has yet to arrive."""
+        held: list[Segment] = []
+        deadline = 0.0
+        try:
+            for batch in feed.batches():
+                if batch:
+                    deadline = deadline if held else time.monotonic() + _DDL_WAIT
+                    held += batch
+                    self._scan(batch)
+                if not (held and self._options.follow and time.monotonic() < deadline and self._layouts.are_ahead):
+                    ready, held = held, []
+                    yield ready
+        except FbreplayError:
+            if held:
+                yield held
+            raise
+
+    def _scan(self, batch: list[Segment]) -> None:
         if not self.offsets.guid:
             self.start_at(batch[0].guid, position(batch[0].sequence, HEADER.size))
         known = (*self._segments.values(), *batch)
@@ -108,8 +132,20 @@ class Exporter:
         self._segments = {item.sequence: item for item in known if position(item.sequence, item.length) > oldest}
         with Journal(self._segments.values()) as journal:
             self._layouts.history.scan(journal, oldest)
-            self._layouts.forget()  # formats from before the scan could lack its DDL
-            self._read(journal, batch[0].guid, None)
+        self._layouts.forget()  # formats from before the scan could lack its DDL
+
+    def _batch(self, batch: list[Segment]) -> None:
+        if self._mirror:
+            self._mirror.check_publication()
+        try:
+            with Journal(self._segments.values()) as journal:
+                self._read(journal, batch[0].guid, None)
+            if self._mirror:
+                self._mirror.check_publication()  # for the tables that are new
+        except (InputError, RefusedError) as error:
+            if self._layouts.are_ahead:
+                error.hint = f"{_FORMATS_ARE_AHEAD} {error.hint}"
+            raise
         self._commits.at = max(self._commits.at, position(batch[-1].sequence, batch[-1].length))
         self._layouts.forget()
         self.save()
@@ -166,7 +202,7 @@ class Exporter:
                 continue
             self.sink.begin(source)
             if self._mirror and transaction.statements:
-                self._mirror.alter(transaction, journal, is_wanted)
+                self._mirror.alter(transaction, journal, self.offsets.snapshot)
             self._transaction(source, transaction, changes, is_wanted)
         self.result.open = sorted(self._commits.starts)
 
@@ -207,6 +243,8 @@ class Exporter:
                     self.result.rows += 1
             except (UnexportableError, DecodeError) as error:
                 what = f"the {op.KINDS[item.tag]} in {item.table}" if isinstance(item, Row) else "the statement"
+                if self._mirror:
+                    error.hint += f" {way_out(table)}"
                 self._reject(f"{what} (transaction {transaction.number}, {source.describe(item.at)})", error)
         self.result.transactions += sink.commit()
 

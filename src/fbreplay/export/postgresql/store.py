@@ -44,6 +44,8 @@ class CopiedTable:
     rules: str
     format: int
     """The primary's newest format that it has followed."""
+    since: int
+    """The primary's transaction at which the copy began."""
     columns: dict[int, Column] = field(default_factory=dict)
     """By the primary's field id."""
     indexed: list[int] = field(default_factory=list)

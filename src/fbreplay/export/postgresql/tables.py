@@ -5,13 +5,16 @@ from dataclasses import replace
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.export.changes import Shape, TableChange
 from fbreplay.export.postgresql import values
-from fbreplay.export.postgresql.connection import Connection
+from fbreplay.export.postgresql.connection import Connection, DuplicateKeyError
 from fbreplay.export.postgresql.store import Column, CopiedTable, Store, target_name
 from fbreplay.export.rules import Rules
 from fbreplay.export.selection import way_out
 from fbreplay.records.formats import Field
 from fbreplay.records.typenames import type_name
 from fbreplay.sql import quote
+
+_LONGEST_KEY = 850
+"""In Firebird's bytes, each of which can become three. PostgreSQL's usual index takes about 2,700."""
 
 
 class Tables:
@@ -21,8 +24,12 @@ class Tables:
         self._connection = connection
         self._store = store
         self._rules = rules
+        self.transaction = 0
+        """The primary's that is under way."""
 
-    def check_rules(self, table: CopiedTable) -> None:
+    def check(self, table: CopiedTable) -> None:
+        if not self._store.exists(table.name):
+            raise RefusedError(f"Table {table.name} is gone from schema {self._store.schema}.", way_out(table.source))
         if table.rules != self._rules.signature(table.source):
             raise RefusedError(
                 f"The rules for table {table.source} are not those under which its rows were copied.",
@@ -94,7 +101,7 @@ class Tables:
         elif kinds & {"add", "type"}:
             raise RefusedError(
                 f"The primary has altered table {table.source}, and the formats do not describe it as it was then.",
-                f"Give -d the primary. If it has dropped the table since: {way_out(table.source)}",
+                f"Take the formats from the primary, with -d. Or: {way_out(table.source)}",
             )
         if table.primary_key in change.dropped_constraints:
             self._drop_primary_key(table)
@@ -111,7 +118,9 @@ class Tables:
 
     def _planned(self, shape: Shape) -> CopiedTable:
         source = shape.layout.table.name
-        table = CopiedTable(source, target_name(shape.name), self._rules.signature(source), shape.format.number)
+        table = CopiedTable(
+            source, target_name(shape.name), self._rules.signature(source), shape.format.number, self.transaction
+        )
         for field in self._lacking(table, shape):
             _add_column(table, shape, field)
         _choose_key(table, shape)
@@ -171,9 +180,16 @@ class Tables:
     def _add_key(self, table: CopiedTable) -> None:
         columns = ", ".join(table.names(table.indexed))
         if table.primary_key:
-            self._alter(table, f"ADD CONSTRAINT {table.index_name} PRIMARY KEY ({columns})")
+            try:
+                self._alter(table, f"ADD CONSTRAINT {table.index_name} PRIMARY KEY ({columns})")
+            except DuplicateKeyError as error:
+                message = f"Table {table.name} in PostgreSQL cannot get the primary's key: {error.message}"
+                raise RefusedError(message, way_out(table.source)) from None
         elif columns:
-            self._connection.run(f"CREATE INDEX {table.index_name} ON {self._store.qualified(table.name)} ({columns})")
+            lengths = (table.columns[id].source.length for id in table.indexed)
+            is_long = sum(lengths) > _LONGEST_KEY
+            index = f"USING hash ({table.names(table.indexed)[0]})" if is_long else f"({columns})"
+            self._connection.run(f"CREATE INDEX {table.index_name} ON {self._store.qualified(table.name)} {index}")
         self._store.save_table(table)
 
     def _drop_primary_key(self, table: CopiedTable) -> None:

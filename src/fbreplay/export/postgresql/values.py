@@ -84,8 +84,12 @@ def filler_text(format: Format, field: Field, filler: Filler) -> str:
     """The value as the text of an SQL literal."""
     own, image = filler
     own = replace(own, name=field.name)
-    if field.type == Type.BLOB:  # its filler is the bytes of a CHAR
-        copied = blob_value(format, field, Blob(own.length, lambda: iter([own.text_in(image)])))
+    if own.type in TEXT_TYPES and field.type in (Type.BLOB, *TEXT_TYPES):  # it is as long as its literal
+        data = own.text_in(image)
+        if field.type == Type.CHAR:
+            data = data.ljust(field.characters, b"\0" if field.charset == charsets.OCTETS else b" ")
+        is_converted = field.type != Type.BLOB and own.charset not in _BYTES_ONLY and field.charset not in _BYTES_ONLY
+        copied = blob_value(format, own if is_converted else field, Blob(len(data), lambda: iter([data])))
     else:
         single = replace(format, fields=(own,))
         (copied,) = single.speller(lambda each, convert: speller(single, each, convert), NULL)(image)

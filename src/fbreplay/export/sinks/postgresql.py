@@ -1,6 +1,6 @@
 """Applies changes to PostgreSQL. The position is saved there in the same commit, so each is applied exactly once."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -54,15 +54,16 @@ class PostgreSqlSink(TableSink):
         return True
 
     @property
-    def tables(self) -> Collection[str]:
-        return self._store.tables.keys()
+    def tables(self) -> Mapping[str, int]:
+        return {name: table.since for name, table in self._store.tables.items()}
 
     def check_table(self, table: str) -> None:
-        self._tables.check_rules(self._store.tables[table])
+        self._tables.check(self._store.tables[table])
 
     def begin(self, source: Source) -> None:
         super().begin(source)
         self._has_changes = False
+        self._tables.transaction = source.transaction
 
     def start_table(self, table: str, shape: Shape | None) -> None:
         self._before_ddl()

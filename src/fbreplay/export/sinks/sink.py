@@ -1,7 +1,7 @@
 """What an export needs of the place that it writes to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from fbreplay.export.changes import Bulk, Change, Shape, Source, TableChange
 from fbreplay.export.offsets import Offsets
@@ -70,8 +70,8 @@ class TableSink(Sink):
 
     @property
     @abstractmethod
-    def tables(self) -> Collection[str]:
-        """Those that it has, by their names on the primary."""
+    def tables(self) -> Mapping[str, int]:
+        """Those that it has, by their names on the primary, each with the transaction at which its copy began."""
 
     @abstractmethod
     def check_table(self, table: str) -> None:

@@ -1,0 +1,23 @@
+"""Formats that come from a database, which may be the primary itself."""
+
+from fbreplay.engine import monitor, objects
+from fbreplay.engine.catalog import Catalog
+from fbreplay.export.layouts import PrimaryFacts
+
+
+class DatabaseFormats(Catalog):
+    """A catalog that also tells how far its database has come."""
+
+    def primary_facts(self) -> PrimaryFacts | None:
+        """None for a replica, whose transactions have other numbers than the journal's."""
+        database = self.database
+        facts = monitor.database_facts(database)
+        if facts.is_replica:
+            return None
+        return PrimaryFacts(
+            facts.guid,
+            facts.sequence,
+            objects.last_table_change(database),
+            objects.publishers(database),
+            objects.last_publication_switch(database),
+        )
