@@ -141,11 +141,11 @@ def stored_tables(database: Database) -> dict[str, bool]:
 
 
 def format_makers(database: Database) -> dict[str, int]:
-    """For each table with several formats, the transaction that made the current one, or a later transaction.
+    """For each table, the transaction that made its current format, or a later transaction.
 
     The rows of RDB$FORMATS do not show that: the system transaction writes them.
     """
-    sql = "SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$RECORD_VERSION FROM RDB$RELATIONS WHERE RDB$FORMAT > 1"
+    sql = "SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), RDB$RECORD_VERSION FROM RDB$RELATIONS"
     return dict(database.query(sql))
 
 

@@ -283,4 +283,5 @@ class Lineage:
         likely = formats
         for id, effect in later:  # a change of only a NUMERIC's precision can leave the format as it was
             likely = [format for format in likely if not self._is(format.by_id.get(id), effect)] or likely
-        return likely, len({format.layout for format in formats}) > len({format.layout for format in likely})
+        is_narrowed = len({format.layout for format in likely}) < len({format.layout for format in formats})
+        return likely, is_narrowed and not self._hints.floor  # above the floor, each format comes from a known step

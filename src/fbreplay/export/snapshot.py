@@ -100,11 +100,12 @@ class PrimarySnapshot:
         return {name: tables[name] and not is_filtered(self._frozen, section, name) for name in tables}
 
     def floors(self, tables: Collection[str]) -> dict[str, int]:
-        """The current format of each altered table, unless a transaction that is still open can have an older one."""
+        """The current format of each table, unless a transaction that is still open can have an older one."""
+        self.catalog.read(tables)
         makers = {name: maker for name, maker in objects.format_makers(self._frozen).items() if name in tables}
         commits = monitor.commit_numbers(self._frozen, list(makers.values()))
         settled = (self.catalog.table(name) for name, maker in makers.items() if commits[maker] == _LONG_AGO)
-        return {table.name: table.formats[0].number for table in settled if table}
+        return {table.name: table.formats[0].number for table in settled if table and table.formats}
 
     def rows(self, table: Table) -> Iterator[bytes]:
         """Its images, in its current format."""

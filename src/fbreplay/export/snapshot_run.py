@@ -47,7 +47,6 @@ class SnapshotRun:
             for name in left_out:
                 exporter.selection.pass_over(name)
             self._save(state)
-            snapshot.catalog.read(state.pending)
             for done, name in enumerate(state.pending, 1):
                 self._table(snapshot, name)
                 self._save(replace(state, pending=state.pending[done:]))
