@@ -117,6 +117,7 @@ def test_a_crash_of_the_server_after_the_snapshot_in_dialect_1(lab5):
     lab.start()
     for n in range(1, 9):
         lab.commit(tally(n))
+    lab.commit("ALTER TABLE TALLY ADD M INTEGER")
 
     assert [change.after["N"] for change in handled(lab, offsets=options.offsets)] == list(range(1, 9))
 
