@@ -49,6 +49,16 @@ def running(lab, *words, **options):
             process.kill()
 
 
+@contextmanager
+def held_back(lab):
+    """Keep the segments that have not been cut yet out of the archive for a while."""
+    late = lab.cut()
+    hidden = [path.rename(lab.root / path.name) for path in late]
+    yield
+    for path, place in zip(hidden, late, strict=True):
+        path.rename(place)
+
+
 def while_running(process, condition, what):
     def check():
         assert process.poll() is None, process.said()

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from cli.running import FBREPLAY
-from export.exporting import Copy, events, export, save_formats
+from export.exporting import Copy, events, export, held_back, save_formats
 
 from fbreplay.sql.ddl import Ddl
 from lab import wait_for
@@ -88,6 +88,32 @@ def test_a_change_of_type_that_leaves_the_storage_or_that_a_domain_makes(lab5):
     assert "Their values are wrong if" in export(lab, "--table", "T").stderr
     assert "formats 2 and 1 share its length" in export(lab, "--table", "D", expect=2).stderr
     assert afters(lab, "--table", "D", "--on-error", "skip") == [{"V": "6.7891"}]
+
+
+def test_formats_that_fit_by_chance_are_not_taken(lab5):
+    lab = lab5.create(
+        "CREATE DOMAIN PRICE NUMERIC(12, 2)",
+        "CREATE TABLE NULLS (ID INTEGER, A INTEGER)",
+        "CREATE TABLE SCALED (V PRICE)",
+        "CREATE TABLE ANEW (V NUMERIC(9, 2))",
+    )
+    export(lab, "--snapshot", "--offsets", lab.root / "offsets")
+    for statement in (
+        "ALTER DOMAIN PRICE TYPE NUMERIC(16, 4)",
+        *(f"INSERT INTO {row}" for row in ("NULLS VALUES (1, 5)", "SCALED VALUES (123.45)", "ANEW VALUES (123.45)")),
+        "ALTER TABLE NULLS DROP A, ADD B INTEGER",
+        "ALTER TABLE NULLS DROP B, ADD C INTEGER",
+        "ALTER TABLE SCALED ALTER V TYPE NUMERIC(18, 4)",
+    ):
+        lab.commit(statement)
+    lab.cut()
+    lab.restart(paused=False)
+    lab.commit("RECREATE TABLE ANEW (V NUMERIC(9, 4))")
+
+    with held_back(lab):
+        done = export(lab, "--offsets", lab.root / "offsets", "--on-error", "warn")
+
+    assert (done.stdout, "left out: 3." in done.stderr, "made the table anew" in done.stderr) == ("", True, True)
 
 
 def test_following_a_primary_through_its_ddl(lab5):

@@ -3,13 +3,13 @@
 import datetime as dt
 import json
 import random
-from contextlib import closing
+from contextlib import ExitStack, closing
 from decimal import Decimal
 
 import pytest
 from export import every_type
 from export.every_type import is_nan
-from export.exporting import assert_postgresql_equals, export, running, save_formats, while_running
+from export.exporting import assert_postgresql_equals, export, held_back, running, save_formats, while_running
 
 import fbreplay
 from lab import run
@@ -355,20 +355,15 @@ def test_following_a_migration_that_is_ahead_of_the_archive(lab5, postgresql):
         "UPDATE T SET C = 'arrived at last'",
     ):
         lab.commit(statement)
-    late = lab.cut()
-    hidden = [path.rename(lab.root / path.name) for path in late]
-    assert "run the same command again when the segment is here" in " ".join(send(lab, postgresql, expect=2).split())
+    others = "SELECT 1 FROM MON$ATTACHMENTS WHERE MON$REMOTE_PID = {}"
+    locks = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
 
-    with running(lab, "--to", postgresql.url, "--follow") as process:
-        others = "SELECT 1 FROM MON$ATTACHMENTS WHERE MON$REMOTE_PID = {}"
-        locks = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
-        while_running(
-            process,
-            lambda: postgresql.rows(locks) and lab.rows(others.format(process.pid), "primary"),
-            "a look at the formats",
-        )
-        for path, place in zip(hidden, late, strict=True):
-            path.rename(place)
+    with ExitStack() as exits:
+        with held_back(lab):
+            assert "when the segment is here" in " ".join(send(lab, postgresql, expect=2).split())
+            process = exits.enter_context(running(lab, "--to", postgresql.url, "--follow"))
+            while_running(process, lambda: postgresql.rows(locks), "the export to start")
+            while_running(process, lambda: lab.rows(others.format(process.pid), "primary"), "a look at the formats")
         while_running(process, lambda: "arrived" in str(postgresql.rows("SELECT * FROM t")), "the last update")
 
     assert_postgresql_equals(lab, postgresql)

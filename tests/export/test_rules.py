@@ -5,7 +5,7 @@ import json
 from decimal import Decimal
 
 import pytest
-from export.exporting import events, export, handled, save_formats
+from export.exporting import events, export, handled, held_back, save_formats
 
 import fbreplay
 
@@ -123,6 +123,26 @@ def test_a_rename_that_the_journal_does_not_show_yet(lab5):
     handled(lab, handler, rules=str(rules(lab, "[table.CUSTOMER]\nmask = ['SSN']")))
 
     assert found[1].after["OLD_SSN"] == "***"
+
+
+def test_a_mask_holds_from_run_to_run_and_in_a_new_copy(lab5, postgresql):
+    lab = lab5.create(CUSTOMER)
+    words = "--rules", rules(lab, "[table.CUSTOMER]\nmask = ['SSN', 'CV']"), "--to", postgresql.url
+    export(lab, *words, "--snapshot")
+    lab.commit(customer(1, "'EU'"))
+    lab.cut()
+    lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO OLD_SSN, ADD SSN VARCHAR(20)")
+    with held_back(lab):
+        export(lab, *words)
+    assert postgresql.rows("SELECT ssn FROM customer") == [("***",)]
+
+    export(lab, *words, "--resnapshot", "CUSTOMER")
+    assert postgresql.rows("SELECT old_ssn, ssn FROM customer") == [("***", None)]
+    lab.restart(paused=False)
+    lab.commit("RECREATE TABLE CUSTOMER (CV INTEGER, SSN INTEGER, ID INTEGER PRIMARY KEY)")
+    lab.commit("INSERT INTO CUSTOMER VALUES (1, 2, 3)")
+    export(lab, *words, "--resnapshot", "CUSTOMER")
+    assert postgresql.rows("SELECT * FROM customer") == [("***", "***", 3)]
 
 
 def test_rules_that_fit_nothing_are_refused_before_anything_is_written(lab5):

@@ -95,8 +95,12 @@ def test_blobs_arrays_and_old_formats(lab):
         run(older, "INSERT INTO HEARTBEAT VALUES (1)")
         lab.commit("ALTER TABLE T ALTER V TYPE NUMERIC(18, 2)")  # the same length: only the snapshot tells the format
         handled(lab, snapshot=True, offsets=too_soon)
+        lab.commit("INSERT INTO T (V) VALUES (2.5)", "DELETE FROM T WHERE V = 2.5")
+        assert [str((each.after or each.before)["V"]) for each in handled(lab, offsets=too_soon)] == ["2.50"] * 2
+        run(older, "INSERT INTO T (V) VALUES (3)", "DELETE FROM T WHERE V = 3")
+        older.commit()
 
-    (read,) = handled(lab, snapshot=True, offsets=offsets)
+    (read,) = handled(lab, snapshot=True, offsets=offsets, tables="T")
     lab.commit("INSERT INTO T (V) VALUES (1.25)")
     (later,) = handled(lab, snapshot=True, offsets=offsets)
 

@@ -156,6 +156,13 @@ def last_table_change(database: Database) -> int:
     return int(database.value(sql))
 
 
+def oldest_column_changes(database: Database) -> dict[str, int]:
+    """For each table, the transaction that made it, unless each of its columns has been altered since."""
+    sql = """SELECT TRIM(TRAILING FROM RDB$RELATION_NAME), MIN(RDB$RECORD_VERSION) FROM RDB$RELATION_FIELDS
+             WHERE COALESCE(RDB$SYSTEM_FLAG, 0) = 0 GROUP BY 1"""
+    return dict(database.query(sql))
+
+
 def publishers(database: Database) -> dict[str, int]:
     """For each published table, the transaction that added it to the publication."""
     return dict(

@@ -10,6 +10,7 @@ from fbreplay.export.layouts import Layouts
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules import Rules, plain_shape
+from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.planner.transactions import Images, Transaction
@@ -35,13 +36,13 @@ class Decoder:
         shape = replace(plain_shape(layout), key_may_change=key_may_change, generation=self.layouts.generation)
         return self.rules.apply(shape, [step.effect for step in steps])
 
-    def within(self, transaction: Transaction, floors: Mapping[str, int]) -> Callable[[Row], Change | None]:
+    def within(self, transaction: Transaction, floors: Mapping[str, Floor]) -> Callable[[Row], Change | None]:
         """What decodes this transaction's rows. It gives None for a row that the rules leave out."""
         own: dict[tuple[str, int], Shape] = {}
         ruled = self.rules.tables
 
         def make(table: str, length: int) -> Shape:
-            shape = own[table, length] = self._shape_of(table, length, transaction, floors.get(table, 0))
+            shape = own[table, length] = self._shape_of(table, length, transaction, floors.get(table))
             return shape
 
         def decode(row: Row) -> Change | None:
@@ -55,7 +56,9 @@ class Decoder:
 
         return decode
 
-    def bulks(self, transaction: Transaction, floors: Mapping[str, int], found: Iterable[Images]) -> list[Bulk] | None:
+    def bulks(
+        self, transaction: Transaction, floors: Mapping[str, Floor], found: Iterable[Images]
+    ) -> list[Bulk] | None:
         """One for each table. None if a table has changes of several kinds, or if its rows need a look one by one."""
         bulks: dict[str, Bulk] = {}
         kinds: dict[str, tuple[int, int]] = {}
@@ -64,7 +67,7 @@ class Decoder:
             if kinds.setdefault(table, kind) != kind or min(kind) not in (0, max(kind)):
                 return None
             try:
-                shape = self._shape_of(table, max(kind), transaction, floors.get(table, 0))
+                shape = self._shape_of(table, max(kind), transaction, floors.get(table))
             except UnexportableError:
                 return None
             if shape.accepts or shape.masks or shape.format.blobs:
@@ -92,16 +95,17 @@ class Decoder:
             layout = self.layouts.first_after(table, epoch)
             yield TableChange(table, effects[table], dropped[table], self.shape(layout, epoch) if layout else None)
 
-    def _shape_of(self, table: str, length: int, transaction: Transaction, floor: int) -> Shape:
+    def _shape_of(self, table: str, length: int, transaction: Transaction, floor: Floor | None) -> Shape:
         if self._generation != self.layouts.generation:
             self._generation = self.layouts.generation
             self._made = {}
         history = self.layouts.history
         steps = history.tables.get(table)
         least, most = history.epochs(table, transaction) if steps else (0, 0)
-        if floor and steps and any(step.effect.kind == "remove" for step in steps):
-            floor = 0
-        key = table, length, least, most, floor, history.domains(transaction)
+        oldest = 0
+        if floor and transaction.number >= floor.transaction and all(s.effect.kind != "remove" for s in steps or ()):
+            oldest = floor.format
+        key = table, length, least, most, oldest, history.domains(transaction)
         if key not in self._made:
             try:
                 self._made[key] = self.shape(self.layouts.find(*key), least)

@@ -49,7 +49,7 @@ class DdlHistory:
             self._note(step)
         self.last: Segment | None = None
         """The last segment that has been scanned."""
-        self._highest = 0
+        self._highest = max((step.transaction for step in self.before(until)), default=0)
         self._read = 0
         self._starts: dict[int, int] = {}
         self._with_ddl: set[int] = set()

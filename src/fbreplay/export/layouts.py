@@ -29,6 +29,8 @@ class PrimaryFacts(NamedTuple):
     guid: UUID
     sequence: int
     last_ddl: int
+    makers: dict[str, int]
+    """For each table, the transaction that has most likely made it."""
     publishers: dict[str, int]
     """For each published table, the transaction that published it."""
     last_publication_switch: int
@@ -82,10 +84,15 @@ class Layouts:
     def are_ahead(self) -> bool:
         """Have the formats had DDL that is in a segment which has yet to arrive?"""
         primary = self.primary
+        return bool(primary and self._has_yet_to_arrive(primary, primary.last_ddl))
+
+    def _is_made_later(self, table: str) -> bool:
+        primary = self.primary
+        return bool(primary and self._has_yet_to_arrive(primary, primary.makers.get(table, 0)))
+
+    def _has_yet_to_arrive(self, primary: PrimaryFacts, transaction: int) -> bool:
         last = self.history.last
-        return bool(
-            primary and last and primary.sequence > last.sequence and not self.history.has_ended(primary.last_ddl)
-        )
+        return bool(last and primary.sequence > last.sequence and not self.history.has_ended(transaction))
 
     def forget(self) -> None:
         self._formats = None
@@ -111,7 +118,7 @@ class Layouts:
         if not fitting:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
         lineage = self._lineage(table, floor, domains)
-        found = lineage.layouts(length, least, most)
+        found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
         for format in fitting:
             if format.number == self._pins.get(name):
                 return replace(lineage.named(format, least, most), is_guessed=not found)
@@ -126,6 +133,9 @@ class Layouts:
             "guess with --use-format newest, which can give wrong values."
         )
         numbers = sorted({layout.format.number for layout in found or ()}, reverse=True)
+        if self._is_made_later(name):
+            problem = "the primary has made the table anew since, so its formats are those of another table"
+            raise UnexportableError(problem, f"Give a formats file that was saved before that. {choose}")
         if len(numbers) < 2:
             problem = (
                 "the exported DDL changes the table, and the formats may not describe the table as it was when this "

@@ -121,7 +121,7 @@ class Lineage:
                     if self._may_be_stale(format, epoch):
                         return None
                     layout = replace(self.named(format, least, most, moment), is_presumed=is_presumed)
-                    found.setdefault(frozenset((f.name, f.offset, f.shape) for f in layout.format.fields), layout)
+                    found.setdefault(frozenset((f.name, f.id, f.offset, f.shape) for f in layout.format.fields), layout)
         return list(found.values()) if self._moments else None
 
     def named(self, format: Format, least: int, epoch: int, moment: int | None = None) -> Layout:
@@ -280,6 +280,8 @@ class Lineage:
         if self._any(0, moment, ["drop"]):
             count = len(self._columns(epoch, moment))
             formats = [format for format in formats if len(format.fields) == count] or formats
+        if self._hints.floor and any(self._hints.domains):  # a domain may have made the change that `later` states
+            return formats, False
         likely = formats
         for id, effect in later:  # a change of only a NUMERIC's precision can leave the format as it was
             likely = [format for format in likely if not self._is(format.by_id.get(id), effect)] or likely

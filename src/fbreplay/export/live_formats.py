@@ -14,10 +14,13 @@ class DatabaseFormats(Catalog):
         facts = monitor.database_facts(database)
         if facts.is_replica:
             return None
+        publishers = objects.publishers(database)
+        columns = objects.oldest_column_changes(database)
         return PrimaryFacts(
             facts.guid,
             facts.sequence,
             objects.last_table_change(database),
-            objects.publishers(database),
+            {table: min(number, publishers.get(table, number)) for table, number in columns.items()},
+            publishers,
             objects.last_publication_switch(database),
         )

@@ -7,7 +7,7 @@ from fbreplay.export.decoder import Decoder
 from fbreplay.export.options import ExportResult, Warn
 from fbreplay.export.selection import Selection
 from fbreplay.export.sinks.sink import TableSink
-from fbreplay.export.snapshot_state import SnapshotState
+from fbreplay.export.snapshot_state import Floor, SnapshotState
 from fbreplay.journal.operations import Row, Statement
 from fbreplay.journal.reader import Journal
 from fbreplay.model.words import first_few
@@ -99,7 +99,7 @@ class Mirror:
                 self.warn(f"The publication of table {table} has changed, so the target may lack its changes.")
 
     def all_but_bulks(
-        self, transaction: Transaction, journal: Journal, floors: Mapping[str, int], is_wanted: Callable[[str], bool]
+        self, transaction: Transaction, journal: Journal, floors: Mapping[str, Floor], is_wanted: Callable[[str], bool]
     ) -> Iterator[Row | Statement]:
         """Offer each block to the sink as a whole, and yield the rows of those that it does not take.
 

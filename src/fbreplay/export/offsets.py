@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 from fbreplay.errors import FormatError
@@ -15,7 +15,17 @@ from fbreplay.sql.effects import Effect
 from fbreplay.state import files
 
 VERSION = 2
-"""Offsets that have nothing of a snapshot or a target are still written as version 1."""
+"""Offsets that have nothing of a snapshot, a target or rules are still written as version 1."""
+
+
+class Hidden(NamedTuple):
+    """A field that a rule has hidden. It stays hidden: the formats can show a rename before the journal does."""
+
+    table: str
+    removals: int
+    """How often the exported DDL had dropped a table of that name."""
+    rule: str
+    id: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +48,7 @@ class Offsets:
     snapshot: SnapshotState = field(default_factory=SnapshotState)
     incomplete: frozenset[str] = frozenset()
     """The tables of which a target lacks rows or changes, because they were not selected."""
+    hidden: frozenset[Hidden] = frozenset()
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -66,6 +77,7 @@ class Offsets:
             (str(output["file"]), _number(output["size"])) if output else None,
             SnapshotState.from_json(content["snapshot"]) if content["version"] > 1 else SnapshotState(),
             frozenset(map(str, content.get("incomplete", ()))),
+            frozenset(_hidden(*item) for item in content.get("hidden", ())),
         )
 
     def save(self, path: Path) -> None:
@@ -82,8 +94,9 @@ class Offsets:
             "ddl": [{"transaction": step.transaction, **_place(step.at), "effect": step.effect} for step in self.steps],
             "output": self.output and {"file": self.output[0], "size": self.output[1]},
         }
-        if self.snapshot != SnapshotState() or self.incomplete:
+        if self.snapshot != SnapshotState() or self.incomplete or self.hidden:
             content |= {"version": VERSION, "snapshot": self.snapshot.to_json(), "incomplete": sorted(self.incomplete)}
+            content["hidden"] = sorted(self.hidden)
         return content
 
 
@@ -91,6 +104,10 @@ def _number(value: object, limit: int = 1 << 64) -> int:
     if type(value) is not int or not 0 <= value < limit:
         raise ValueError(value)
     return value
+
+
+def _hidden(table: object, removals: object, rule: object, id: object) -> Hidden:
+    return Hidden(str(table), _number(removals), str(rule), _number(id))
 
 
 def _position(item: dict[str, Any]) -> int:

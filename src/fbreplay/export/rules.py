@@ -2,7 +2,7 @@
 
 import datetime as dt
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -11,6 +11,7 @@ from pathlib import Path
 from fbreplay.errors import InputError
 from fbreplay.export.changes import Shape
 from fbreplay.export.lineage import Layout
+from fbreplay.export.offsets import Hidden
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules_file import Kept, TableRules, read_rules
 from fbreplay.export.texts import codec_of, not_text
@@ -42,7 +43,7 @@ class Rules:
         self.tables: dict[str, TableRules] = {}
         """By the tables' real names, after `check`."""
         self._signatures: dict[str, str] = {}
-        self._hidden_ids: dict[tuple[str, str], set[int]] = defaultdict(set)
+        self.hidden = set[Hidden]()
 
     def check(self, formats: Schema) -> None:
         """Find each rule's table, and refuse what is wrong for the table as it is now."""
@@ -115,11 +116,9 @@ class Rules:
             )
         names = _other_names(name, effects)
         ids = {field.id for field in (*layout.format.fields, *layout.table.formats[0].fields) if field.name in names}
-        if any(effect.kind == "remove" for effect in effects):
-            return ids
-        earlier = self._hidden_ids[layout.table.name, name]  # the formats show a rename before the journal does
-        earlier |= ids
-        return earlier
+        rule = layout.table.name, sum(effect.kind == "remove" for effect in effects), name.upper()
+        self.hidden.update(Hidden(*rule, id) for id in ids)
+        return {each.id for each in self.hidden if each[:3] == rule}
 
     def _check_columns(self, rules: TableRules, layout: Layout, effects: Sequence[Effect]) -> None:
         """A column that the rules hide may have been dropped or renamed. One that they keep rows by must be there."""

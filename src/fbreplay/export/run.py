@@ -1,11 +1,11 @@
 """One export: a snapshot's rows and the journal's transactions to the sink, and after them the position."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count, takewhile
 from uuid import UUID
 
 from fbreplay.errors import FbreplayError, InputError, RefusedError
@@ -52,6 +52,7 @@ class Exporter:
         self.selection = Selection(options, offsets.incomplete if isinstance(sink, TableSink) else None)
         self._mirror = Mirror(sink, decoder, self.selection, self.result, warn) if isinstance(sink, TableSink) else None
         self._layouts = decoder.layouts
+        decoder.rules.hidden |= offsets.hidden
         self._commits = Commits(options.transactions, offsets.at, offsets.open)
         self._passing = Passing(self._layouts, options, warn)
         self._tags = {tag for tag, kind in op.KINDS.items() if kind in options.operations}
@@ -72,6 +73,15 @@ class Exporter:
     def start_at(self, guid: UUID, at: int) -> None:
         self.offsets = replace(self.offsets, guid=guid)
         self._commits = Commits(self._options.transactions, at)
+
+    def scan_ahead(self, at_hand: Mapping[int, Segment]) -> None:
+        """Read the DDL in the segments that follow the position, so that the rules know of its renames."""
+        first = segment_of(self._commits.oldest)
+        if first not in at_hand and self.offsets.finished and not self.offsets.open:
+            first += 1
+        following = takewhile(lambda segment: segment and segment.state != "used", map(at_hand.get, count(first)))
+        if batch := list(filter(None, following)):
+            self._scan(batch)
 
     def table(self, source: Source, name: str, shape: Shape | None, images: Iterator[bytes]) -> None:
         """One table of a snapshot. It has no shape if the primary has no such table."""
@@ -176,6 +186,7 @@ class Exporter:
             steps=self._layouts.history.before(commits.at),
             snapshot=before.snapshot.at(commits.at),
             incomplete=frozenset(self.selection.incomplete),
+            hidden=frozenset(self.decoder.rules.hidden),
         )
         self.sink.save(self.offsets)
         self._saved = time.monotonic()

@@ -18,7 +18,7 @@ from fbreplay.errors import FbreplayError, RefusedError, UnavailableError
 from fbreplay.export.blobs import Blob
 from fbreplay.export.changes import Change, Source
 from fbreplay.export.options import Warn
-from fbreplay.export.snapshot_state import View
+from fbreplay.export.snapshot_state import Floor, View
 from fbreplay.journal.config import Publishing, ServerConfig
 from fbreplay.journal.position import position
 from fbreplay.journal.segment import BEGINS, HEADER, Segment
@@ -99,13 +99,17 @@ class PrimarySnapshot:
         tables = objects.stored_tables(self._frozen)
         return {name: tables[name] and not is_filtered(self._frozen, section, name) for name in tables}
 
-    def floors(self, tables: Collection[str]) -> dict[str, int]:
-        """The current format of each table, unless a transaction that is still open can have an older one."""
+    def floors(self, tables: Collection[str]) -> dict[str, Floor]:
+        """Each table's current format. After recent DDL, a transaction that is still open can have an older one."""
         self.catalog.read(tables)
-        makers = {name: maker for name, maker in objects.format_makers(self._frozen).items() if name in tables}
-        commits = monitor.commit_numbers(self._frozen, list(makers.values()))
-        settled = (self.catalog.table(name) for name, maker in makers.items() if commits[maker] == _LONG_AGO)
-        return {table.name: table.formats[0].number for table in settled if table and table.formats}
+        makers = objects.format_makers(self._frozen)
+        commits = monitor.commit_numbers(self._frozen, [makers[name] for name in tables if name in makers])
+        found = {}
+        for table in filter(None, map(self.catalog.table, tables)):
+            if table.formats:
+                first = 0 if commits[makers[table.name]] == _LONG_AGO else self.view.newest + 1
+                found[table.name] = Floor(first, table.formats[0].number)
+        return found
 
     def rows(self, table: Table) -> Iterator[bytes]:
         """Its images, in its current format."""

@@ -30,6 +30,8 @@ class SnapshotRun:
         is_new = not exporter.offsets.guid
         feed.guid = exporter.offsets.guid or feed.guid
         at_hand = feed.at_hand()
+        if not is_new:
+            exporter.scan_ahead(at_hand)
         with take_snapshot(login, config, none_codec) as snapshot:
             if feed.guid not in (None, snapshot.guid):
                 raise RefusedError(

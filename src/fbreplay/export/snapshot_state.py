@@ -30,6 +30,13 @@ class View(NamedTuple):
         return cls(int(item["newest"]), frozenset(map(int, item["unfinished"])), int(item["segment"]))
 
 
+class Floor(NamedTuple):
+    """From this transaction on, a table's rows have this format or a later one."""
+
+    transaction: int
+    format: int
+
+
 @dataclass(frozen=True, slots=True)
 class SnapshotState:
     """Empty for an export that began with no snapshot."""
@@ -40,8 +47,7 @@ class SnapshotState:
     """For the tables that a later run has read."""
     pending: tuple[str, ...] = ()
     """The tables that are still to be read. Some rows of the first may have been written."""
-    floors: Mapping[str, int] = field(default_factory=dict)
-    """For some tables, the oldest format that a row after the snapshot can have."""
+    floors: Mapping[str, Floor] = field(default_factory=dict)
 
     def has(self, table: str, transaction: Transaction) -> bool:
         view = self.later.get(table, self.first)
@@ -62,7 +68,7 @@ class SnapshotState:
             "first": self.first and self.first.to_json(),
             "later": [view.to_json() | {"tables": names} for view, names in tables.items()],
             "pending": self.pending,
-            "floors": self.floors,
+            "floors": {table: floor._asdict() for table, floor in self.floors.items()},
         }
 
     @classmethod
@@ -74,5 +80,5 @@ class SnapshotState:
             View.from_json(content["first"]) if content["first"] else None,
             later,
             tuple(map(str, content["pending"])),
-            {table: int(format) for table, format in content["floors"].items()},
+            {table: Floor(int(item["transaction"]), int(item["format"])) for table, item in content["floors"].items()},
         )
