@@ -1,7 +1,7 @@
 """The primary's rows at one moment, and the place in the journal from which nothing after that moment is missed."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -111,7 +111,7 @@ class PrimarySnapshot:
                 found[table.name] = Floor(first, table.formats[0].number)
         return found
 
-    def rows(self, table: Table) -> Iterator[bytes]:
+    def rows(self, table: Table) -> Generator[bytes, None, None]:
         """Its images, in its current format."""
         dialect = self.catalog.dialect
         scan = images.scan_images(

@@ -1,5 +1,6 @@
 """The snapshot that comes ahead of the journal: which tables it reads, and how it goes on after a kill."""
 
+from contextlib import closing
 from dataclasses import replace
 
 from fbreplay.engine.login import Login
@@ -109,7 +110,8 @@ class SnapshotRun:
             self._exporter.table(snapshot.source, name, None, iter(()))
             return
         shape = replace(self._exporter.decoder.shape(Layout(table, table.formats[0])), key_may_change=False)
-        self._exporter.table(snapshot.source, name, shape, snapshot.rows(table))
+        with closing(snapshot.rows(table)) as images:  # after an error, its cursor must close before its connection
+            self._exporter.table(snapshot.source, name, shape, images)
 
     def _save(self, state: SnapshotState) -> None:
         self._exporter.offsets = replace(self._exporter.offsets, snapshot=state)
