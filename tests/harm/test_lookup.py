@@ -140,6 +140,17 @@ def test_an_insert_that_replaces_the_row_with_its_primary_key_says_so(lab5, shar
     lab.assert_resumed()
 
 
+def test_inserts_that_start_at_the_smallest_bigint_overwrite_nothing(lab5):
+    own = "CREATE UNIQUE INDEX UX ON T (V)", "INSERT INTO T VALUES (-5, 0)"
+    lab = gated(lab5, "CREATE TABLE T (V BIGINT, N INTEGER)", replica_only=own)
+    skipped = gate(lab)
+    lab.commit(f"INSERT INTO T VALUES ({-(2**63)}, 1)", "INSERT INTO T VALUES (-5, 2)")
+    stick(lab)
+
+    assert causes(lab.json("apply", "--skip", skipped, "--yes", expect=1)) == ["duplicate_key"]
+    assert lab.rows("SELECT V, N FROM T") == [(-5, 0)]
+
+
 def test_a_key_that_is_deleted_and_inserted_by_turns_overwrites_nothing(lab5):
     lab = gated(lab5, "CREATE TABLE T (V INTEGER, N INTEGER)", replica_only=["CREATE UNIQUE INDEX UX ON T (V)"])
     skipped = gate(lab)  # after a failure in a batch, its rows would go singly

@@ -126,6 +126,24 @@ def test_many_ranges_and_more_differences_than_are_listed(lab5):
     assert fix(lab5)["fix"]["quarantined"] == [1, 2]
 
 
+def test_rows_that_an_index_sorts_wrongly_are_in_some_range(lab):
+    """Each odd key is next to the end of the first range, or the index files it in another range."""
+    kinds = {
+        "BIG": ("BIGINT", "-:I", "-9223372036854775808"),
+        "HUGE": ("INT128", f"{10**37} + 10000 * :I", f"{10**37 + 200_000_001}"),
+        "TEXT": ("VARCHAR(9)", "100000 + :I", "'120000' || ASCII_CHAR(9)"),
+    }
+    lab.create(*(f"CREATE TABLE {name} (ID {type} PRIMARY KEY, N INTEGER)" for name, (type, _, _) in kinds.items()))
+    both = [rows(20_002, f"INSERT INTO {name} VALUES ({key}, 1)") for name, (_, key, _) in kinds.items()]
+    lab.commit(*both, *(f"INSERT INTO {name} VALUES ({odd}, 0)" for name, (_, _, odd) in kinds.items()))
+    lose(lab, *(f"UPDATE {name} SET N = 2 WHERE N = 0" for name in kinds))
+
+    found = verify(lab)
+
+    assert [key[:2] for key in keys(found)] == [(name, "changed") for name in kinds]
+    assert found["rows"] == 3 * 20_003 + 1  # and a heartbeat
+
+
 def test_orphans_and_the_screen(lab5):
     strict_shop(lab5, order(1), item(1, 1), item(2, "NULL"))
     lab5.unpublished("DELETE FROM ITEM WHERE ID = 1", "UPDATE ITEM SET NAME = '[red]' || ASCII_CHAR(27)", tally(4))

@@ -30,6 +30,8 @@ from fbreplay.takeover.indexes import KeySearch, UniqueIndex, UniqueIndexes
 RAISE = f"N = CAST('{ALARM}' AS INTEGER);"
 """PSQL that raises the alarm. It needs an integer variable N."""
 _ALWAYS = f"EXECUTE BLOCK AS DECLARE N INTEGER; BEGIN {RAISE} END"
+_FILED_UNDER_ZERO = -(1 << 63)
+"""An index gives the smallest BIGINT the key of zero. So a range that starts there misses all negative numbers."""
 
 
 class _Need(Enum):
@@ -272,4 +274,6 @@ def _exit_if_range_is_empty(check: _Check, keys: list[cells.Cells]) -> str:
     if check.need is _Need.FOUND or not (index.key.plain and _is_whole_number(index.fields) and ("",) not in keys):
         return ""
     numbers = [int(number) for (number,) in keys]
+    if min(numbers) == _FILED_UNDER_ZERO:
+        return ""
     return f"BEGIN IF (NOT EXISTS({index.rows_in_range(min(numbers), max(numbers))})) THEN EXIT; WHEN ANY DO N = 0; END"

@@ -7,16 +7,17 @@ from typing import NamedTuple
 from fbreplay import sql
 from fbreplay.engine import images
 from fbreplay.engine.catalog import Catalog
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, Snapshot
 from fbreplay.planner.keys import fold
-from fbreplay.records.formats import BLOB_TYPES, INTEGER_TYPES, TEXT_TYPES, Type
+from fbreplay.records.formats import BLOB_TYPES, INTEGER_TYPES, TEXT_TYPES, Field, Type
 from fbreplay.records.tables import Table, UniqueKey
-from fbreplay.records.values import row_to_json
+from fbreplay.records.values import Value, row_to_json
 from fbreplay.verification import digests
 from fbreplay.verification.report import Values
-from fbreplay.verification.sides import Sides
+from fbreplay.verification.sides import Sides, both_sides
 
 RANGE_ROWS = 20_000
+_WHOLE_TABLE = "TRUE"
 _PLACE_END = 8
 _IDENTITY_END = 8 + len(digests.KEYED) + digests.VALUES_SIZE
 _RANGE_TYPES = (*INTEGER_TYPES, *TEXT_TYPES, Type.DATE, Type.TIMESTAMP)
@@ -56,33 +57,44 @@ class Layout:
         self._spread = digests.spread(self.key, self._identity, dialect, nullable=nullable)
         self._number = f"HASH(CRYPT_HASH({self._digest} USING SHA256))" if self.blobs else f"HASH({self._digest})"
 
-    def ranges(self, primary: Database, replica: Database) -> Iterator[str]:
+    def ranges(self, primary: Database, replica: Database) -> list[str]:
         """Conditions on the key's first column that together hold for every row, wherever the primary cuts them."""
         descending = "SELECT RDB$INDEX_TYPE FROM RDB$INDICES WHERE RDB$INDEX_NAME = ?"
-        sides = zip((primary, replica), self._keys, strict=False)
+        indexes = zip((primary, replica), self._keys, strict=False)
         if (
             not self.key
             or self.key[0].type not in _RANGE_TYPES
             or not primary.value(f"SELECT 1 FROM {self.quoted} ROWS {RANGE_ROWS} TO {RANGE_ROWS}")
-            or any(d.value(descending, [k.index]) for d, k in sides)
+            or any(d.value(descending, [k.index]) for d, k in indexes)
         ):
-            yield "TRUE"
-            return
+            return [_WHOLE_TABLE]
         field = self.key[0]
         name = sql.quote(field.name, self.dialect)
-        if not all(key.primary for key in self._keys):
-            yield f"{name} IS NULL"
         raw = f"CAST({name} AS VARCHAR({field.length}) CHARACTER SET OCTETS)" if field.type in TEXT_TYPES else name
+        conditions = [] if all(key.primary for key in self._keys) else [f"{name} IS NULL"]
         above = f"{name} IS NOT NULL"
+        is_exact = True
         while True:
             rows = f"FROM {self.quoted} WHERE {above} ORDER BY {name} ROWS {RANGE_ROWS} TO {RANGE_ROWS}"
             value = primary.value(f"SELECT {raw} {rows}")
             bound = None if value is None else sql.literal(value, field)
             if bound is None or above == f"{name} > {bound}":
-                yield above
-                return
-            yield f"{above} AND {name} <= {bound}"
+                break
+            is_exact = is_exact and _index_cuts_exactly(field, value)
+            conditions.append(f"{above} AND {name} <= {bound}")
             above = f"{name} > {bound}"
+        conditions.append(above)
+        if is_exact:
+            return conditions
+        with both_sides(primary, replica) as sides:
+            is_covered = all(sides.ask(lambda snapshot: self._are_all_rows_in(conditions, snapshot)))
+        return conditions if is_covered else [_WHOLE_TABLE]
+
+    def _are_all_rows_in(self, conditions: list[str], snapshot: Snapshot) -> bool:
+        def count(condition: str) -> int:
+            return int(snapshot.query(f"SELECT COUNT(*) FROM {self.quoted} WHERE {condition}")[0][0])
+
+        return sum(map(count, conditions)) == count(_WHOLE_TABLE)
 
     def checksum(self, sides: Sides, condition: str) -> tuple[Sum, Sum]:
         """The primary's and the replica's. A sum, unlike an exclusive or, does not lose rows that come in pairs."""
@@ -160,6 +172,17 @@ def lay_out(primary: Catalog, replica: Catalog, name: str) -> Layout:
     ours = replica.table(name)
     assert theirs and ours
     return Layout(theirs, ours, min(primary.dialect, replica.dialect))
+
+
+def _index_cuts_exactly(field: Field, bound: Value) -> bool:
+    """Is it certain that a search of an index, on either side of this bound, misses no row?
+
+    The engine misses a row that its index sorts otherwise than a comparison does. It files the smallest BIGINT under
+    zero, and text with a control character after the same text without it. Engine 4.0 rounds an INT128 to 34 digits.
+    """
+    if field.is_whole_number:
+        return isinstance(bound, int) and bound >= 0
+    return field.type in (Type.DATE, Type.TIMESTAMP)
 
 
 def _shared_key(theirs: Table, ours: Table) -> tuple[UniqueKey, ...]:
