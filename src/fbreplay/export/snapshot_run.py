@@ -110,7 +110,7 @@ class SnapshotRun:
             self._exporter.table(snapshot.source, name, None, iter(()))
             return
         shape = replace(self._exporter.decoder.shape(Layout(table, table.formats[0])), key_may_change=False)
-        with closing(snapshot.rows(table)) as images:  # after an error, its cursor must close before its connection
+        with closing(snapshot.rows(table)) as images:
             self._exporter.table(snapshot.source, name, shape, images)
 
     def _save(self, state: SnapshotState) -> None:
