@@ -116,6 +116,48 @@ def test_formats_that_fit_by_chance_are_not_taken(lab5):
     assert (done.stdout, "left out: 3." in done.stderr, "made the table anew" in done.stderr) == ("", True, True)
 
 
+def test_ddl_that_has_not_arrived_makes_no_wrong_format_fit(lab5):
+    lab = lab5.create(
+        "CREATE DOMAIN PRICE NUMERIC(12, 2)",
+        "CREATE TABLE SCALED (V NUMERIC(12, 2))",
+        "CREATE TABLE ANEW (V NUMERIC(9, 2))",
+    )
+    export(lab, "--snapshot", "--offsets", lab.root / "offsets")
+    lab.commit("ALTER TABLE SCALED ALTER V TYPE PRICE")
+    lab.commit("INSERT INTO SCALED VALUES (51.5)", "INSERT INTO ANEW VALUES (51.5)")
+    lab.restart(paused=False)
+    lab.commit("RECREATE TABLE ANEW (V NUMERIC(9, 4))")
+    lab.cut()
+    lab.commit("ALTER DOMAIN PRICE TYPE NUMERIC(16, 4)", "ALTER TABLE ANEW ALTER V TO W")
+
+    with held_back(lab):
+        done = export(lab, "--offsets", lab.root / "offsets", "--on-error", "skip")
+
+    assert (done.stdout, "left out: 2." in done.stderr) == ("", True)
+
+
+def test_changes_of_domains_that_leave_no_doubt_stop_nothing(lab5):
+    lab = lab5.create(
+        "CREATE DOMAIN UNUSED VARCHAR(5)",
+        "CREATE DOMAIN PRICE NUMERIC(12, 2)",
+        "CREATE TABLE WIDER (V NUMERIC(12, 2))",
+        "CREATE TABLE ANEW (V INTEGER)",
+    )
+    words = "--snapshot", "--offsets", lab.root / "offsets"
+    export(lab, *words)
+    for statement in (
+        "RECREATE TABLE ANEW (V PRICE)",
+        "ALTER DOMAIN PRICE TO AMOUNT",
+        "INSERT INTO ANEW VALUES (1.25)",
+        "ALTER DOMAIN UNUSED TYPE VARCHAR(9)",
+        "INSERT INTO WIDER VALUES (2.25)",
+        "ALTER TABLE WIDER ALTER V TYPE NUMERIC(18, 4)",
+    ):
+        lab.commit(statement)
+
+    assert afters(lab, *words) == [{"V": "1.25"}, {"V": "2.25"}]
+
+
 def test_following_a_primary_through_its_ddl(lab5):
     lab = lab5.create("CREATE TABLE T (V NUMERIC(15, 0))")
     copy, offsets = Copy(lab), lab.root / "offsets.json"

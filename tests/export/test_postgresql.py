@@ -13,6 +13,7 @@ from export.exporting import assert_postgresql_equals, export, held_back, runnin
 
 import fbreplay
 from lab import run
+from lab.postgresql import Database
 from shop import flushed, item, loop, order, strict_shop, tally
 from soak import workload
 
@@ -365,5 +366,40 @@ def test_following_a_migration_that_is_ahead_of_the_archive(lab5, postgresql):
             while_running(process, lambda: postgresql.rows(locks), "the export to start")
             while_running(process, lambda: lab.rows(others.format(process.pid), "primary"), "a look at the formats")
         while_running(process, lambda: "arrived" in str(postgresql.rows("SELECT * FROM t")), "the last update")
+
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_the_servers_settings_do_not_make_two_rows_look_alike(lab5, postgresql):
+    for setting in ("DateStyle = German", "TimeZone = 'Europe/Moscow'", "extra_float_digits = -5"):
+        postgresql.execute(f"ALTER DATABASE {postgresql.name} SET {setting}")
+    lab = lab5.create("CREATE TABLE TIMES (V TIMESTAMP WITH TIME ZONE)", "CREATE TABLE NUMBERS (V DOUBLE PRECISION)")
+    lab.commit(*(f"INSERT INTO TIMES VALUES ('2014-10-25 {hour}:30 UTC')" for hour in (21, 22)))  # both are 01:30 MSK
+    lab.commit(*(f"INSERT INTO NUMBERS VALUES ({number})" for number in (1, 1.000000000001)))
+    send(lab, postgresql)
+    lab.commit("DELETE FROM TIMES WHERE V = '2014-10-25 22:30 UTC'", "DELETE FROM NUMBERS WHERE V > 1")
+
+    send(lab, postgresql)
+
+    assert postgresql.rows("SELECT t.v = '2014-10-25 21:30Z', n.v = 1 FROM times t, numbers n") == [(True, True)]
+
+
+def test_a_database_that_counts_bytes_as_characters_is_refused(lab5, postgresql):
+    name = f"{postgresql.name}_bytes"
+    postgresql.execute(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0")
+
+    assert "SQL_ASCII" in send(strict_shop(lab5), Database(postgresql.server, name), "--snapshot", expect=4)
+
+
+def test_a_table_that_came_and_went_between_two_runs(lab5, postgresql):
+    lab = strict_shop(lab5)
+    send(lab, postgresql, "--snapshot")
+    lab.commit("CREATE TABLE HELPER (N INTEGER)")
+    lab.commit("INSERT INTO HELPER VALUES (1)")
+    lab.restart(paused=False)
+    lab.commit("DROP TABLE HELPER", tally(1))
+
+    assert "--resnapshot HELPER" in send(lab, postgresql, expect=2)
+    send(lab, postgresql, "--resnapshot", "HELPER")
 
     assert_postgresql_equals(lab, postgresql)

@@ -141,8 +141,32 @@ def test_a_mask_holds_from_run_to_run_and_in_a_new_copy(lab5, postgresql):
     lab.restart(paused=False)
     lab.commit("RECREATE TABLE CUSTOMER (CV INTEGER, SSN INTEGER, ID INTEGER PRIMARY KEY)")
     lab.commit("INSERT INTO CUSTOMER VALUES (1, 2, 3)")
-    export(lab, *words, "--resnapshot", "CUSTOMER")
+    with held_back(lab):
+        assert "in the place of a column" in export(lab, *words, "--resnapshot", "CUSTOMER", expect=3).stderr
+    export(lab, *words)
     assert postgresql.rows("SELECT * FROM customer") == [("***", "***", 3)]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["ALTER {0} TO TMP", "ADD {0} BIGINT", "UPDATE T SET {0} = TMP", "DROP TMP"],
+        ["ADD TMP BIGINT", "UPDATE T SET TMP = {0}", "DROP {0}", "ALTER TMP TO {0}"],
+    ],
+    ids=["the old column", "the new column"],
+)
+def test_a_mask_does_not_spread_through_a_temporary_name(lab5, steps):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, SSN INTEGER, PRICE INTEGER)")
+    lab.commit("INSERT INTO T VALUES (1, 31337, 100)")
+    for column in ("SSN", "PRICE"):
+        for step in steps:
+            lab.commit(("" if "UPDATE" in step else "ALTER TABLE T ") + step.format(column))
+    lab.commit("INSERT INTO T (ID, SSN, PRICE) VALUES (2, 31337, 200)")
+
+    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"))
+
+    assert "31337" not in str([(event["before"], event["after"]) for event in found])
+    assert found[-1]["after"] == {"ID": 2, "SSN": "***", "PRICE": 200}
 
 
 def test_rules_that_fit_nothing_are_refused_before_anything_is_written(lab5):

@@ -14,6 +14,7 @@ from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
 from fbreplay.planner.transactions import Images, Transaction
+from fbreplay.records.tables import Table
 from fbreplay.sql.ddl import Ddl
 from fbreplay.sql.effects import Effect
 
@@ -35,6 +36,13 @@ class Decoder:
         key_may_change = any(step.effect.kind == "keys" for step in steps[epoch:])
         shape = replace(plain_shape(layout), key_may_change=key_may_change, generation=self.layouts.generation)
         return self.rules.apply(shape, [step.effect for step in steps])
+
+    def snapshot_shape(self, table: Table) -> Shape:
+        """For the rows of a table as the primary has it now."""
+        steps = self.layouts.history.tables.get(table.name, [])
+        layout = Layout(table, table.formats[0], epoch=len(steps))
+        self.rules.check_snapshot(layout, [step.effect for step in steps])
+        return self.shape(layout, len(steps))
 
     def within(self, transaction: Transaction, floors: Mapping[str, Floor]) -> Callable[[Row], Change | None]:
         """What decodes this transaction's rows. It gives None for a row that the rules leave out."""

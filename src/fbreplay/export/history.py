@@ -31,6 +31,8 @@ class AlteredDomains(NamedTuple):
     earlier: frozenset[str] = frozenset()
     """Only before a row."""
     later: frozenset[str] = frozenset()
+    types: frozenset[str] = frozenset()
+    """The new types of all of them, as the DDL spells them."""
 
 
 _NO_DOMAINS = AlteredDomains()
@@ -66,7 +68,8 @@ class DdlHistory:
             return _NO_DOMAINS
         earlier = [step for step in self._domains if _is_before(step, transaction)]
         later = frozenset(step.effect.table for step in self._domains if step not in earlier)
-        return AlteredDomains(frozenset(step.effect.table for step in earlier) - later, later)
+        types = frozenset(step.effect.detail for step in self._domains)
+        return AlteredDomains(frozenset(step.effect.table for step in earlier) - later, later, types)
 
     def epochs(self, table: str, transaction: Transaction) -> tuple[int, int]:
         """How many of the table's steps the transaction's rows come after, at least and at most."""

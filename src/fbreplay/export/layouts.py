@@ -91,8 +91,11 @@ class Layouts:
         return bool(primary and self._has_yet_to_arrive(primary, primary.makers.get(table, 0)))
 
     def _has_yet_to_arrive(self, primary: PrimaryFacts, transaction: int) -> bool:
+        return self._is_past(primary) and not self.history.has_ended(transaction)
+
+    def _is_past(self, primary: PrimaryFacts) -> bool:
         last = self.history.last
-        return bool(last and primary.sequence > last.sequence and not self.history.has_ended(transaction))
+        return bool(last and primary.sequence > last.sequence)
 
     def forget(self) -> None:
         self._formats = None
@@ -149,7 +152,10 @@ class Layouts:
 
     def _lineage(self, table: Table, floor: int, domains: AlteredDomains) -> Lineage:
         steps = self.history.tables.get(table.name, [])
-        return Lineage(table, steps, self.formats.dialect, Hints(floor, domains, bool(steps and self.primary)))
+        hints = Hints(floor, domains)
+        if steps and (primary := self.primary):
+            hints = Hints(floor, domains, True, self._is_past(primary), self.are_ahead, primary.makers.get(table.name))
+        return Lineage(table, steps, self.formats.dialect, hints)
 
     def _say_if_presumed(self, layout: Layout) -> None:
         name = layout.table.name

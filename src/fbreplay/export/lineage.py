@@ -34,6 +34,8 @@ class Layout:
     """The user has chosen it, and nothing shows that the row can have it."""
     is_presumed: bool = False
     """It is right only if a later ALTER ... TYPE has changed the way in which its column is stored."""
+    epoch: int | None = None
+    """The format has the names that the columns had after so many steps. None if that is not certain."""
 
 
 class Hints(NamedTuple):
@@ -43,7 +45,13 @@ class Hints(NamedTuple):
     """The row has this format or a later one."""
     domains: AlteredDomains = AlteredDomains()
     from_primary: bool = False
-    """The formats are the primary's own, so they have had all of the steps."""
+    """The formats are the primary's own, or those of a copy that has reached the last segment."""
+    is_past: bool = False
+    """That database has left the last segment, so the formats have certainly had all of the steps."""
+    are_ahead: bool = False
+    """They have also had DDL that is not among the steps."""
+    maker: int | None = None
+    """The transaction that made the table which the formats describe."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,14 +106,15 @@ class Lineage:
         self._hints = hints
         self._table = table
         self._dialect = dialect
+        self._steps = steps
         self._effects = [step.effect for step in steps]
         self._current = {field.name: field for field in table.formats[0].fields}
         self._commits = [n for n in range(len(steps) + 1) if n in (0, len(steps)) or steps[n - 1].at != steps[n].at]
         self._definitions = dict(_definitions(self._effects, self._commits))
         moments = [moment for moment in self._commits if self._has_had(moment) and self._has_not_had(moment)]
         self._moments = [moment for moment in moments if not self._has_replaced(moment, moments[-1])]
-        if hints.from_primary and len(steps) in self._moments:
-            self._moments = [len(steps)]
+        if hints.is_past or (hints.from_primary and len(steps) in self._moments):
+            self._moments = [moment for moment in self._moments if moment == len(steps)]
 
     def layouts(self, length: int, least: int, most: int) -> list[Layout] | None:
         """The distinct readings of a row written after `least` to `most` steps. None if the formats cannot tell."""
@@ -120,7 +129,7 @@ class Lineage:
                 for format in formats:
                     if self._may_be_stale(format, epoch):
                         return None
-                    layout = replace(self.named(format, least, most, moment), is_presumed=is_presumed)
+                    layout = replace(self.named(format, least, most, moment), is_presumed=is_presumed, epoch=most)
                     found.setdefault(frozenset((f.name, f.id, f.offset, f.shape) for f in layout.format.fields), layout)
         return list(found.values()) if self._moments else None
 
@@ -152,7 +161,7 @@ class Lineage:
             # The domain itself may have had another type then.
             altered = self._hints.domains
             is_settled = domain in altered.earlier or (effect.kind == "type" and domain not in altered.later)
-            return False if is_settled else None
+            return False if is_settled and not self._hints.are_ahead else None
         return answer
 
     def _has_had(self, moment: int) -> bool:
@@ -238,6 +247,8 @@ class Lineage:
         definition = self._definitions.get(epoch)
         if definition is None or not self._any(0, definition.created, ["remove"]):
             return False
+        if self._steps[definition.created].transaction == self._hints.maker:
+            return False
         return not self._fits(format, definition)
 
     def _walk_back(self, columns: dict[str, int], start: int, stop: int) -> Iterator[tuple[int, Effect, int]]:
@@ -280,10 +291,14 @@ class Lineage:
         if self._any(0, moment, ["drop"]):
             count = len(self._columns(epoch, moment))
             formats = [format for format in formats if len(format.fields) == count] or formats
-        if self._hints.floor and any(self._hints.domains):  # a domain may have made the change that `later` states
-            return formats, False
         likely = formats
         for id, effect in later:  # a change of only a NUMERIC's precision can leave the format as it was
-            likely = [format for format in likely if not self._is(format.by_id.get(id), effect)] or likely
+            likely = [format for format in likely if not self._comes_from(format.by_id.get(id), effect)] or likely
         is_narrowed = len({format.layout for format in likely}) < len({format.layout for format in formats})
         return likely, is_narrowed and not self._hints.floor  # above the floor, each format comes from a known step
+
+    def _comes_from(self, field: Field | None, effect: Effect) -> bool:
+        """Has it the type that this step states, and has no change of a domain given that type to a column before?"""
+        if field is None or not self._is(field, effect):
+            return False
+        return all(has_type(field, type, self._dialect, altered=True) is False for type in self._hints.domains.types)

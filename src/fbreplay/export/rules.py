@@ -8,7 +8,7 @@ from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
-from fbreplay.errors import InputError
+from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.changes import Shape
 from fbreplay.export.lineage import Layout
 from fbreplay.export.offsets import Hidden
@@ -114,11 +114,24 @@ class Rules:
                 "its format is a guess, and in another format the bytes of a hidden column could be exported",
                 "Give --use-format TABLE=NUMBER, or a formats file that was saved when the row was written.",
             )
-        names = _other_names(name, effects)
-        ids = {field.id for field in (*layout.format.fields, *layout.table.formats[0].fields) if field.name in names}
+        ids = _ids_ever_named(layout, name, effects)
         rule = layout.table.name, sum(effect.kind == "remove" for effect in effects), name.upper()
         self.hidden.update(Hidden(*rule, id) for id in ids)
         return {each.id for each in self.hidden if each[:3] == rule}
+
+    def check_snapshot(self, layout: Layout, effects: Sequence[Effect]) -> None:
+        """Stop if a hidden field has a name that no DDL explains. It is another column if the table is a new one."""
+        rules = self.tables.get(layout.table.name)
+        names = [*rules.drop, *rules.mask] if rules else []
+        explained = {id for name in names for id in _ids_ever_named(layout, name, effects)}
+        remembered = {id for name in names for id in self._hidden(layout, name, effects)}
+        for field in layout.format.fields:
+            if field.id in remembered - explained:
+                raise UnavailableError(
+                    f"Column {field.name} of {layout.table.name} is in the place of a column that the rules hide. The "
+                    "segments do not show yet whether the primary has renamed that column, or has recreated the table.",
+                    f"Run the same command again when the next segment has arrived. Or hide {field.name} in the rules.",
+                )
 
     def _check_columns(self, rules: TableRules, layout: Layout, effects: Sequence[Effect]) -> None:
         """A column that the rules hide may have been dropped or renamed. One that they keep rows by must be there."""
@@ -194,6 +207,33 @@ def _signature(rules: TableRules, format: Format) -> str:
         "keep": {real(name): sorted(map(str, values)) for name, values in rules.keep.items()},
     }
     return json.dumps(content, sort_keys=True) if any(content.values()) else ""
+
+
+def _ids_ever_named(layout: Layout, name: str, effects: Sequence[Effect]) -> set[int]:
+    if layout.epoch is None:
+        then = now = _other_names(name, effects)
+    else:
+        now = _followed(name, effects)
+        undone = map(_backwards, reversed(effects[layout.epoch :]))
+        then = _followed(name, effects[: layout.epoch]) | _followed(name, undone)
+    ids = {field.id for field in layout.format.fields if field.name in then}
+    return ids | {field.id for field in layout.table.formats[0].fields if field.name in now}
+
+
+def _backwards(effect: Effect) -> Effect:
+    return effect._replace(column=effect.detail, detail=effect.column) if effect.kind == "rename" else effect
+
+
+def _followed(name: str, effects: Iterable[Effect]) -> set[str]:
+    """What the columns that have had this name on the way are called after these effects."""
+    typed = {name, name.upper()}
+    others = set[str]()
+    for effect in effects:
+        if effect.kind == "rename" and effect.column in typed | others:
+            others.add(effect.detail)
+        if effect.kind in ("add", "drop", "rename"):
+            others.discard(effect.column)
+    return typed | others
 
 
 def _other_names(name: str, effects: Sequence[Effect]) -> set[str]:

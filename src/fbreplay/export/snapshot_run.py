@@ -6,7 +6,6 @@ from dataclasses import replace
 from fbreplay.engine.login import Login
 from fbreplay.errors import InputError, RefusedError
 from fbreplay.export.feed import Feed
-from fbreplay.export.lineage import Layout
 from fbreplay.export.options import Warn
 from fbreplay.export.run import Exporter
 from fbreplay.export.snapshot import PrimarySnapshot, take_snapshot
@@ -87,10 +86,10 @@ class SnapshotRun:
         return replace(state, later=later, pending=pending, floors=floors), wanted.keys() - set(pending)
 
     def _asked_for(self, snapshot: PrimarySnapshot) -> list[str]:
-        """The tables of --resnapshot. One that the primary has dropped is known only to the target."""
+        """The tables of --resnapshot. One that the primary has dropped is known only to the target or the journal."""
         exporter = self._exporter
         tables = snapshot.tables()
-        known = {*tables, *exporter.copied_tables}
+        known = {*tables, *exporter.copied_tables, *exporter.decoder.layouts.history.tables}
         found = []
         for typed in exporter.sink.options.resnapshot:
             name = typed if typed in known else typed.upper()
@@ -109,7 +108,7 @@ class SnapshotRun:
         if table is None or not table.is_stored:
             self._exporter.table(snapshot.source, name, None, iter(()))
             return
-        shape = replace(self._exporter.decoder.shape(Layout(table, table.formats[0])), key_may_change=False)
+        shape = self._exporter.decoder.snapshot_shape(table)
         with closing(snapshot.rows(table)) as images:
             self._exporter.table(snapshot.source, name, shape, images)
 

@@ -42,7 +42,7 @@ def effects(words: list[str]) -> Iterator[Effect]:
         case ["CREATE", "UNIQUE", *rest] if "ON" in rest[:-1]:
             yield Effect(name_of(rest[rest.index("ON") + 1]), "keys")
         case ["ALTER", "DOMAIN", domain, *rest] if "TYPE" in rest:
-            yield Effect(name_of(domain), "domain")
+            yield Effect(name_of(domain), "domain", detail=_type(rest[rest.index("TYPE") + 1 :]))
 
 
 def parts(words: list[str]) -> list[list[str]]:

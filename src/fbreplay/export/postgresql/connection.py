@@ -36,6 +36,16 @@ class Connection:
             hint = "Check the host, port, user and database in --to, and the password there or in PGPASSWORD."
             raise UnavailableError(f"Cannot connect to PostgreSQL: {self._said(error)}", hint) from None
 
+    def prepare(self) -> None:
+        """Rows with no key are compared as text, so no setting of the server may give two values one spelling."""
+        if self.rows("SHOW server_encoding") == [("SQL_ASCII",)]:
+            raise RefusedError(
+                "The PostgreSQL database has the encoding SQL_ASCII, in which it would cut text short.",
+                "Export to a database that was created with ENCODING 'UTF8'.",
+            )
+        self.run("SET DateStyle = ISO; SET extra_float_digits = 3")
+        self.commit()
+
     def close(self) -> None:
         """What is not committed is rolled back."""
         with suppress(psycopg.Error):

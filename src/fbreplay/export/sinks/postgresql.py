@@ -23,6 +23,7 @@ _MOST_BATCHED = 40 << 20
 @contextmanager
 def open_postgresql(url: str, options: ExportOptions, rules: Rules) -> Iterator["PostgreSqlSink"]:
     with closing(Connection(url)) as connection:
+        connection.prepare()
         yield PostgreSqlSink(connection, options, rules)
 
 
