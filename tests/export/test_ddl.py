@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from cli.running import FBREPLAY
-from export.exporting import Copy, events, export, held_back, save_formats
+from export.exporting import Copy, events, export, handled, held_back, save_formats
 
 from fbreplay.sql.ddl import Ddl
 from lab import wait_for
@@ -79,7 +79,7 @@ def test_a_change_of_type_that_leaves_the_storage_or_that_a_domain_makes(lab5):
         "ALTER TABLE T ALTER V TYPE NUMERIC(18, 4)",
         "CREATE TABLE D (V PRICE)",
         "INSERT INTO D VALUES (123.45)",
-        "ALTER DOMAIN PRICE TYPE NUMERIC(18, 4)",
+        "ALTER DOMAIN PRICE TYPE NUMERIC(18, 5)",
         "INSERT INTO D VALUES (6.7891)",
     ):
         lab.commit(statement)
@@ -87,7 +87,7 @@ def test_a_change_of_type_that_leaves_the_storage_or_that_a_domain_makes(lab5):
     assert afters(lab, *snapshot) == [{"V": "123.4500"}]
     assert "Their values are wrong if" in export(lab, "--table", "T").stderr
     assert "formats 2 and 1 share its length" in export(lab, "--table", "D", expect=2).stderr
-    assert afters(lab, "--table", "D", "--on-error", "skip") == [{"V": "6.7891"}]
+    assert afters(lab, "--table", "D", "--on-error", "skip") == [{"V": "6.78910"}]
 
 
 def test_formats_that_fit_by_chance_are_not_taken(lab5):
@@ -134,6 +134,22 @@ def test_ddl_that_has_not_arrived_makes_no_wrong_format_fit(lab5):
         done = export(lab, "--offsets", lab.root / "offsets", "--on-error", "skip")
 
     assert (done.stdout, "left out: 2." in done.stderr) == ("", True)
+
+
+def test_more_ddl_while_a_batch_is_written_does_not_stop_it(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER)")
+    lab.commit("ALTER TABLE T ADD V INTEGER")
+    lab.commit("INSERT INTO HEARTBEAT VALUES (1)", "INSERT INTO T VALUES (1, 2)")
+    found = []
+
+    def handler(change):
+        if not found:
+            lab.commit("ALTER TABLE T ALTER V TYPE BIGINT")
+        found.append(change.after)
+
+    handled(lab, handler)
+
+    assert found[1] == {"ID": 1, "V": 2}
 
 
 def test_changes_of_domains_that_leave_no_doubt_stop_nothing(lab5):

@@ -87,12 +87,12 @@ def test_a_hidden_column_stays_hidden_through_ddl(lab5):
     assert ("has no column TAXID" in done.stderr, done.stdout) == (True, "")
     lab.commit("UPDATE CUSTOMER SET PAY = 1")
     lab.commit("ALTER TABLE CUSTOMER ADD SSN VARCHAR(21)")
-    lab.commit("UPDATE CUSTOMER SET SSN = 'secret'")
+    lab.commit("UPDATE CUSTOMER SET SSN = 'second'")
     lab.commit("ALTER TABLE CUSTOMER ALTER SSN TO NEWEST")
     lab.commit("UPDATE CUSTOMER SET PAY = 2")
-    for name in ("ssn", "NEWEST"):
+    for name, is_first_shown in (("ssn", False), ("NEWEST", True)):
         found = events(lab, "--rules", rules(lab, f"[table.CUSTOMER]\nmask = ['{name}']"))
-        assert (len(found), "secret" in str(found)) == (4, False)
+        assert (len(found), "secret" in str(found), "second" in str(found)) == (4, is_first_shown, False)
     lab.commit("INSERT INTO TWICE VALUES (31337, 1)")
     lab.restart(paused=False)
     lab.commit("RECREATE TABLE TWICE (A INTEGER, B INTEGER)")

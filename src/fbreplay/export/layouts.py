@@ -1,6 +1,6 @@
 """From a row to the one way of reading it, or to the reason why there is none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -38,7 +38,7 @@ class PrimaryFacts(NamedTuple):
 
 @runtime_checkable
 class _LiveFormats(Protocol):
-    def primary_facts(self) -> PrimaryFacts | None: ...
+    def primary_facts(self, tables: Iterable[str]) -> PrimaryFacts | None: ...
 
 
 class Layouts:
@@ -75,7 +75,8 @@ class Layouts:
         """None unless the formats come from the database that has written the scanned segments."""
         if self._facts[0] != self.generation:
             formats = self.formats
-            self._facts = self.generation, formats.primary_facts() if isinstance(formats, _LiveFormats) else None
+            found = formats.primary_facts(self.history.tables) if isinstance(formats, _LiveFormats) else None
+            self._facts = self.generation, found
         facts = self._facts[1]
         last = self.history.last
         return facts if facts and last and facts.guid == last.guid and facts.sequence >= last.sequence else None
