@@ -13,6 +13,7 @@ from fbreplay.export.changes import Shape
 from fbreplay.export.lineage import Layout
 from fbreplay.export.offsets import Hidden
 from fbreplay.export.options import UnexportableError
+from fbreplay.export.renames import ids_ever_named, linked_names
 from fbreplay.export.rules_file import Kept, TableRules, read_rules
 from fbreplay.export.texts import codec_of, not_text
 from fbreplay.planner.keys import fold
@@ -114,7 +115,7 @@ class Rules:
                 "its format is a guess, and in another format the bytes of a hidden column could be exported",
                 "Give --use-format TABLE=NUMBER, or a formats file that was saved when the row was written.",
             )
-        ids = _ids_ever_named(layout, name, effects)
+        ids = ids_ever_named(layout, name, effects)
         rule = layout.table.name, sum(effect.kind == "remove" for effect in effects), name.upper()
         self.hidden.update(Hidden(*rule, id) for id in ids)
         return {each.id for each in self.hidden if each[:3] == rule}
@@ -123,7 +124,7 @@ class Rules:
         """Stop if a hidden field has a name that no DDL explains. It is another column if the table is a new one."""
         rules = self.tables.get(layout.table.name)
         names = [*rules.drop, *rules.mask] if rules else []
-        explained = {id for name in names for id in _ids_ever_named(layout, name, effects)}
+        explained = {id for name in names for id in ids_ever_named(layout, name, effects)}
         remembered = {id for name in names for id in self._hidden(layout, name, effects)}
         for field in layout.format.fields:
             if field.id in remembered - explained:
@@ -140,7 +141,7 @@ class Rules:
             is_known = bool(_ids(layout, name))
             if name in rules.drop or name in rules.mask:
                 is_known = bool(self._hidden(layout, name, effects))
-            if not gone.isdisjoint(_other_names(name, effects)):
+            if not gone.isdisjoint(linked_names(name, effects)):
                 is_known = True
             if not is_known or (name in rules.keep and not _ids(layout, name)):
                 columns = ", ".join(layout.table.formats[0].names)
@@ -207,42 +208,6 @@ def _signature(rules: TableRules, format: Format) -> str:
         "keep": {real(name): sorted(map(str, values)) for name, values in rules.keep.items()},
     }
     return json.dumps(content, sort_keys=True) if any(content.values()) else ""
-
-
-def _ids_ever_named(layout: Layout, name: str, effects: Sequence[Effect]) -> set[int]:
-    if layout.epoch is None:
-        then = now = _other_names(name, effects)
-    else:
-        now = _followed(name, effects)
-        undone = map(_backwards, reversed(effects[layout.epoch :]))
-        then = _followed(name, effects[: layout.epoch]) | _followed(name, undone)
-    ids = {field.id for field in layout.format.fields if field.name in then}
-    return ids | {field.id for field in layout.table.formats[0].fields if field.name in now}
-
-
-def _backwards(effect: Effect) -> Effect:
-    return effect._replace(column=effect.detail, detail=effect.column) if effect.kind == "rename" else effect
-
-
-def _followed(name: str, effects: Iterable[Effect]) -> set[str]:
-    """What the columns that have had this name on the way are called after these effects."""
-    typed = {name, name.upper()}
-    others = set[str]()
-    for effect in effects:
-        if effect.kind == "rename" and effect.column in typed | others:
-            others.add(effect.detail)
-        if effect.kind in ("add", "drop", "rename"):
-            others.discard(effect.column)
-    return typed | others
-
-
-def _other_names(name: str, effects: Sequence[Effect]) -> set[str]:
-    """The name as typed and in capitals, and all that renames have led to it or from it."""
-    names = {name, name.upper()}
-    renames = [{effect.column, effect.detail} for effect in effects if effect.kind == "rename"]
-    while more := {each for pair in renames if pair & names for each in pair} - names:
-        names |= more
-    return names
 
 
 def _ids(layout: Layout, name: str) -> list[int]:
