@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import random
 from decimal import Decimal
 
 import pytest
@@ -218,3 +219,36 @@ def test_a_handler_gets_typed_changes_and_resumes_after_its_own_error(lab5):
     assert (deleted.before, deleted.after) == (row | {"B": fbreplay.Unavailable.BLOB}, None)
     assert (type(ddl), ddl.text) == (fbreplay.DdlChange, "CREATE SEQUENCE S")
     assert (type(commit), commit.transaction) == (fbreplay.Commit, number)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_just_the_columns_that_ever_had_the_name_are_masked(lab5, seed):
+    """Each column's values have that column's own number. There is one drop, so its name can be recovered."""
+    chance = random.Random(seed)
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, SSN BIGINT, A BIGINT)")
+    columns = {"SSN": 1, "A": 2}
+    hidden = {1}
+    written = []
+    for step in range(3, 15):
+        free = [name for name in ("SSN", "A", "B", "C", "D") if name not in columns]
+        old = chance.choice(list(columns))
+        if step == 9:
+            lab.commit(f"ALTER TABLE T DROP {old}")
+            del columns[old]
+        elif len(free) > 1 and chance.random() < 0.3:
+            lab.commit(f"ALTER TABLE T ADD {free[0]} BIGINT")
+            columns[free[0]] = step
+        else:
+            new = chance.choice(free)
+            lab.commit(f"ALTER TABLE T ALTER {old} TO {new}")
+            columns[new] = columns.pop(old)
+        hidden.add(columns.get("SSN"))
+        lab.commit(f"INSERT INTO T (ID, {', '.join(columns)}) VALUES {(step, *columns.values())}")
+        written.append((step, dict(columns)))
+
+    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"))
+
+    assert [event["after"] for event in found] == [
+        {"ID": id} | {name: "***" if number in hidden else number for name, number in row.items()}
+        for id, row in written
+    ]
