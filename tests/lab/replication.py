@@ -105,6 +105,7 @@ class Replication(Databases):
         self.ship()
         beat = f"SELECT 1 FROM HEARTBEAT WHERE ID = {self._heartbeats}"
         wait_for(lambda: self.rows(beat), "a fresh row to reach the replica")
+        self._wait_idle()  # the row shows before the server has saved its place and deleted the segment
         if equal:
             assert self.contents("replica") == self.contents("primary")
             held = self.sequences("replica")
