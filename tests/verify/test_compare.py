@@ -131,7 +131,9 @@ def test_rows_that_an_index_sorts_wrongly_are_in_some_range(lab):
     kinds = {
         "BIG": ("BIGINT", "-:I", "-9223372036854775808"),
         "HUGE": ("INT128", f"{10**37} + 10000 * :I", f"{10**37 + 200_000_001}"),
+        "PAST": ("TIMESTAMP", "DATEADD(:I SECOND TO TIMESTAMP '1700-01-01 00:00')", "'1700-01-01 05:33:20.0001'"),
         "TEXT": ("VARCHAR(9)", "100000 + :I", "'120000' || ASCII_CHAR(9)"),
+        "ZERO": ("BIGINT", ":I - 20000", "-9223372036854775808"),
     }
     lab.create(*(f"CREATE TABLE {name} (ID {type} PRIMARY KEY, N INTEGER)" for name, (type, _, _) in kinds.items()))
     both = [rows(20_002, f"INSERT INTO {name} VALUES ({key}, 1)") for name, (_, key, _) in kinds.items()]
@@ -141,7 +143,7 @@ def test_rows_that_an_index_sorts_wrongly_are_in_some_range(lab):
     found = verify(lab)
 
     assert [key[:2] for key in keys(found)] == [(name, "changed") for name in kinds]
-    assert found["rows"] == 3 * 20_003 + 1  # and a heartbeat
+    assert found["rows"] == 5 * 20_003 + 1  # and a heartbeat
 
 
 def test_orphans_and_the_screen(lab5):

@@ -155,7 +155,12 @@ class Layouts:
         steps = self.history.tables.get(table.name, [])
         hints = Hints(floor, domains)
         if steps and (primary := self.primary):
-            hints = Hints(floor, domains, True, self._is_past(primary), self.are_ahead, primary.makers.get(table.name))
+            hints = hints._replace(
+                from_primary=True,
+                is_past=self._is_past(primary),
+                are_ahead=self.are_ahead,
+                maker=primary.makers.get(table.name),
+            )
         return Lineage(table, steps, self.formats.dialect, hints)
 
     def _say_if_presumed(self, layout: Layout) -> None:

@@ -37,7 +37,10 @@ class Connection:
             raise UnavailableError(f"Cannot connect to PostgreSQL: {self._said(error)}", hint) from None
 
     def prepare(self) -> None:
-        """Rows with no key are compared as text, so no setting of the server may give two values one spelling."""
+        """Refuse a database that cannot hold the text, and fix how this session spells values.
+
+        Rows with no key are compared as text, so no setting of the server may give two values one spelling.
+        """
         if self.rows("SHOW server_encoding") == [("SQL_ASCII",)]:
             raise RefusedError(
                 "The PostgreSQL database has the encoding SQL_ASCII, in which it would cut text short.",
