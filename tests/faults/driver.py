@@ -72,17 +72,24 @@ _ALL = (pause, send, terminate, press, fill_disk, raise_error, obey_permissions,
 ACTIONS = {action.__name__: action for action in _ALL}
 
 
-def inject(points: list[str], nth: int, action: list, report: str) -> None:
+def inject(points: list[str], nth: int, action: list, report: str, since: str | None = None) -> None:
     passed = 0
+    is_counting = since is None
+
+    def begin(_: str) -> None:
+        nonlocal is_counting
+        is_counting = True
 
     def reach(point: str) -> None:
         nonlocal passed
-        passed += 1
+        passed += is_counting
         if passed == nth:
             with open(report, "a") as file:  # noqa: PTH123
                 print(point, file=file)
             ACTIONS[action[0]](*action[1:])
 
+    if since:
+        _wrap(since, begin)
     for point in points:
         _wrap(point, reach)
 

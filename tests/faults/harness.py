@@ -28,21 +28,28 @@ DURABLE_STEPS = (
     "after fbreplay.state.quarantine.Quarantine.confirm",
     "after fbreplay.state.decision_log.DecisionLog.append_records",
 )
+PREPARING = "after firebird.driver.core.create_meta_descriptors"
+FREEING = "after firebird.driver.interfaces.iStatement.free"
+FINALIZING = "before firebird.driver.core.Cursor.__del__"
 KILL, PAUSE = ("send", "SIGKILL"), ("pause",)
 SMALL_SEGMENTS = {"buffer_size": 2048, "segment_size": 4096}
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Do `action`, a function of driver.py and its arguments, the nth time that any of the points is passed."""
+    """Do `action`, a function of driver.py and its arguments, the nth time that any of the points is passed.
+
+    With `since`, the count begins at that point.
+    """
 
     action: tuple
     points: tuple[str, ...]
     nth: int = 1
+    since: str | None = None
 
 
-def at(point: str, action: tuple, nth: int = 1) -> Fault:
-    return Fault(action, (point,), nth)
+def at(point: str, action: tuple, nth: int = 1, since: str | None = None) -> Fault:
+    return Fault(action, (point,), nth, since)
 
 
 class Run:

@@ -10,6 +10,9 @@ from faults.harness import (
     AFTER_COMMIT,
     BEFORE_COMMIT,
     BEFORE_UNDO,
+    FINALIZING,
+    FREEING,
+    PREPARING,
     at,
     killed_at,
 )
@@ -109,4 +112,15 @@ def test_signal_leaves_no_attachment(scene5, name):
         assert not scene5.attachments()
     scene5.lab.fbreplay(*command)
     assert_round_settled(scene5)
+    scene5.assert_repaired()
+
+
+def test_signal_inside_the_driver_or_a_finalizer_still_stops_the_run(scene5):
+    command = scene5.stick()
+    for point in (PREPARING, FREEING, FINALIZING):
+        run = scene5.start(command, at(point, ("send", "SIGINT"), since=AFTER_BLOCKS)).wait_fired()
+        run.finish(128 + signal.SIGINT)
+        assert "run the same command again" in run.messages
+        assert not scene5.attachments()
+    scene5.lab.fbreplay(*command)
     scene5.assert_repaired()

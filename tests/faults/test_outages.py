@@ -2,7 +2,7 @@
 
 import pytest
 
-from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_APPLY, BEFORE_COMMIT, PAUSE, at
+from faults.harness import AFTER_BLOCKS, AFTER_COMMIT, BEFORE_APPLY, BEFORE_COMMIT, PAUSE, PREPARING, at
 from faults.proxy import Link, Proxy
 from lab import run as execute
 from lab import wait_for
@@ -60,6 +60,17 @@ def test_same_run_gets_over_a_killed_server(scene, committed):
     result = run.finish()
     assert (result["outcome"], result["transactions"], result["skipped"]) == ("applied", 1, scene.orphans)
     scene.assert_repaired()
+
+
+@pytest.mark.parametrize("point", [PREPARING, "after firebird.driver.core.Cursor._execute"])
+def test_server_dies_in_a_query(scene5, point):
+    command = scene5.stick()
+    run = scene5.start((*command, "--wait", 0), at(point, PAUSE, since=BEFORE_APPLY)).wait_fired()
+    scene5.lab.kill()
+    run.resume().finish(3)
+    scene5.lab.start()
+    scene5.lab.fbreplay(*command)
+    scene5.assert_repaired()
 
 
 def test_server_dies_with_the_commit_unanswered_and_stays_down(scene):

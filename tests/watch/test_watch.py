@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_UNDO, KILL, Run, at
+from faults.harness import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_UNDO, FINALIZING, FREEING, KILL, PREPARING, Run, at
 
 from lab import wait_for
 from shop import evidence, item, lax_shop, numbers, order, orphan, stick, strict_shop, tally
@@ -189,15 +189,16 @@ def test_after_a_kill_it_finishes_its_own_run(lab5, point):
     assert numbers(lab) == [1]
 
 
-@pytest.mark.parametrize("point", [BEFORE_UNDO, BEFORE_COMMIT, AFTER_COMMIT])
+@pytest.mark.parametrize("point", [BEFORE_UNDO, BEFORE_COMMIT, AFTER_COMMIT, PREPARING, FREEING, FINALIZING])
 def test_sigterm_in_a_repair_hands_the_replica_back(lab5, point):
     lab = lax_shop(lab5)
     lab.commit(item(1, 812), order(812), tally(1))
     stick(lab)
-    with watching(lab, "--yes", fault=at(point, ("send", "SIGTERM"))) as watch:
+    with watching(lab, "--yes", fault=at(point, ("send", "SIGTERM"), since=TAKEOVER)) as watch:
         assert watch.process.wait(60) == 0
 
     assert (watch.events()[-1]["event"], lab.control().version, watch.errors) == ("stop", 1, "")
+    assert not watch.events("repaired")
     with lab.control_path.open("rb") as control:
         fcntl.flock(control, fcntl.LOCK_EX)
     lab.json("repair", "--yes")

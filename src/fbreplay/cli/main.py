@@ -5,17 +5,14 @@ import os
 import signal
 import sys
 
+from fbreplay.cli.signals import Signalled, stop_at_signals
 from fbreplay.system import system
 
 
-class _Signalled(BaseException):
-    """A signal has arrived. It unwinds the stack, so that the replicator is closed: the server would keep its locks."""
-
-
-def _stop(number: int, _: object) -> None:
+def _stop(number: int) -> None:
     for other in system.stop_signals:
         signal.signal(other, signal.SIG_IGN)  # a second one must not cut the clean-up short
-    raise _Signalled(number)
+    raise Signalled(number)
 
 
 def main() -> None:
@@ -24,9 +21,7 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     system.prepare_streams()
     gc.set_threshold(50_000, 20, 100)  # rows are many small objects with no cycles, and the collector walks them all
-    for number in system.stop_signals:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _stop)
+    stop_at_signals(_stop)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -34,7 +29,7 @@ def main() -> None:
         from fbreplay.cli.app import run  # only now, so that Ctrl-C during the import gives no traceback
 
         sys.exit(run(sys.argv[1:]))
-    except _Signalled as stop:
+    except Signalled as stop:
         try:
             lines = ["\nInterrupted. Nothing is lost: run the same command again to finish."]
             print(*lines, *getattr(stop, "__notes__", ()), sep="\n", file=sys.stderr, flush=True)

@@ -2,19 +2,17 @@
 
 import json
 import os
-import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fbreplay.cli.common import Archive, JsonEvents, PrimaryOptions, StalledAfter, Where, command, option
+from fbreplay.cli.signals import stop_at_signals
 from fbreplay.cli.terminal import safe
-from fbreplay.errors import StopRequested
 from fbreplay.host import Wanted
 from fbreplay.repair.report import DEFAULT_WAIT
 from fbreplay.settings.watching import WatchSettings
-from fbreplay.system import system
 from fbreplay.watch.events import Event
 from fbreplay.watch.watcher import DEFAULT_INTERVAL, Watcher, WatchOptions
 
@@ -65,20 +63,11 @@ def watch(
         stalled_after=stalled_after,
     )
     watcher = Watcher(options, _print_json if as_json else _print_text)
-    for number in system.stop_signals:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda *_: watcher.stop())
-    sys.unraisablehook = _report_unraisable
+    stop_at_signals(lambda _: watcher.stop())
     watcher.run()
     if threading.active_count() > 1:  # the client library would wait for a look that hangs
         os._exit(0)
     return 0
-
-
-def _report_unraisable(unraisable: Any) -> None:
-    """A stop that lands in a finalizer is no error: the watcher acts on it a moment later."""
-    if not isinstance(unraisable.exc_value, StopRequested):
-        sys.__unraisablehook__(unraisable)
 
 
 def _print_json(event: Event) -> None:

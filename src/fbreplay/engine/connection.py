@@ -165,13 +165,28 @@ class Snapshot:
         self.manager = manager
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        cursor = self.manager.cursor()
-        cursor.stream_blob_threshold = -1
-        try:
+        with self.cursor() as cursor:
+            cursor.stream_blob_threshold = -1
             return list(cursor.execute(sql, parameters))
+
+    @contextmanager
+    def cursor(self) -> Iterator[Any]:
+        cursor = self.manager.cursor()
+        try:
+            yield cursor
         finally:
-            with suppress(driver.Error):
+            try:
                 cursor.close()
+            except driver.Error:
+                _abandon(cursor)
+
+
+def _abandon(cursor: Any) -> None:
+    """Drop the handles of a cursor whose connection is lost. The driver's finalizers would print a traceback."""
+    cursor._result = None
+    if cursor._stmt:
+        cursor._stmt._istmt = None
+    cursor.close()
 
 
 def open_to_read(login: Login) -> Database:

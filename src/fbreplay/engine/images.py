@@ -1,7 +1,6 @@
 """Rows read from a database as record images, ready for the replicator."""
 
 from collections.abc import Generator, Iterable
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +35,7 @@ def at_places(quoted_table: str, places: Iterable[bytes]) -> str:
 
 def stream(snapshot: Snapshot, query: str) -> Generator[bytes, None, None]:
     """The values of a query's one VARBINARY column, which is never NULL. The driver's own conversion is slow."""
-    with closing(snapshot.manager.cursor()) as cursor:
+    with snapshot.cursor() as cursor:
         cursor.execute(query)
         fetch = cursor._result.fetch_next
         buffer = cursor._stmt._out_buffer
@@ -61,7 +60,7 @@ def scan_images(
     """
     value = _raw_value_or_id if blob_ids else _raw_value
     columns = ", ".join(value(field, sql.quote(field.name, dialect)) for field in format.fields)
-    with translated(), closing(snapshot.manager.cursor()) as cursor:
+    with translated(), snapshot.cursor() as cursor:
         cursor.execute(f"SELECT RDB$DB_KEY, RDB$RECORD_VERSION, {columns} FROM {rows}")
         place, version, *items = cursor._stmt._out_desc
         while cursor._result.fetch_next(cursor._stmt._out_buffer) == StateResult.OK:
@@ -95,7 +94,7 @@ def blob_content(column: str) -> str:
 def image_of_values(snapshot: Snapshot, format: Format, values: list[str]) -> bytes:
     """An image with the values of these expressions, one for each field. All but text must have the field's type."""
     columns = ", ".join(map(_raw_value, format.fields, values))
-    with translated(), closing(snapshot.manager.cursor()) as cursor:
+    with translated(), snapshot.cursor() as cursor:
         cursor.execute(f"SELECT {columns} FROM RDB$DATABASE")
         cursor._result.fetch_next(cursor._stmt._out_buffer)
         return _image(format, cursor._stmt._out_buffer.raw, cursor._stmt._out_desc)

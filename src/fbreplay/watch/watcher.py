@@ -97,8 +97,7 @@ class Watcher:
         finally:
             self._may_be_cut_short = False
 
-    def _stop_if_asked(self, *_: int) -> None:
-        """A repair calls this after each batch too, since a finalizer swallows the exception of a signal."""
+    def _stop_if_asked(self) -> None:
         if self._is_stopping:
             raise StopRequested
 
@@ -201,7 +200,7 @@ class Watcher:
             rules = replica.settings.policy or DEFAULT_POLICY
             allowance = Allowance(rules, recent.load(), recent.add, is_attended=False)
             with self._interruptible():
-                return run_repair(Terms(replica, given, allowance, self._stop_if_asked, announce))
+                return run_repair(Terms(replica, given, allowance, announce=announce))
         finally:
             os.close(lock)
 
