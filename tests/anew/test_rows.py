@@ -16,6 +16,7 @@ def many(statement, count):
     )
 
 
+@pytest.mark.timeout(600)
 def test_long_rings_and_many_copies(new_loop):
     lab = running_shop(
         new_loop,

@@ -14,7 +14,13 @@ from fbreplay.cli.main import main
 _READ_AT_START = ("LANG", "LC_", "LD_", "PYTHON", "TZ")
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["fbreplay.cli.main", "fbreplay.cli.app", *(f"fbreplay.cli.{home.split('.')[0]}" for home, _ in COMMANDS.values())]
+    [
+        "pytest",  # each child imports the parent's main script
+        "typer._adapters",  # typer imports this and pydantic as it parses the first option
+        "fbreplay.cli.main",
+        "fbreplay.cli.app",
+        *(f"fbreplay.cli.{home.split('.')[0]}" for home, _ in COMMANDS.values()),
+    ]
 )
 
 
