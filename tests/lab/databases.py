@@ -13,6 +13,7 @@ from firebird.driver import Connection, Error, connect
 
 from lab import sql
 from lab.config import Section, journal_settings
+from lab.empty import create_empty
 from lab.ports import HOST
 from lab.server import Server
 from lab.waiting import wait_for
@@ -32,6 +33,7 @@ class Databases:
         self.replica_dsn = self._dsn(self.replica_path)
         self._connections: list[Connection] = []
         self._kept: Connection | None = None
+        self._shared: dict[str, Connection] = {}
         self.is_paused = False
         self._copies = 0
         self._make_folders(self.journal, self.archive, self.source)
@@ -208,14 +210,11 @@ class Databases:
 
     def _create_primary(self, path: Path, statements: Sequence[str], charset: str = "UTF8") -> uuid.UUID:
         """Create a database that publishes every table. Returns its GUID."""
-        dsn = self._dsn(path)
-        creation = f"SET SQL DIALECT {self._dialect}; CREATE DATABASE '{dsn}' DEFAULT CHARACTER SET {charset};\n"
-        self.tool("isql", "-q", "-b", stdin=creation)
-        self.tool("gfix", "-write", "async", dsn)  # tests kill processes, never the machine
+        guid = create_empty(self.server, path, self._dialect, charset)
         with self._open(path) as primary:
             sql.commit_each(primary, *statements)
             sql.commit_each(primary, "ALTER DATABASE INCLUDE ALL TO PUBLICATION", "ALTER DATABASE ENABLE PUBLICATION")
-            return uuid.UUID(sql.query(primary, "SELECT MON$GUID FROM MON$DATABASE")[0][0])
+        return guid
 
     def _create_replica(self, replica_only: Sequence[str]) -> None:
         self._copy_locked(self.primary_path, self.replica_path)
@@ -260,9 +259,25 @@ class Databases:
             with suppress(Error):
                 self._connections.pop().close()
 
-    def _reader(self, on: str) -> Connection:
+    @contextmanager
+    def _reader(self, on: str) -> Iterator[Connection]:
         """`on` is "primary", "replica", or the name of a set-up's further database."""
-        return self._open(getattr(self, f"{on}_path"))
+        if shared := self._shared.get(on):
+            yield shared
+            if shared.main_transaction.is_active():
+                shared.rollback()
+            return
+        with self._open(getattr(self, f"{on}_path")) as connection:
+            yield connection
+
+    @contextmanager
+    def _sharing_reader(self, on: str) -> Iterator[None]:
+        """All reads of this database use one connection meanwhile. Connecting costs more than most queries."""
+        with self._reader(on) as self._shared[on]:
+            try:
+                yield
+            finally:
+                del self._shared[on]
 
     def _alone(self, *statements: str) -> int:
         with self.primary(no_db_triggers=True) as primary:

@@ -104,9 +104,14 @@ class Replication(Databases):
         self.commit(f"INSERT INTO HEARTBEAT (ID) VALUES ({self._heartbeats})")
         self.ship()
         beat = f"SELECT 1 FROM HEARTBEAT WHERE ID = {self._heartbeats}"
-        wait_for(lambda: self.rows(beat), "a fresh row to reach the replica")
-        self._wait_idle()  # the row shows before the server has saved its place and deleted the segment
-        if equal:
+        with self._sharing_reader("replica"):
+            wait_for(lambda: self.rows(beat), "a fresh row to reach the replica")
+            self._wait_idle()  # the row shows before the server has saved its place and deleted the segment
+            if equal:
+                self._assert_equal()
+
+    def _assert_equal(self) -> None:
+        with self._sharing_reader("primary"):
             assert self.contents("replica") == self.contents("primary")
             held = self.sequences("replica")
             behind = {name: value for name, value in self.sequences("primary").items() if held[name] < value}
