@@ -13,6 +13,7 @@ import sys
 from fbreplay.cli.main import main
 from fbreplay.errors import UnavailableError
 from fbreplay.polling import until
+from fbreplay.system import system
 
 _CAPABILITY_VERSION = 0x20080522
 
@@ -23,6 +24,13 @@ def pause() -> None:
 
 def send(name: str) -> None:
     os.kill(os.getpid(), signal.Signals[name])
+
+
+def send_together(*names: str) -> None:
+    """All of them arrive before Python runs a handler."""
+    with system.holding_signals():
+        for name in names:
+            signal.raise_signal(signal.Signals[name])
 
 
 def terminate() -> None:
@@ -68,7 +76,7 @@ def inherit_lock(path: str, descriptor: int) -> None:
     os.open = open_once
 
 
-_ALL = (pause, send, terminate, press, fill_disk, raise_error, obey_permissions, inherit_lock)
+_ALL = (pause, send, send_together, terminate, press, fill_disk, raise_error, obey_permissions, inherit_lock)
 ACTIONS = {action.__name__: action for action in _ALL}
 
 

@@ -33,6 +33,10 @@ class Link:
         """The client sees a cut; the server sees nothing until `deliver`."""
         self._trap = "delay"
 
+    def go_silent(self) -> None:
+        """One more answer gets through. After that the client's socket stays open, and nothing comes."""
+        self._trap = "silent"
+
     def deliver(self) -> None:
         """Send the delayed request, and wait for the server to answer it or hang up."""
         with suppress(OSError):
@@ -47,6 +51,8 @@ class Link:
     def _requests(self) -> None:
         with suppress(OSError):
             while data := self._client.recv(1 << 16):
+                if self._trap == "silent" and self.sprung.is_set():
+                    continue
                 if self._trap == "delay":
                     self._held = data
                     _cut(self._client)
@@ -61,6 +67,10 @@ class Link:
     def _answers(self) -> None:
         with suppress(OSError):
             while data := self._server.recv(1 << 16):
+                if self._trap == "silent":
+                    self.sprung.set()
+                    self._client.sendall(data)
+                    return
                 if self._trap:
                     self.on_answer()
                     self.sprung.set()

@@ -124,3 +124,13 @@ def test_signal_inside_the_driver_or_a_finalizer_still_stops_the_run(scene5):
         assert not scene5.attachments()
     scene5.lab.fbreplay(*command)
     scene5.assert_repaired()
+
+
+def test_two_signals_at_once_stop_the_run_once(scene5):
+    """systemd sends SIGHUP right after SIGTERM, if the unit asks for it."""
+    command = scene5.stick()
+    run = scene5.start(command, at(BEFORE_COMMIT, ("send_together", "SIGHUP", "SIGTERM")))
+    run.finish(128 + signal.SIGHUP)
+    assert not scene5.attachments()
+    scene5.lab.fbreplay(*command)
+    scene5.assert_repaired()

@@ -73,6 +73,19 @@ def test_server_dies_in_a_query(scene5, point):
     scene5.assert_repaired()
 
 
+def test_server_ends_the_attachment_and_then_answers_no_more(scene5):
+    lab = scene5.lab
+    with Proxy(lab.port) as proxy:
+        command = ("verify", "--primary", f"{proxy.address}:{lab.primary_path}")
+        opened = "after fbreplay.verification.api.open_primary"
+        in_a_query = at("before firebird.driver.core.Cursor._execute", PAUSE, since=opened)
+        run = scene5.start(command, in_a_query).wait_fired()
+        proxy.links[-1].go_silent()
+        lab.commit(f"DELETE FROM MON$ATTACHMENTS WHERE MON$REMOTE_PID = {run.process.pid}")
+        error = run.resume().finish(3)["error"]
+    assert "connection shutdown" in error["message"]
+
+
 def test_server_dies_with_the_commit_unanswered_and_stays_down(scene):
     lab, command = scene.lab, scene.stick()
     with Proxy(lab.port) as proxy:

@@ -10,8 +10,9 @@ from fbreplay.system import system
 
 
 def _stop(number: int) -> None:
+    """A second signal must not cut the clean-up short. With SIG_IGN, one that is pending would print a traceback."""
     for other in system.stop_signals:
-        signal.signal(other, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        signal.signal(other, lambda *_: None)
     raise Signalled(number)
 
 

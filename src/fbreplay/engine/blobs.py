@@ -9,7 +9,7 @@ from firebird import driver
 from firebird.driver import fbapi
 from firebird.driver.types import BlobInfoCode, StateResult
 
-from fbreplay.engine.connection import Snapshot, translated
+from fbreplay.engine.connection import Snapshot, hanging_up_if_ended, translated
 from fbreplay.records.values import BlobId
 
 _AS_BYTES = bytes([1, 2, 1, 0])
@@ -37,9 +37,11 @@ class BlobReader:
     @contextmanager
     def _opened(self, id: BlobId) -> Iterator[Any]:
         with translated():
-            blob = self._manager._connection()._att.open_blob(self._manager._tra, fbapi.ISC_QUAD(*id), _AS_BYTES)
+            with hanging_up_if_ended(self._manager):
+                blob = self._manager._connection()._att.open_blob(self._manager._tra, fbapi.ISC_QUAD(*id), _AS_BYTES)
             try:
-                yield blob
+                with hanging_up_if_ended(self._manager):
+                    yield blob
             finally:
                 with suppress(driver.Error):
                     blob.close()

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from firebird import driver
 from firebird.driver import core, fbapi
-from firebird.driver.types import DPBItem
+from firebird.driver.types import CancelType, DPBItem
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random
 
 from fbreplay.engine import client, failures
@@ -46,6 +46,21 @@ def translated() -> Iterator[None]:
             yield
     except driver.DatabaseError as error:
         raise engine_error(str(error).replace("\n-", "\n"), error.gds_codes) from None
+
+
+@contextmanager
+def hanging_up_if_ended(manager: Any) -> Iterator[None]:
+    """Close the socket if a call in this transaction finds that the server has ended the attachment.
+
+    Such a server sometimes leaves the socket open, and never answers the rollback.
+    """
+    try:
+        yield
+    except driver.DatabaseError as error:
+        if failures.ATTACHMENT_ENDED in error.gds_codes:
+            with suppress(driver.Error):
+                manager._connection()._att.cancel_operation(CancelType.ABORT)
+        raise
 
 
 def refusal(send: Callable[[], object]) -> EngineError | None:
@@ -92,7 +107,8 @@ class Database:
             try:
                 manager.begin()
                 yield Snapshot(manager)
-                manager.commit()
+                with hanging_up_if_ended(manager):
+                    manager.commit()
             finally:
                 with suppress(driver.Error):
                     manager.default_action = driver.DefaultAction.ROLLBACK
@@ -138,7 +154,7 @@ class Database:
 
     def execute(self, *statements: str) -> None:
         """Run statements in one transaction, and commit it."""
-        with self.transaction(write=True) as snapshot:
+        with self.transaction(write=True) as snapshot, hanging_up_if_ended(snapshot.manager):
             for statement in statements:
                 snapshot.manager.execute_immediate(statement)
 
@@ -173,7 +189,8 @@ class Snapshot:
     def cursor(self) -> Iterator[Any]:
         cursor = self.manager.cursor()
         try:
-            yield cursor
+            with hanging_up_if_ended(self.manager):
+                yield cursor
         finally:
             try:
                 cursor.close()
