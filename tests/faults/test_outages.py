@@ -86,6 +86,21 @@ def test_server_ends_the_attachment_and_then_answers_no_more(scene5):
     assert "connection shutdown" in error["message"]
 
 
+def test_same_run_gets_over_an_ended_attachment_that_gets_no_more_answers(scene):
+    command = scene.stick()
+    with Proxy(scene.lab.port) as proxy:
+        run = scene.start((*command, *through(proxy, scene)), at(BEFORE_COMMIT, PAUSE)).wait_fired()
+        link = proxy.links[-1]
+        link.go_silent()
+        with scene.lab.replica() as replica:
+            execute(replica, f"DELETE FROM MON$ATTACHMENTS WHERE MON$ATTACHMENT_ID = {scene.attachments()[0]}")
+            replica.commit()
+        run.resume().finish()
+        assert link.sprung.is_set()
+    assert scene.decisions("retry") == [None]
+    scene.assert_repaired()
+
+
 def test_server_dies_with_the_commit_unanswered_and_stays_down(scene):
     lab, command = scene.lab, scene.stick()
     with Proxy(lab.port) as proxy:

@@ -9,7 +9,7 @@ from firebird import driver
 from firebird.driver import fbapi
 from firebird.driver.types import BlobInfoCode, StateResult
 
-from fbreplay.engine.connection import Snapshot, hanging_up_if_ended, translated
+from fbreplay.engine.connection import Snapshot, calling, translated
 from fbreplay.records.values import BlobId
 
 _AS_BYTES = bytes([1, 2, 1, 0])
@@ -21,6 +21,7 @@ class BlobReader:
     """Reads the blobs whose ids one snapshot has fetched."""
 
     def __init__(self, snapshot: Snapshot) -> None:
+        self._connection = snapshot.connection
         self._manager = snapshot.manager
         self._buffer = ctypes.create_string_buffer(_PART)
 
@@ -37,11 +38,11 @@ class BlobReader:
     @contextmanager
     def _opened(self, id: BlobId) -> Iterator[Any]:
         with translated():
-            with hanging_up_if_ended(self._manager):
-                blob = self._manager._connection()._att.open_blob(self._manager._tra, fbapi.ISC_QUAD(*id), _AS_BYTES)
+            with calling(self._connection):
+                blob = self._connection._att.open_blob(self._manager._tra, fbapi.ISC_QUAD(*id), _AS_BYTES)
             try:
-                with hanging_up_if_ended(self._manager):
+                with calling(self._connection):
                     yield blob
             finally:
-                with suppress(driver.Error):
+                with suppress(driver.Error), calling(self._connection):
                     blob.close()

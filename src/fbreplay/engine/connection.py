@@ -48,18 +48,23 @@ def translated() -> Iterator[None]:
         raise engine_error(str(error).replace("\n-", "\n"), error.gds_codes) from None
 
 
-@contextmanager
-def hanging_up_if_ended(manager: Any) -> Iterator[None]:
-    """Close the socket if a call in this transaction finds that the server has ended the attachment.
+def hang_up_if_ended(connection: Any, codes: Sequence[int]) -> None:
+    """Close the socket if these codes, from a call on this connection, say that the server has ended the attachment.
 
-    Such a server sometimes leaves the socket open, and never answers the rollback.
+    Such a server sometimes leaves the socket open, and never answers the next call.
     """
+    if failures.ATTACHMENT_ENDED in codes and not connection.is_closed():
+        with suppress(driver.Error):
+            connection._att.cancel_operation(CancelType.ABORT)
+
+
+@contextmanager
+def calling(connection: Any) -> Iterator[None]:
+    """Put this around calls on this one connection. Another's error must not close its socket."""
     try:
         yield
     except driver.DatabaseError as error:
-        if failures.ATTACHMENT_ENDED in error.gds_codes:
-            with suppress(driver.Error):
-                manager._connection()._att.cancel_operation(CancelType.ABORT)
+        hang_up_if_ended(connection, error.gds_codes)
         raise
 
 
@@ -105,12 +110,13 @@ class Database:
         with translated():
             manager = self.connection.transaction_manager(driver.tpb(driver.Isolation.SNAPSHOT, 10, access))
             try:
-                manager.begin()
-                yield Snapshot(manager)
-                with hanging_up_if_ended(manager):
+                with calling(self.connection):
+                    manager.begin()
+                yield Snapshot(self.connection, manager)
+                with calling(self.connection):
                     manager.commit()
             finally:
-                with suppress(driver.Error):
+                with suppress(driver.Error), calling(self.connection):
                     manager.default_action = driver.DefaultAction.ROLLBACK
                     manager.close()
 
@@ -124,18 +130,18 @@ class Database:
 
     def server_version(self) -> tuple[int, ...] | None:
         """That of the server program, which has the apply loop. None for an embedded engine."""
-        with translated():
+        with translated(), calling(self.connection):
             found = re.search(r"-[A-Z](\d+)\.(\d+)\.(\d+).*/P\d+", self.connection.info.firebird_version)
         return tuple(map(int, found.groups())) if found else None
 
     def runs_on_windows(self) -> bool:
         """Does the engine that has the database open?"""
-        with translated():
+        with translated(), calling(self.connection):
             return str(self.connection.info.firebird_version).startswith("WI-")
 
     def rows_changed(self) -> int:
         """The inserts, updates and deletes that this attachment has made in users' tables, its replicator's too."""
-        with translated():
+        with translated(), calling(self.connection):
             tables = self.connection.info.get_table_access_stats()
         counts = (
             (table.inserts, table.updates, table.deletes) for table in tables if table.table_id >= _FIRST_USER_TABLE
@@ -144,17 +150,17 @@ class Database:
 
     def transactions_in_limbo(self) -> list[int]:
         """Those that have done the first phase of a two-phase commit, and not the second."""
-        with translated():
+        with translated(), calling(self.connection):
             return list(self.connection.info.get_info(driver.DbInfoCode.LIMBO))
 
     def roll_back_from_limbo(self, number: int) -> None:
         """As `gfix -rollback` does."""
-        with translated():
+        with translated(), calling(self.connection):
             self.connection._att.reconnect_transaction(number.to_bytes(8, "little")).rollback()
 
     def execute(self, *statements: str) -> None:
         """Run statements in one transaction, and commit it."""
-        with self.transaction(write=True) as snapshot, hanging_up_if_ended(snapshot.manager):
+        with self.transaction(write=True) as snapshot, calling(self.connection):
             for statement in statements:
                 snapshot.manager.execute_immediate(statement)
 
@@ -177,7 +183,8 @@ class FrozenDatabase(Database):
 class Snapshot:
     """An open read-only transaction. All of its queries see the same rows."""
 
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, connection: Any, manager: Any) -> None:
+        self.connection = connection
         self.manager = manager
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
@@ -189,11 +196,12 @@ class Snapshot:
     def cursor(self) -> Iterator[Any]:
         cursor = self.manager.cursor()
         try:
-            with hanging_up_if_ended(self.manager):
+            with calling(self.connection):
                 yield cursor
         finally:
             try:
-                cursor.close()
+                with calling(self.connection):
+                    cursor.close()
             except driver.Error:
                 _abandon(cursor)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from firebird.driver import fbapi
 
-from fbreplay.engine.connection import Database
+from fbreplay.engine.connection import Database, hang_up_if_ended
 from fbreplay.engine.failures import EngineError, engine_error
 
 _POINTER = ctypes.c_void_p
@@ -41,7 +41,8 @@ class Replicator:
         self._status = fbapi.get_api().master.get_status()
         self._status_address = _address(self._status)
         self._state = _STATE(_slots(self._status_address)[4])
-        attachment = database.connection._att
+        self._connection = database.connection
+        attachment = self._connection._att
         self._self = _CREATE(attachment.vtable.createReplicator)(_address(attachment), self._status_address)
         self._check()
         slots = _slots(self._self)
@@ -91,6 +92,7 @@ class Replicator:
         if self._state(self._status_address) & _ERRORS:
             error = _read_error(self._status.get_errors())
             self._status.init()
+            hang_up_if_ended(self._connection, error.codes)
             raise error
 
 
