@@ -51,6 +51,8 @@ def test_a_fault_that_returns_is_repaired_each_time(lab):
 
 def test_it_takes_no_lock_while_the_replica_is_well(lab5):
     lab = strict_shop(lab5)
+    lab.commit(order(1))
+    lab.wait_caught_up()  # between its first segment and the server's first pass, a feed's state is unknown
     write_settings(lab)
     with watching(lab, "--yes", "--prometheus", lab.root / "watch.prom", fault=at(TAKEOVER, KILL)) as watch:
         for n in range(3):
