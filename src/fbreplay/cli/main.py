@@ -10,7 +10,10 @@ from fbreplay.system import system
 
 
 def _stop(number: int) -> None:
-    """A second signal must not cut the clean-up short. With SIG_IGN, one that is pending would print a traceback."""
+    """End the command, and ignore further signals, which would cut the clean-up short.
+
+    They get a handler that does nothing. With SIG_IGN, a signal that is already pending would print a traceback.
+    """
     for other in system.stop_signals:
         signal.signal(other, lambda *_: None)
     raise Signalled(number)
