@@ -1,5 +1,7 @@
 """The lab itself: Firebird replicates in it, and gets stuck in it, with no help from fbreplay."""
 
+import struct
+
 import pytest
 
 from lab import run, wait_for
@@ -59,3 +61,38 @@ def test_a_paused_server_applies_nothing_and_a_killed_one_comes_back(lab):
     lab.kill()
     lab.start()
     lab.assert_resumed()
+
+
+def test_validation_bears_an_orphan_back_version_but_no_other_finding(lab):
+    updated_row = ("CREATE TABLE T (N INTEGER)", "INSERT INTO T VALUES (1)", "UPDATE T SET N = 2")
+    lab.create(replica_only=updated_row)
+    (found,) = lab.rows(
+        "SELECT RDB$RELATION_ID, MON$PAGE_SIZE FROM RDB$RELATIONS, MON$DATABASE WHERE RDB$RELATION_NAME = 'T'"
+    )
+    table, size = found
+    lab.stop()
+    content = bytearray(lab.replica_path.read_bytes())
+    (page,) = (
+        start
+        for start in range(0, len(content), size)
+        if struct.unpack_from("<B19xHH", content, start) == (5, table, 2)  # a data page with the row's two versions
+    )
+
+    def start_with(place, layout, value):
+        lab.stop()
+        struct.pack_into(layout, content, place, value)
+        lab.replica_path.write_bytes(content)
+        lab.start()
+
+    row = page + struct.unpack_from("<H", content, page + 24)[0]
+    start_with(row + 4, "<I", 0)  # the link to the old version
+    assert "record level warnings" in lab.gfix("-v", "-full").stdout
+    lab.validate()
+
+    start_with(page + 1, "<B", 2)  # the page says that it is full, and its pointer page does not
+    with pytest.raises(AssertionError, match="pointer page warnings"):
+        lab.validate()
+
+    start_with(row, "<I", 1000)  # a transaction that never began
+    with pytest.raises(AssertionError, match="record level errors"):
+        lab.validate()

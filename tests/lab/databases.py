@@ -1,6 +1,7 @@
 """The primary and the replica: making them, writing to them, reading them."""
 
 import lzma
+import re
 import shutil
 import signal
 import uuid
@@ -148,8 +149,14 @@ class Databases:
         return self.tool("gfix", *args, self.replica_dsn, check=check)
 
     def validate(self) -> None:
+        """Fails at every error and warning of a full validation, but for orphan back versions.
+
+        Firebird's garbage collector unlinks an old version of a row, and then frees it. A locked copy or a kill of the
+        server can fall between the two, which wastes the version's space and harms no row.
+        """
         done = self._gfix_alone("-v", "-full")
-        assert "error" not in (done.stdout + done.stderr).lower(), done.stdout + done.stderr
+        report = done.stdout + done.stderr
+        assert not report or _ONLY_ORPHAN_BACK_VERSIONS.fullmatch(report), report
 
     def start(self) -> None:
         if not self.is_paused:
@@ -306,4 +313,6 @@ class Databases:
 
 
 _BUSY = ("in use", "lock time-out", "secondary server attachments", "exclusive")
+# Firebird counts nothing else as a record level warning (validation.cpp).
+_ONLY_ORPHAN_BACK_VERSIONS = re.compile(r"Summary of validation errors\s+Number of record level warnings\s+: \d+\s*")
 _SEQUENCE = "SELECT RDB$GET_CONTEXT('SYSTEM', 'REPLICATION_SEQUENCE') FROM RDB$DATABASE"
