@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("lab")
+pytest.register_assert_rewrite("lab", "faults.harness", "windows.wine")
 
 from fbreplay.engine import client  # noqa: E402
 from lab import Lab  # noqa: E402

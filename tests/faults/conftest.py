@@ -2,9 +2,7 @@ from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("faults.harness")
-
-from faults.harness import SMALL_SEGMENTS, Scene  # noqa: E402
+from faults.harness import SMALL_SEGMENTS, Scene
 
 
 @pytest.fixture

@@ -3,10 +3,7 @@
 from contextlib import closing
 
 import pytest
-
-pytest.register_assert_rewrite("faults.harness")
-
-from faults.harness import Scene  # noqa: E402
+from faults.harness import Scene
 
 
 @pytest.fixture

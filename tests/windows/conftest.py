@@ -1,11 +1,8 @@
 from contextlib import closing
 
 import pytest
-
-pytest.register_assert_rewrite("windows.wine", "faults.harness")
-
-from faults.harness import Scene  # noqa: E402
-from windows.wine import Windows, WindowsLab  # noqa: E402
+from faults.harness import Scene
+from windows.wine import Windows, WindowsLab
 
 
 @pytest.fixture(scope="session")
