@@ -10,7 +10,7 @@ from pathlib import Path
 from fbreplay.engine.login import Login, names_host, without_host
 from fbreplay.errors import FbreplayError, InputError, UnavailableError
 from fbreplay.journal.config import ConfiguredReplica, Publishing, ServerConfig
-from fbreplay.journal.installation import path_key
+from fbreplay.journal.installation import path_key, usual_log
 from fbreplay.model.decisions import Decision
 from fbreplay.settings import NAME, ReplicaSettings, read_password
 from fbreplay.state import files
@@ -98,6 +98,10 @@ class Replica:
             password=password,
             embedded=own.embedded and not names_host(database),
         )
+
+    def find_log(self) -> Path | None:
+        """Read the log by this path: the server makes the file with its first entry, perhaps after `find_replica`."""
+        return self.log or (usual_log(self.feed.config) if self.feed else None)
 
     def need_login(self) -> Login:
         if self.login is None:

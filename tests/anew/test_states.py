@@ -6,6 +6,7 @@ import signal
 import pytest
 from faults.harness import AFTER_COMMIT, KILL, Run, at
 
+import fbreplay
 from anew.steps import (
     assert_in_step,
     change_everything,
@@ -17,6 +18,7 @@ from anew.steps import (
     stick_at_a_gap,
 )
 from lab import files, run, wait_for
+from lab.sql import PASSWORD
 from shop import evidence, flushed, item, numbers, order, orphan, stick, tally
 
 
@@ -149,6 +151,20 @@ def test_a_control_file_that_the_server_has_made_again(each_loop):
     done = resync(lab, "--archive", lab.archive)
 
     assert done["replayed"] <= 1  # not the archive's first segment, which the replica has
+    assert_in_step(lab)
+
+
+def test_a_log_that_appears_after_the_command_has_started(old_loop):
+    lab = running_shop(old_loop)
+    replica = fbreplay.find_replica(config=lab.config, password=PASSWORD)
+    assert not lab.log.exists()
+    lab.control_path.unlink()
+    change_everything(lab)
+    stick(lab, "is missing")
+
+    found = fbreplay.resync_replica(replica, fbreplay.ResyncOptions(primary=replica.primary_login(lab.primary_dsn)))
+
+    assert found.ok
     assert_in_step(lab)
 
 

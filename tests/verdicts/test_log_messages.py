@@ -156,6 +156,15 @@ def test_a_fast_forward_outlasts_later_segments(site):
     assert (found.cause, "verify" in found.next_step, diagnose(site, "hr").state) == ("fast_forward", True, "healthy")
 
 
+def test_a_log_that_appears_after_the_replica_was_found(site):
+    replica = fbreplay.find_replica(config=site.config, database=str(site.database("shop")))
+    assert fbreplay.diagnose(replica, probe=False).state == "healthy"
+
+    site.write_log("shop", "VERBOSE: Deleting segment 3 due to fast forward")
+
+    assert fbreplay.diagnose(replica, probe=False).cause == "fast_forward"
+
+
 def test_a_primarys_warning_concerns_only_its_own_replicas(site):
     (journal := site.root / "journal").mkdir()
     site.deliver(journal, 4)

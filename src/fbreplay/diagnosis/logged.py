@@ -19,7 +19,7 @@ from fbreplay.state.log_marks import load_marks
 @contextmanager
 def log_of(replica: Replica) -> Iterator[Log | None]:
     """None if there is none. The server makes the file with its first entry, so it may be named before it exists."""
-    path = replica.log
+    path = replica.find_log()
     with ExitStack() as exits:
         yield None if path is None or _is_to_come(replica, path) else exits.enter_context(open_log(path))
 

@@ -74,7 +74,7 @@ class HostStatus:
         self._stalled_after = stalled_after
         self._timeout = timeout
         self._exits = ExitStack()
-        self._logs: dict[Path | None, Log | None] = {}
+        self._logs: dict[tuple[Path | None, Path | None], Log | None] = {}
         self._primaries: dict[tuple[Login, Path | None], Future[PrimaryState]] = {}
         self._looked_at: list[tuple[Replica, Diagnosis]] = []
         self._opening = threading.Lock()
@@ -170,10 +170,11 @@ class HostStatus:
         return shared.result()
 
     def _log(self, replica: Replica) -> Log | None:
+        key = (replica.log, replica.config)
         with self._opening:
-            if replica.log not in self._logs:
-                self._logs[replica.log] = self._exits.enter_context(log_of(replica))
-            return self._logs[replica.log]
+            if key not in self._logs:
+                self._logs[key] = self._exits.enter_context(log_of(replica))
+            return self._logs[key]
 
     def _failed(self, feed: ConfiguredReplica | None, explanation: str, step: str) -> Diagnosis:
         found = Diagnosis(database=self._wanted.database, source_dir=str(self._wanted.source_dir))

@@ -137,7 +137,7 @@ class TransactionDecisions:
     @cached_property
     def _logged_error(self) -> tuple[int, str] | None:
         """The block at which the server says that it stops, and its message."""
-        log = self._takeover.replica.log
+        log = self._takeover.replica.find_log()
         try:
             path = self._takeover.facts.path
             error = read_log(log, path, since=time.time()).error if log and log.is_file() else None

@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from fbreplay.errors import FbreplayError
-from fbreplay.journal.installation import usual_log
 from fbreplay.journal.log import conflicts_since
 from fbreplay.replica import Replica
 from fbreplay.state.log_marks import load_marks, save_marks
@@ -15,19 +13,15 @@ from fbreplay.state.log_marks import load_marks, save_marks
 @contextmanager
 def marking_rehearsal(replica: Replica) -> Iterator[None]:
     """Use it while the server is kept out, so that none of the warnings is the server's."""
-    log = _log_of(replica)
+    log = replica.find_log()
     start = 0
     with suppress(OSError):
         start = log.stat().st_size if log else 0
     try:
         yield
     finally:
-        log = _log_of(replica)  # the rehearsal may have made the file
+        log = replica.find_log()  # the rehearsal may have made the file
         with suppress(FbreplayError, OSError):
             if log and log.is_file() and (span := conflicts_since(log, start)):
                 marks = load_marks(replica.state_dir)
                 save_marks(replica.make_state_dir(), replace(marks, rehearsals=[*marks.rehearsals, span]))
-
-
-def _log_of(replica: Replica) -> Path | None:
-    return replica.log or (usual_log(replica.config) if replica.config else None)

@@ -38,8 +38,8 @@ def left_out(
 def open_warnings(replica: Replica, sequence: int) -> list[Event]:
     """The log's entries that only a comparison can answer. `sequence` is the replica's."""
     with suppress(FbreplayError):
-        if replica.log and replica.log.is_file():
-            events = read_log(replica.log, replica.path).events
+        if (log := replica.find_log()) and log.is_file():
+            events = read_log(log, replica.path).events
             first = f"Required segment {sequence + 1} is missing"  # some servers go on without it
             return [each for each in events if each.known.ending is Ending.VERIFIED or each.entry.message == first]
     return []
