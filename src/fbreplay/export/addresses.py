@@ -10,6 +10,8 @@ Kind = Literal["kafka", "postgresql"]
 _KINDS: dict[str, Kind] = {"kafka": "kafka", "postgresql": "postgresql", "postgres": "postgresql"}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 """As a path, a URL has lost one of its two slashes."""
+_INNER_SCHEME = re.compile(r"[A-Za-z]{2}:[/\\]")
+"""A URL can also stand behind a quote, an option's name or `jdbc:`."""
 URL_FORMS = "kafka://HOST:PORT/PREFIX or postgresql://USER@HOST:PORT/DATABASE"
 
 
@@ -20,7 +22,9 @@ def kind_of(text: str) -> Kind | None:
 
 def refuse_url(path: object, what: str) -> None:
     """An error about the path would quote the URL's password."""
-    if _SCHEME.match(str(path)):
+    text = str(path)
+    may_have_password = "@" in text or "password=" in text.lower()
+    if _SCHEME.match(text) or (may_have_password and _INNER_SCHEME.search(text)):
         raise InputError(f"A URL was given as {what}.", f"Give a target with --to: {URL_FORMS}.")
 
 
