@@ -174,6 +174,18 @@ def test_changes_of_domains_that_leave_no_doubt_stop_nothing(lab5):
     assert afters(lab, *words) == [{"V": "1.25"}, {"V": "2.25"}]
 
 
+@pytest.mark.parametrize("change", ["A TYPE CHAR(5)", "A TO C"])
+def test_a_key_that_changes_its_bytes_is_warned_of(lab5, change):
+    lab = lab5.create("CREATE TABLE T (A CHAR(2) NOT NULL, B CHAR(2))", "CREATE UNIQUE INDEX U ON T (A)")
+    lab.commit("INSERT INTO HEARTBEAT VALUES (1)", "ALTER TABLE T ALTER B TYPE CHAR(5)")
+    assert export(lab, "--keys").stderr == ""
+
+    lab.commit(f"ALTER TABLE T ALTER {change}")
+
+    assert "a compacted topic can keep deleted rows" in export(lab, "--keys").stderr
+    assert export(lab).stderr == export(lab, "--keys", "--exclude-table", "T").stderr == ""
+
+
 def test_following_a_primary_through_its_ddl(lab5):
     lab = lab5.create("CREATE TABLE T (V NUMERIC(15, 0))")
     copy, offsets = Copy(lab), lab.root / "offsets.json"

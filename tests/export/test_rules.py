@@ -6,9 +6,10 @@ import random
 from decimal import Decimal
 
 import pytest
-from export.exporting import events, export, handled, held_back, save_formats
+from export.exporting import events, export, handled, held_back, running, save_formats, while_running
 
 import fbreplay
+from lab import wait_for
 
 CUSTOMER = """CREATE TABLE CUSTOMER (ID INTEGER PRIMARY KEY, REGION CHAR(4), SSN VARCHAR(20), PAY NUMERIC(9, 2),
                                      CV BLOB SUB_TYPE TEXT, NOTE BLOB SUB_TYPE TEXT)"""
@@ -164,10 +165,60 @@ def test_a_mask_does_not_spread_through_a_temporary_name(lab5, steps):
             lab.commit(("" if "UPDATE" in step else "ALTER TABLE T ") + step.format(column))
     lab.commit("INSERT INTO T (ID, SSN, PRICE) VALUES (2, 31337, 200)")
 
-    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"))
+    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"), "--reconnected", "T=255")
 
     assert "31337" not in str([(event["before"], event["after"]) for event in found])
     assert found[-1]["after"] == {"ID": 2, "SSN": "***", "PRICE": 200}
+
+
+@pytest.mark.parametrize("first", ["DROP R", "ALTER R TO OLD"])
+def test_a_filter_does_not_pass_to_another_column(lab5, postgresql, first):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, R VARCHAR(5))")
+    lab.commit("INSERT INTO T VALUES (1, 'EU')", "INSERT INTO T VALUES (2, 'EU')")
+    words = "--rules", rules(lab, '[table.T]\nkeep = { r = "EU" }\ndrop = ["r"]'), "--snapshot"
+    outputs = to_events, to_copy = ("--offsets", lab.root / "offsets"), ("--to", postgresql.url)
+    for output in outputs:
+        export(lab, *words, *output)
+    lab.commit(f"ALTER TABLE T {first}")
+    lab.commit("ALTER TABLE T ADD R VARCHAR(50)")
+    lab.commit("DELETE FROM T WHERE ID = 1", "INSERT INTO T (ID, R) VALUES (3, 'EU')")
+
+    for output in (*outputs, *outputs):
+        assert "The rules keep rows of T by column R" in export(lab, *words, *output, expect=4).stderr
+
+    export(lab, *words, *to_copy, "--resnapshot", "T")
+    assert postgresql.rows("SELECT id FROM t") == [(3,)]
+    if "OLD" in first:
+        rules(lab, '[table.T]\nkeep = { OLD = "EU" }')
+        assert [(event["op"], event["before"]["ID"]) for event in events(lab, *words, *to_events)] == [("d", 1)]
+
+
+def test_a_filter_outlasts_a_rename_that_is_taken_back(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, R VARCHAR(5))")
+    for statement in ("INSERT INTO T VALUES (1, 'EU')", "ALTER TABLE T ALTER R TO X", "DELETE FROM T"):
+        lab.commit(statement)
+    lab.commit("ALTER TABLE T ALTER X TO R")
+
+    found = events(lab, "--rules", rules(lab, '[table.T]\nkeep = { R = "EU" }'))
+
+    assert [event["op"] for event in found] == ["c", "d"]
+
+
+def test_a_new_table_does_not_share_the_name_that_a_rule_gives(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY)")
+    lab.commit("INSERT INTO T VALUES (1)")
+    lab.cut()
+    output = lab.root / "events"
+
+    with running(lab, "--rules", rules(lab, '[table.T]\nrename = "U"'), "--follow", "-o", output) as process:
+        while_running(process, lambda: output.exists() and output.read_text(), "the first event")
+        lab.commit("CREATE TABLE U (ID INTEGER PRIMARY KEY)")
+        lab.commit("INSERT INTO U VALUES (1)")
+        lab.cut()
+        wait_for(lambda: process.poll() is not None, "the export to stop")
+
+    assert (process.returncode, "two tables would have the name U" in process.said()) == (2, True)
+    assert output.read_text().count("\n") == 1
 
 
 def test_rules_that_fit_nothing_are_refused_before_anything_is_written(lab5):
@@ -246,7 +297,7 @@ def test_just_the_columns_that_ever_had_the_name_are_masked(lab5, seed):
         lab.commit(f"INSERT INTO T (ID, {', '.join(columns)}) VALUES {(step, *columns.values())}")
         written.append((step, dict(columns)))
 
-    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"))
+    found = events(lab, "--rules", rules(lab, "[table.T]\nmask = ['SSN']"), "--reconnected", "T=255")
 
     assert [event["after"] for event in found] == [
         {"ID": id} | {name: "***" if number in hidden else number for name, number in row.items()}

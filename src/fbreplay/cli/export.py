@@ -199,6 +199,15 @@ def export(
             help="The format to use where a row fits several. Repeatable.",
         ),
     ] = None,
+    reconnected: Annotated[
+        list[str] | None,
+        option(
+            "--reconnected",
+            group=Group.DECODING,
+            metavar="TABLE=N",
+            help="Up to format N, no connection has written the table in an outdated format. Repeatable.",
+        ),
+    ] = None,
     max_blob: Annotated[
         int, option("--max-blob", group=Group.CONTENT, metavar="MIB", min=0, help="The largest blob to write [64].")
     ] = 64,
@@ -245,7 +254,10 @@ def export(
         net=net,
         max_blob=max_blob,
         charset_none=charset,
-        use_formats=dict(_pin(text) for text in use_format or () if text != "newest"),
+        use_formats=dict(
+            _numbered("--use-format", text, ", or newest") for text in use_format or () if text != "newest"
+        ),
+        reconnected=dict(_numbered("--reconnected", text) for text in reconnected or ()),
         newest_format="newest" in (use_format or ()),
         follow=follow,
         gap_wait=gap_wait,
@@ -283,10 +295,10 @@ def export(
         print(f"Rows sent: {result.rows:,}. Transactions sent: {result.transactions:,}.")
 
 
-def _pin(text: str) -> tuple[str, int]:
+def _numbered(flag: str, text: str, other_forms: str = "") -> tuple[str, int]:
     found = re.fullmatch(r"(.+)=([0-9]{1,5})", text, re.S)
     if found is None:
-        raise InputError(f"--use-format cannot take {text}.", "Write TABLE=NUMBER, such as ITEM=2, or newest.")
+        raise InputError(f"{flag} cannot take {text}.", f"Write TABLE=NUMBER, such as ITEM=2{other_forms}.")
     return found[1], int(found[2])
 
 

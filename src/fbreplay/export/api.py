@@ -140,6 +140,6 @@ def _entry(folder: Path) -> Iterator[tuple[Journal, UUID, QuarantineEntry]]:
 
 
 def _check_tables(formats: Formats, options: ExportOptions, warn: Warn) -> None:
-    for name in (*options.tables, *options.use_formats):
+    for name in (*options.tables, *options.use_formats, *options.reconnected):
         if not (formats.table(name) or formats.table(name.upper())):
             warn(f"The formats have no table {name}.")

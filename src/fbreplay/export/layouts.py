@@ -1,6 +1,6 @@
 """From a row to the one way of reading it, or to the reason why there is none."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -10,8 +10,13 @@ from fbreplay.export.history import AlteredDomains, DdlHistory
 from fbreplay.export.lineage import Hints, Layout, Lineage
 from fbreplay.export.options import ExportOptions, UnexportableError, Warn
 from fbreplay.records.tables import Table
+from fbreplay.system import system
 
 _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbreplay formats` saved at the time."
+OLD_CONNECTIONS = (
+    "A connection that was open when the table was altered can go on writing an older format, so reconnect any "
+    "application that has been connected since then."
+)
 
 
 class Formats(Protocol):
@@ -59,11 +64,13 @@ class Layouts:
         self._options = options
         self._exits = ExitStack()
         self._formats: Formats | None = None
-        self._pins = {name.upper(): number for name, number in options.use_formats.items()} | dict(options.use_formats)
+        self._pins = _by_table(options.use_formats)
+        self._reconnected = _by_table(options.reconnected)
         self.generation = 0
         self._facts: tuple[int, PrimaryFacts | None] = (-1, None)
         self._warn = warn
         self._presumed = set[tuple[str, int]]()
+        self._rivalled = set[tuple[str, int]]()
 
     @property
     def formats(self) -> Formats:
@@ -123,12 +130,16 @@ class Layouts:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
         lineage = self._lineage(table, floor, domains)
         found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
+        if found == [] and self.primary and self._options.format != "sql":  # a script would fill in other values
+            found = [replace(each, is_outdated=True) for each in lineage.layouts(length, 0, most) or ()]
         for format in fitting:
             if format.number == self._pins.get(name):
                 return replace(lineage.named(format, least, most), is_guessed=not found)
         if found and len(found) == 1:
             self._say_if_presumed(found[0])
-            return found[0]
+            return self._with_rivals(
+                replace(found[0], is_outdated=found[0].is_outdated or found[0].format.number < floor)
+            )
         if self._options.newest_format:
             newest = max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
             return replace(newest, is_guessed=True)
@@ -145,7 +156,7 @@ class Layouts:
                 "the exported DDL changes the table, and the formats may not describe the table as it was when this "
                 "row was written"
             )
-            raise UnexportableError(problem, f"{_BETTER_FORMATS} {choose}")
+            raise UnexportableError(problem, f"{_BETTER_FORMATS} {OLD_CONNECTIONS} {choose}")
         listed = " and ".join(map(str, numbers))
         raise UnexportableError(
             f"formats {listed} share its length, and the journal does not say which format the row has", choose
@@ -163,6 +174,21 @@ class Layouts:
             )
         return Lineage(table, steps, self.formats.dialect, hints)
 
+    def _with_rivals(self, layout: Layout) -> Layout:
+        own = layout.format
+        name = layout.table.name
+        if own.number <= self._reconnected.get(name, 0):
+            return layout
+        older = (each for each in layout.table.formats if each.number < own.number and each.length == own.length)
+        rivals = tuple(each for each in older if each.layout != own.layout)
+        if rivals and (name, own.number) not in self._rivalled:
+            self._rivalled.add((name, own.number))
+            self._warn(
+                f"Rows of {name} are read in its format {own.number}. Format {rivals[0].number} has the same length, "
+                f"and a row in that format would get wrong values. {about_rivals(layout.table)}"
+            )
+        return replace(layout, rivals=rivals)
+
     def _say_if_presumed(self, layout: Layout) -> None:
         name = layout.table.name
         number = layout.format.number
@@ -173,3 +199,14 @@ class Layouts:
                 "Their values are wrong if that statement left the column's storage as it was, as a larger precision "
                 "with the same scale can. `fbreplay print -RF` shows a row in each format, and --use-format chooses."
             )
+
+
+def about_rivals(table: Table) -> str:
+    """What to do about formats that the journal cannot tell apart from a newer one."""
+    option = system.command_line(["--reconnected", f"{table.name}={table.formats[0].number}"])
+    return f"{OLD_CONNECTIONS} If no such connection has written any of the rows to export, give {option}."
+
+
+def _by_table(numbers: Mapping[str, int]) -> dict[str, int]:
+    """A name matches as it was typed, or in capitals."""
+    return {name.upper(): number for name, number in numbers.items()} | dict(numbers)

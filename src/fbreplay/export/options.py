@@ -41,6 +41,7 @@ class ExportOptions:
     charset_none: str | None = None
     use_formats: Mapping[str, int] = field(default_factory=dict)
     newest_format: bool = False
+    reconnected: Mapping[str, int] = field(default_factory=dict)
     follow: bool = False
     gap_wait: float = 30
     offsets: Path | None = None

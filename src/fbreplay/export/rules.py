@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fbreplay.errors import InputError, UnavailableError
 from fbreplay.export.changes import Shape
+from fbreplay.export.layouts import about_rivals
 from fbreplay.export.lineage import Layout
 from fbreplay.export.offsets import Hidden
 from fbreplay.export.options import UnexportableError
@@ -75,6 +76,8 @@ class Rules:
         """`effects` are those of all of the table's DDL that the export has met."""
         rules = self.tables.get(shape.name)
         if rules is None:
+            if any(each.rename == shape.name for each in self.tables.values()):  # the primary has made it since `check`
+                raise self._error(f"two tables would have the name {shape.name}", "Give each table its own name.")
             return shape
         layout = shape.layout
         self._check_columns(rules, layout, effects)
@@ -83,6 +86,8 @@ class Rules:
         names = {id: new for name, new in rules.rename_columns.items() for id in _ids(layout, name)[:1]}
         dropped |= layout.nameless  # any of them may be a column that the rules hide
         self._check_key(layout.table, dropped | masks.keys())
+        if rules.drop or rules.mask:
+            _check_rivals(layout, dropped | masks.keys())
         fields = []
         texts = b""
         fillers = None if shape.fillers is None else dict(shape.fillers)
@@ -194,6 +199,20 @@ def plain_shape(layout: Layout) -> Shape:
     return Shape(
         table.name, layout.format, layout, key if layout.format.by_id.keys() >= set(key) else (), table.fillers
     )
+
+
+def _check_rivals(layout: Layout, hidden: set[int]) -> None:
+    """Stop if an older format of the same length has a hidden or a dropped field where this one has a visible one."""
+    own = layout.format
+    visible = [field for field in own.fields if field.id not in hidden]
+    for rival in layout.rivals:
+        secret = [field for field in rival.fields if field.id in hidden or field.id not in own.by_id]
+        if any(a.offset < b.offset + b.length and b.offset < a.offset + a.length for a in secret for b in visible):
+            raise UnexportableError(
+                f"formats {own.number} and {rival.number} share its length, and if the row has format {rival.number}, "
+                "the bytes of a hidden column could be exported in another column",
+                about_rivals(layout.table),
+            )
 
 
 def _signature(rules: TableRules, format: Format) -> str:

@@ -12,6 +12,7 @@ from fbreplay.errors import FbreplayError, InputError, RefusedError
 from fbreplay.export.blobs import Blob, journal_blob
 from fbreplay.export.changes import MANY_ROWS, Change, Op, Shape, Source
 from fbreplay.export.commits import Commits
+from fbreplay.export.ddl_checks import check_filters, warn_of_keys
 from fbreplay.export.decoder import Decoder, after_rules
 from fbreplay.export.feed import Feed
 from fbreplay.export.mirror import Mirror
@@ -212,10 +213,22 @@ class Exporter:
                 self._reject(f"transaction {transaction.number} ({source.describe(end)})", error)
                 continue
             self.sink.begin(source)
-            if self._mirror and transaction.statements:
-                self._mirror.alter(transaction, journal, self.offsets.snapshot)
+            if transaction.statements:
+                self._ddl(transaction, journal)
             self._transaction(source, transaction, changes, is_wanted)
         self.result.open = sorted(self._commits.starts)
+
+    def _ddl(self, transaction: Transaction, journal: Journal) -> None:
+        snapshot = self.offsets.snapshot
+
+        def is_wanted(table: str) -> bool:
+            return self.selection.names(table) and not snapshot.has(table, transaction)
+
+        if self._mirror:
+            self._mirror.alter(transaction, journal, snapshot)
+        elif self._options.keys:
+            warn_of_keys(self.decoder, transaction, is_wanted, self._warn)
+        check_filters(self.decoder, transaction, is_wanted, copies=self._mirror is not None)
 
     def _tables_of(self, transaction: Transaction) -> Callable[[str], bool]:
         """What tells whether this transaction's changes to a table are exported."""

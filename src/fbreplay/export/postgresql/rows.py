@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import cast
 
 from fbreplay.export.changes import Bulk, Change, Shape, Source
+from fbreplay.export.layouts import OLD_CONNECTIONS
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.postgresql import values
 from fbreplay.export.postgresql.batches import ManyRows, OldRow
@@ -26,6 +27,7 @@ class Lines:
         )
         self.ids = list(format.by_id)
         self.is_keyed = table.primary_key is not None
+        self._may_lack_values = shape.layout.is_outdated and len(self.ids) < len(table.columns)
         self._max_blob = max_blob
         self._spell = format.speller(partial(values.speller, format), values.NULL)
         self._blobs = [(index, field) for index, field in enumerate(format.fields) if field.type in BLOB_TYPES]
@@ -79,6 +81,9 @@ class Lines:
         """The old row's primary key, or else all that is known of that row."""
         if self.is_keyed:
             return "\t".join(self._spell_key(change.old))
+        if self._may_lack_values:
+            problem = "the table has no primary key, and the row comes in an older format that lacks some of its values"
+            raise UnexportableError(problem, OLD_CONNECTIONS)
         row = self._spell(change.old)
         kept = change.after.format.extractor([f.id for _, f in self._blobs])(change.new) if change.after else []
         unknown = []
