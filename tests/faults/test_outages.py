@@ -65,7 +65,7 @@ def test_same_run_gets_over_a_killed_server(scene, committed):
 @pytest.mark.parametrize("point", [PREPARING, "after firebird.driver.core.Cursor._execute"])
 def test_server_dies_in_a_query(scene5, point):
     command = scene5.stick()
-    run = scene5.start((*command, "--wait", 0), at(point, PAUSE, since=BEFORE_APPLY)).wait_fired()
+    run = scene5.start((*command, "--wait", 10), at(point, PAUSE, since=BEFORE_APPLY)).wait_fired()
     scene5.lab.kill()
     run.resume().finish(3)
     scene5.lab.start()
