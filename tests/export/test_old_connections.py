@@ -2,6 +2,7 @@
 
 import pytest
 from export.exporting import assert_postgresql_equals, events, export
+from firebird.driver import Isolation, tpb
 
 from lab import run
 
@@ -40,22 +41,61 @@ def test_an_added_column_is_followed(lab, postgresql, added):
     assert "reconnect any application" in export(lab, "--format", "sql", expect=2).stderr
 
 
-def test_a_row_with_no_key_is_not_found_by_a_part_of_its_values(lab5, postgresql):
+@pytest.mark.parametrize("spans_the_ddl", [False, True])
+def test_a_row_with_no_key_is_found_unless_only_a_new_column_tells_it_from_another(lab5, postgresql, spans_the_ddl):
     lab = lab5.create(
         "CREATE TABLE T (ID INTEGER)", procedure("INSERT INTO T (ID) VALUES (:I)", "DELETE FROM T WHERE ID = :I ROWS 1")
     )
     application = lab.primary()
     call(application, 1)
     export(lab, "--snapshot", "--to", postgresql.url)
+    early = application.transaction_manager(tpb(Isolation.READ_COMMITTED_RECORD_VERSION))
+    if spans_the_ddl:
+        early.begin()
     lab.commit("ALTER TABLE T ADD W INTEGER")
-    lab.commit("INSERT INTO T VALUES (2, 8)")
+    lab.commit("INSERT INTO T VALUES (2, 8)", "INSERT INTO T VALUES (3, 8)")
     call(application, 2)
+    call(application, 3, 1)
     export(lab, "--to", postgresql.url)
     assert_postgresql_equals(lab, postgresql)
 
-    call(application, 2, 1)
+    with early, early.cursor() as cursor:
+        cursor.execute("EXECUTE PROCEDURE P(2, 1)")
+        early.commit()
 
-    assert "lacks some of its values" in export(lab, "--to", postgresql.url, expect=2).stderr
+    assert "in a newly added column" in export(lab, "--to", postgresql.url, expect=4).stderr
+
+
+def test_a_change_that_lacks_the_column_of_a_filter_stops_the_export(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY, V INTEGER)", CHANGES)
+    (rules := lab.root / "rules.toml").write_text('[table.T]\nkeep = { R = "EU" }')
+    application = lab.primary()
+    call(application, 1)
+    call(application, 1, 1)
+    lab.commit("ALTER TABLE T ADD R VARCHAR(5)")
+    lab.commit("INSERT INTO T VALUES (2, 1, 'EU')")
+    call(application, 3)
+    assert [event["after"]["ID"] for event in events(lab, "--rules", rules)] == [2]
+
+    call(application, 2, 2)
+
+    assert "lacks a column that the rules keep rows by" in export(lab, "--rules", rules, expect=2).stderr
+
+
+@pytest.mark.parametrize("is_exported", [True, False], ids=["exported DDL", "earlier DDL"])
+def test_a_change_that_lacks_a_column_of_the_key_stops_the_export(lab5, postgresql, is_exported):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER, V INTEGER)", CHANGES)
+    application = lab.primary()
+    call(application, 1)
+    lab.commit("ALTER TABLE T ADD K INTEGER DEFAULT 0 NOT NULL")
+    lab.commit("ALTER TABLE T ADD PRIMARY KEY (K)")
+    lab.cut()
+    words = () if is_exported else ("--snapshot", "--to", postgresql.url)
+    export(lab, *words)
+
+    call(application, 1, 2)
+
+    assert "reconnect any application" in export(lab, *words, expect=2).stderr
 
 
 def test_an_older_format_of_the_same_length_shows_no_hidden_value(lab, postgresql):
@@ -81,6 +121,8 @@ def test_an_older_format_of_the_same_length_shows_no_hidden_value(lab, postgresq
     for output in outputs:
         done = export(lab, "--rules", rules, *output, "--reconnected", "T=2", expect=2)
         assert (done.stdout, "bytes of a hidden column" in done.stderr) == ("", True)
+    assert export(lab, "--rules", rules, *outputs[0], "--use-format", "T=3", expect=2).stdout == ""
     assert postgresql.rows("SELECT city FROM t") == [("Oslo",)]
     assert "Format 1 has the same length" in export(lab).stderr
     assert export(lab, "--reconnected", "T=3").stderr == ""
+    assert "no format 4 yet" in export(lab, "--reconnected", "T=4").stderr

@@ -204,6 +204,17 @@ def test_a_filter_outlasts_a_rename_that_is_taken_back(lab5):
     assert [event["op"] for event in found] == ["c", "d"]
 
 
+def test_a_filter_is_not_stopped_by_the_ddl_of_an_earlier_table(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER, R VARCHAR(5))")
+    lab.commit("ALTER TABLE T DROP R")
+    lab.commit("RECREATE TABLE T (ID INTEGER, R VARCHAR(5))")
+    lab.commit("INSERT INTO T VALUES (1, 'EU')")
+
+    (event,) = events(lab, "--rules", rules(lab, '[table.T]\nkeep = { R = "EU" }'))
+
+    assert event["after"] == {"ID": 1, "R": "EU"}
+
+
 def test_a_new_table_does_not_share_the_name_that_a_rule_gives(lab5):
     lab = lab5.create("CREATE TABLE T (ID INTEGER PRIMARY KEY)")
     lab.commit("INSERT INTO T VALUES (1)")

@@ -143,3 +143,7 @@ def _check_tables(formats: Formats, options: ExportOptions, warn: Warn) -> None:
     for name in (*options.tables, *options.use_formats, *options.reconnected):
         if not (formats.table(name) or formats.table(name.upper())):
             warn(f"The formats have no table {name}.")
+    for name, number in options.reconnected.items():
+        table = formats.table(name) or formats.table(name.upper())
+        if table and table.formats and number > table.formats[0].number:
+            warn(f"Table {table.name} has no format {number} yet, so --reconnected also covers DDL that is to come.")

@@ -46,6 +46,8 @@ class Shape:
     masks: bytes = b""
     """The text of the masked columns. `format` expects it after the end of each image."""
     accepts: Callable[[bytes], bool] | None = None
+    lacks_filter_column: bool = False
+    """The table had a column of the filter already, but this format lacks it. So an old image lacks its value."""
     key_may_change: bool = False
     """Later DDL changes the table's keys, so `key` may not hold for these rows."""
     generation: int = 0

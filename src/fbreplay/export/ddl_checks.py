@@ -21,11 +21,14 @@ def check_filters(
             effect = step.effect
             if step.at != transaction.end or effect.kind not in ("drop", "rename") or effect.column not in kept_by:
                 continue
-            if _is_renamed_back(effect, [each.effect for each in steps[index + 1 :]]) or not is_wanted(table):
+            later = [each.effect for each in steps[index + 1 :]]
+            is_removed = any(each.kind == "remove" for each in later)
+            if is_removed or _is_renamed_back(effect, later) or not is_wanted(table):
                 continue
-            hint = way_out(table) if copies else "Start again with a new output, a new offsets file and --snapshot."
+            anew = way_out(table) if copies else "Start again with a new output, a new offsets file and --snapshot."
+            hint = f"Check that the rules name the right column. {anew}"
             if effect.kind == "rename" and not copies:
-                hint = f"To keep rows by the same column, write {effect.detail} in the rules. Otherwise: {hint}"
+                hint = f"If the column still exists, write its new name in the rules. Otherwise: {hint}"
             raise RefusedError(
                 f"The rules keep rows of {table} by column {effect.column}, and transaction {transaction.number} "
                 f"{effect.kind}s that column. Later changes to the rows that were exported could be missed.",

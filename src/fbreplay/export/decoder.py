@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fbreplay.export.changes import Bulk, Change, Op, Shape, TableChange
 from fbreplay.export.history import AlteredDomains
-from fbreplay.export.layouts import Layouts
+from fbreplay.export.layouts import OLD_CONNECTIONS, Layouts
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules import Rules, plain_shape
@@ -127,6 +127,9 @@ class Decoder:
 
 def after_rules(change: Change) -> Change | None:
     """An update that moves a row into the filter is an insert, and one that moves it out is a delete."""
+    if change.before and change.before.lacks_filter_column:
+        problem = "it has an older format, which lacks a column that the rules keep rows by"
+        raise UnexportableError(problem, f"{OLD_CONNECTIONS} Then take a new snapshot.")
     change.before, change.old = _kept(change.before, change.old)
     change.after, change.new = _kept(change.after, change.new)
     if not (change.old or change.new):

@@ -130,16 +130,18 @@ class Layouts:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
         lineage = self._lineage(table, floor, domains)
         found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
-        if found == [] and self.primary and self._options.format != "sql":  # a script would fill in other values
-            found = [replace(each, is_outdated=True) for each in lineage.layouts(length, 0, most) or ()]
+        if found == [] and self.primary and self._options.format != "sql":
+            # An old connection has written an earlier format. In a script, its row would get other defaults.
+            key = set(table.identity.fields if table.identity else ())
+            found = [each for each in lineage.layouts(length, 0, most) or () if key <= each.format.by_id.keys()]
         for format in fitting:
             if format.number == self._pins.get(name):
-                return replace(lineage.named(format, least, most), is_guessed=not found)
+                return self._with_rivals(replace(lineage.named(format, least, most), is_guessed=not found))
         if found and len(found) == 1:
             self._say_if_presumed(found[0])
-            return self._with_rivals(
-                replace(found[0], is_outdated=found[0].is_outdated or found[0].format.number < floor)
-            )
+            layout = self._with_rivals(found[0])
+            self._say_if_rivalled(layout)
+            return layout
         if self._options.newest_format:
             newest = max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
             return replace(newest, is_guessed=True)
@@ -176,18 +178,20 @@ class Layouts:
 
     def _with_rivals(self, layout: Layout) -> Layout:
         own = layout.format
-        name = layout.table.name
-        if own.number <= self._reconnected.get(name, 0):
+        if own.number <= self._reconnected.get(layout.table.name, 0):
             return layout
         older = (each for each in layout.table.formats if each.number < own.number and each.length == own.length)
-        rivals = tuple(each for each in older if each.layout != own.layout)
-        if rivals and (name, own.number) not in self._rivalled:
-            self._rivalled.add((name, own.number))
+        return replace(layout, rivals=tuple(each for each in older if each.layout != own.layout))
+
+    def _say_if_rivalled(self, layout: Layout) -> None:
+        name = layout.table.name
+        number = layout.format.number
+        if layout.rivals and (name, number) not in self._rivalled:
+            self._rivalled.add((name, number))
             self._warn(
-                f"Rows of {name} are read in its format {own.number}. Format {rivals[0].number} has the same length, "
-                f"and a row in that format would get wrong values. {about_rivals(layout.table)}"
+                f"Rows of {name} are read in its format {number}. Format {layout.rivals[0].number} has the same "
+                f"length, and a row in that format would get wrong values. {about_rivals(layout.table)}"
             )
-        return replace(layout, rivals=rivals)
 
     def _say_if_presumed(self, layout: Layout) -> None:
         name = layout.table.name

@@ -36,10 +36,8 @@ class Layout:
     """It is right only if a later ALTER ... TYPE has changed the way in which its column is stored."""
     epoch: int | None = None
     """The format has the names that the columns had after so many steps. None if that is not certain."""
-    is_outdated: bool = False
-    """The table had a newer format already. A connection that is older than the DDL has written the row."""
     rivals: tuple[Format, ...] = ()
-    """Older formats of the same length, which such a connection may have written instead."""
+    """Older formats of the same length, which a connection that is older than the DDL may have written instead."""
 
 
 class Hints(NamedTuple):

@@ -111,6 +111,7 @@ class Rules:
             fillers=fillers,
             masks=texts,
             accepts=self._filter(rules, layout) if rules.keep else None,
+            lacks_filter_column=any(_is_left_out(layout, name, effects) for name in rules.keep),
         )
 
     def _hidden(self, layout: Layout, name: str, effects: Sequence[Effect]) -> set[int]:
@@ -199,6 +200,15 @@ def plain_shape(layout: Layout) -> Shape:
     return Shape(
         table.name, layout.format, layout, key if layout.format.by_id.keys() >= set(key) else (), table.fillers
     )
+
+
+def _is_left_out(layout: Layout, name: str, effects: Sequence[Effect]) -> bool:
+    """Does the format lack this column, though no DDL after the row's commit adds it?"""
+    if _ids(layout, name)[0] in layout.format.by_id:
+        return False
+    names = linked_names(name, effects)
+    later = () if layout.epoch is None else effects[layout.epoch :]
+    return not any(effect.kind == "add" and effect.column in names for effect in later)
 
 
 def _check_rivals(layout: Layout, hidden: set[int]) -> None:

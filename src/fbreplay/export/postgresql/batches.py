@@ -18,8 +18,8 @@ class OldRow(NamedTuple):
     """A row of a table with no primary key, which only all of its values can find."""
 
     line: str
-    unknown_blobs: tuple[int, ...]
-    """The journal has only the blobs that an update keeps. `line` has an empty value for each of the others."""
+    unknown: tuple[int, ...]
+    """The columns that an older format lacks, and each blob that no update keeps. `line` has such a blob as empty."""
     has_null_in_index: bool
 
 
@@ -186,21 +186,21 @@ class KeyedBatch(Batch):
 class KeylessBatch(Batch):
     """For any other table. Rows that are alike in all columns can stand for each other.
 
-    So an update is a delete and an insert, and all inserts can go first. That does not hold for a delete whose blobs
-    are unknown, since it could meet a row that was inserted after it.
+    So an update is a delete and an insert, and all inserts can go first. That does not hold for a delete with
+    unknown values, since it could meet a row that was inserted after it.
     """
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._new: list[str] = []
         self._old: list[OldRow] = []
-        self._unknown_blobs: tuple[int, ...] = ()
+        self._unknown: tuple[int, ...] = ()
 
     def add(self, old: OldRow | None, _: None, line: str | None) -> None:
         if old:
-            if self._old and old.unknown_blobs != self._unknown_blobs:
+            if self._old and old.unknown != self._unknown:
                 self.send()
-            self._unknown_blobs = old.unknown_blobs
+            self._unknown = old.unknown
             self._old.append(old)
             self.size += ROW_OVERHEAD + len(old.line)
         if line is not None:
@@ -210,7 +210,7 @@ class KeylessBatch(Batch):
         self._insert(rows.lines or [])
 
     def _insert(self, lines: list[str]) -> None:
-        if self._old and self._unknown_blobs:
+        if self._old and self._unknown:
             self.send()
         self._new += lines
         self.size += ROW_OVERHEAD * len(lines) + sum(map(len, lines))
@@ -229,26 +229,26 @@ class KeylessBatch(Batch):
         target = self._target
         table = target.table
         stage = target.stage(target.ids, lines)
-        blobs = [id for id, column in table.columns.items() if column.source.type in BLOB_TYPES]
+        blobs = [id for id in target.ids if table.columns[id].source.type in BLOB_TYPES]
 
         def row(alias: str, ids: Sequence[int]) -> str:
             return f"ROW({', '.join(f'{alias}.{name}' for name in table.names(list(ids)))})::text"
 
         def plain(alias: str) -> str:
             nulls = "".join(f" || ({alias}.{name} IS NULL)" for name in table.names(blobs))
-            return row(alias, [id for id in table.columns if id not in blobs]) + nulls
+            return row(alias, [id for id in target.ids if id not in blobs]) + nulls
 
         def digest(alias: str, ids: Sequence[int]) -> str:
             return f"encode(sha256(convert_to({row(alias, ids)}, 'UTF8')), 'hex')"
 
-        known = [id for id in blobs if id not in self._unknown_blobs]
+        known = [id for id in blobs if id not in self._unknown]
         in_index = f" AND {target.equal_in_index()}" if use_index and table.indexed else ""
         ((deleted, is_a_guess),) = target.connection.rows(
             f"""WITH wanted AS (SELECT {plain("s")} AS plain, {digest("s", known)} AS known, count(*) AS n
                                 FROM {stage} s GROUP BY 1, 2),
                      alike AS MATERIALIZED (
                          SELECT t.ctid AS place, {plain("t")} AS plain, {digest("t", known)} AS known,
-                                {digest("t", self._unknown_blobs)} AS unsure
+                                {digest("t", self._unknown)} AS unsure
                          FROM {target.name} t
                          WHERE EXISTS (SELECT FROM {stage} s WHERE {plain("s")} = {plain("t")}{in_index})),
                      ranked AS (
@@ -262,7 +262,7 @@ class KeylessBatch(Batch):
         if is_a_guess:
             raise RefusedError(
                 f"Table {table.source} has no primary key, and the primary has changed one of several rows that differ "
-                "only in a blob. The journal does not say which.",
+                "only in a blob, or in a newly added column. The journal does not say which.",
                 f"Give the table a primary key. {way_out(table.source)}",
             )
         if deleted != len(lines):

@@ -27,7 +27,9 @@ class Lines:
         )
         self.ids = list(format.by_id)
         self.is_keyed = table.primary_key is not None
-        self._may_lack_values = shape.layout.is_outdated and len(self.ids) < len(table.columns)
+        self._lacking = [id for id in table.columns if id not in format.by_id]
+        if self.is_keyed and set(self._lacking).intersection(table.indexed):
+            raise UnexportableError("the row has an older format, which lacks a column of the key", OLD_CONNECTIONS)
         self._max_blob = max_blob
         self._spell = format.speller(partial(values.speller, format), values.NULL)
         self._blobs = [(index, field) for index, field in enumerate(format.fields) if field.type in BLOB_TYPES]
@@ -81,12 +83,9 @@ class Lines:
         """The old row's primary key, or else all that is known of that row."""
         if self.is_keyed:
             return "\t".join(self._spell_key(change.old))
-        if self._may_lack_values:
-            problem = "the table has no primary key, and the row comes in an older format that lacks some of its values"
-            raise UnexportableError(problem, OLD_CONNECTIONS)
         row = self._spell(change.old)
         kept = change.after.format.extractor([f.id for _, f in self._blobs])(change.new) if change.after else []
-        unknown = []
+        unknown = list(self._lacking)
         for number, id in enumerate(self._read_blobs(change.old)):
             index, field = self._blobs[number]
             if id is not None and kept and kept[number] == id:
