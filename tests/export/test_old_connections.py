@@ -98,6 +98,20 @@ def test_a_change_that_lacks_a_column_of_the_key_stops_the_export(lab5, postgres
     assert "reconnect any application" in export(lab, *words, expect=2).stderr
 
 
+def test_an_event_that_lacks_a_column_of_the_key_comes_with_a_warning(lab5):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER, V INTEGER)", CHANGES)
+    application = lab.primary()
+    call(application, 1)
+    lab.commit("ALTER TABLE T ADD K INTEGER DEFAULT 0 NOT NULL")
+    lab.commit("ALTER TABLE T ADD PRIMARY KEY (K)")
+    words = "--keys", "--offsets", lab.root / "offsets.json", "--output", lab.root / "events.jsonl"
+    assert export(lab, *words, "--snapshot").stderr.count("null key") == 0
+
+    call(application, 1, 2)
+
+    assert export(lab, *words).stderr.count("null key") == 1
+
+
 def test_an_older_format_of_the_same_length_shows_no_hidden_value(lab, postgresql):
     lab.create(
         "CREATE TABLE T (ID INTEGER PRIMARY KEY, OLD VARCHAR(20), SSN VARCHAR(20), CITY VARCHAR(20))",

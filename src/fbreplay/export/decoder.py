@@ -116,7 +116,9 @@ class Decoder:
         key = table, length, least, most, oldest, history.domains(transaction)
         if key not in self._made:
             try:
-                self._made[key] = self.shape(self.layouts.find(*key), least)
+                layout = self.layouts.find(*key)
+                self._made[key] = self.shape(layout, least)
+                self.layouts.say_if_keyless(layout)
             except UnexportableError as error:
                 self._made[key] = error
         made = self._made[key]

@@ -71,6 +71,7 @@ class Layouts:
         self._warn = warn
         self._presumed = set[tuple[str, int]]()
         self._rivalled = set[tuple[str, int]]()
+        self._keyless = set[tuple[str, int]]()
 
     @property
     def formats(self) -> Formats:
@@ -132,8 +133,7 @@ class Layouts:
         found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
         if found == [] and self.primary and self._options.format != "sql":
             # An old connection has written an earlier format. In a script, its row would get other defaults.
-            key = set(table.identity.fields if table.identity else ())
-            found = [each for each in lineage.layouts(length, 0, most) or () if key <= each.format.by_id.keys()]
+            found = [each for each in lineage.layouts(length, 0, most) or () if not each.lacks_key]
         for format in fitting:
             if format.number == self._pins.get(name):
                 return self._with_rivals(replace(lineage.named(format, least, most), is_guessed=not found))
@@ -191,6 +191,16 @@ class Layouts:
             self._warn(
                 f"Rows of {name} are read in its format {number}. Format {layout.rivals[0].number} has the same "
                 f"length, and a row in that format would get wrong values. {about_rivals(layout.table)}"
+            )
+
+    def say_if_keyless(self, layout: Layout) -> None:
+        name = layout.table.name
+        number = layout.format.number
+        if (self._options.keys or self._options.schemas) and layout.lacks_key and (name, number) not in self._keyless:
+            self._keyless.add((name, number))
+            self._warn(
+                f"Some rows of {name} have its format {number}, which lacks a column of today's key. Their events have "
+                f"a null key, and their deletes have no tombstone. {OLD_CONNECTIONS}"
             )
 
     def _say_if_presumed(self, layout: Layout) -> None:

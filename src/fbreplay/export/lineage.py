@@ -39,6 +39,12 @@ class Layout:
     rivals: tuple[Format, ...] = ()
     """Older formats of the same length, which a connection that is older than the DDL may have written instead."""
 
+    @property
+    def lacks_key(self) -> bool:
+        """Is the format older than a column of the key that the table has now?"""
+        key = self.table.identity
+        return bool(key and not self.format.by_id.keys() >= set(key.fields))
+
 
 class Hints(NamedTuple):
     """What is known of a row, and of the formats, beside the table's own DDL."""

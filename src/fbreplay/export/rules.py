@@ -196,10 +196,8 @@ class Rules:
 def plain_shape(layout: Layout) -> Shape:
     """The shape of a table that has no rules."""
     table = layout.table
-    key = table.identity.fields if table.identity else ()
-    return Shape(
-        table.name, layout.format, layout, key if layout.format.by_id.keys() >= set(key) else (), table.fillers
-    )
+    key = table.identity.fields if table.identity and not layout.lacks_key else ()
+    return Shape(table.name, layout.format, layout, key, table.fillers)
 
 
 def _is_left_out(layout: Layout, name: str, effects: Sequence[Effect]) -> bool:
