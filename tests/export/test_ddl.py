@@ -116,6 +116,18 @@ def test_formats_that_fit_by_chance_are_not_taken(lab5):
     assert (done.stdout, "left out: 3." in done.stderr, "made the table anew" in done.stderr) == ("", True, True)
 
 
+def test_a_format_that_may_be_of_the_other_table_of_that_name_is_used_only_with_a_warning(lab5):
+    lab = lab5.create("CREATE TABLE T (A INTEGER, B INTEGER)")
+    saved = "--formats", save_formats(lab)
+    lab.commit("INSERT INTO T VALUES (1, 2)")
+    lab.commit("RECREATE TABLE T (B INTEGER, A INTEGER)")
+    lab.commit("INSERT INTO T VALUES (3, 4)")
+
+    assert "drops or recreates the table" in export(lab, *saved, expect=2).stderr
+    for formats in ((), saved):
+        assert export(lab, *formats, "--use-format", "T=1").stderr.count("get wrong values") == 1
+
+
 def test_ddl_that_has_not_arrived_makes_no_wrong_format_fit(lab5):
     lab = lab5.create(
         "CREATE DOMAIN PRICE NUMERIC(12, 2)",

@@ -87,15 +87,62 @@ def test_a_change_that_lacks_a_column_of_the_key_stops_the_export(lab5, postgres
     lab = lab5.create("CREATE TABLE T (ID INTEGER, V INTEGER)", CHANGES)
     application = lab.primary()
     call(application, 1)
+    if is_exported:
+        export(lab, "--snapshot", "--to", postgresql.url)
     lab.commit("ALTER TABLE T ADD K INTEGER DEFAULT 0 NOT NULL")
     lab.commit("ALTER TABLE T ADD PRIMARY KEY (K)")
-    lab.cut()
-    words = () if is_exported else ("--snapshot", "--to", postgresql.url)
-    export(lab, *words)
+    export(lab, "--snapshot", "--to", postgresql.url)
 
     call(application, 1, 2)
 
-    assert "reconnect any application" in export(lab, *words, expect=2).stderr
+    assert "lacks a column of the key" in export(lab, "--to", postgresql.url, expect=2).stderr
+    export(lab, "--to", postgresql.url, "--resnapshot", "T")
+    assert_postgresql_equals(lab, postgresql)
+
+
+def test_a_unique_key_on_an_added_column_stops_nothing(lab5, postgresql):
+    lab = lab5.create("CREATE TABLE T (ID INTEGER, V INTEGER)", CHANGES)
+    application = lab.primary()
+    call(application, 1)
+    export(lab, "--snapshot", "--to", postgresql.url)
+    lab.commit("ALTER TABLE T ADD K INTEGER")
+    lab.commit("ALTER TABLE T ADD UNIQUE (K)")
+    lab.commit("INSERT INTO T VALUES (2, 1, 8)")
+    for words in [(3, 0), (1, 1), (2, 2)]:
+        call(application, *words)
+
+    export(lab, "--to", postgresql.url)
+
+    assert_postgresql_equals(lab, postgresql)
+    assert [event["op"] for event in events(lab)] == ["c", "c", "c", "u", "d"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value", "is_followed"),
+    [
+        ("TIMESTAMP", "VARCHAR(40)", "'2020-01-02 03:04:05'", False),
+        ("CHAR(3)", "VARCHAR(10)", "'a'", False),
+        ("CHAR(3)", "CHAR(10)", "'a'", True),
+        ("FLOAT", "DOUBLE PRECISION", "0.1", True),
+    ],
+)
+def test_an_older_type_reaches_postgresql_only_if_it_gives_the_same_value(
+    lab5, postgresql, old, new, value, is_followed
+):
+    lab = lab5.create(f"CREATE TABLE T (ID INTEGER PRIMARY KEY, V {old})")
+    application = lab.primary()
+    with application.cursor() as cursor, cursor.prepare(f"INSERT INTO T VALUES (?, {value})") as insert:
+        cursor.execute(insert, [1])
+        application.commit()
+        lab.commit(f"ALTER TABLE T ALTER V TYPE {new}")
+        export(lab, "--snapshot", "--to", postgresql.url)
+        cursor.execute(insert, [2])
+        application.commit()
+
+    if not is_followed:
+        assert f"in which V is {old}" in export(lab, "--to", postgresql.url, expect=2).stderr
+    export(lab, "--to", postgresql.url, *(() if is_followed else ["--resnapshot", "T"]))
+    assert_postgresql_equals(lab, postgresql)
 
 
 def test_an_event_that_lacks_a_column_of_the_key_comes_with_a_warning(lab5):

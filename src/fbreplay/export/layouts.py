@@ -13,6 +13,11 @@ from fbreplay.records.tables import Table
 from fbreplay.system import system
 
 _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbreplay formats` saved at the time."
+_RECREATED = (
+    "The exported DDL drops or recreates the table. Rows from before that need a formats file from before it, and "
+    "later rows need the formats from after it. If both tables have the same columns, a file does not show which one "
+    "it describes. You can also start again with --snapshot."
+)
 OLD_CONNECTIONS = (
     "A connection that was open when the table was altered can go on writing an older format, so reconnect any "
     "application that has been connected since then."
@@ -69,9 +74,7 @@ class Layouts:
         self.generation = 0
         self._facts: tuple[int, PrimaryFacts | None] = (-1, None)
         self._warn = warn
-        self._presumed = set[tuple[str, int]]()
-        self._rivalled = set[tuple[str, int]]()
-        self._keyless = set[tuple[str, int]]()
+        self._said = set[str]()
 
     @property
     def formats(self) -> Formats:
@@ -133,9 +136,17 @@ class Layouts:
         found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
         if found == [] and self.primary and self._options.format != "sql":
             # An old connection has written an earlier format. In a script, its row would get other defaults.
-            found = [each for each in lineage.layouts(length, 0, most) or () if not each.lacks_key]
+            found = lineage.layouts(length, 0, most)
+        is_recreated = self._is_made_later(name) or any(
+            step.effect.kind == "remove" for step in self.history.tables.get(name, [])
+        )
         for format in fitting:
             if format.number == self._pins.get(name):
+                if is_recreated and not found:
+                    self._say_once(
+                        f"Table {name} was dropped or recreated, and its format {format.number} may be that of another "
+                        "table with this name. If so, the rows that --use-format reads in it get wrong values."
+                    )
                 return self._with_rivals(replace(lineage.named(format, least, most), is_guessed=not found))
         if found and len(found) == 1:
             self._say_if_presumed(found[0])
@@ -158,6 +169,8 @@ class Layouts:
                 "the exported DDL changes the table, and the formats may not describe the table as it was when this "
                 "row was written"
             )
+            if is_recreated:
+                raise UnexportableError(problem, f"{_RECREATED} {choose}")
             raise UnexportableError(problem, f"{_BETTER_FORMATS} {OLD_CONNECTIONS} {choose}")
         listed = " and ".join(map(str, numbers))
         raise UnexportableError(
@@ -183,12 +196,16 @@ class Layouts:
         older = (each for each in layout.table.formats if each.number < own.number and each.length == own.length)
         return replace(layout, rivals=tuple(each for each in older if each.layout != own.layout))
 
+    def _say_once(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
+            self._warn(warning)
+
     def _say_if_rivalled(self, layout: Layout) -> None:
         name = layout.table.name
         number = layout.format.number
-        if layout.rivals and (name, number) not in self._rivalled:
-            self._rivalled.add((name, number))
-            self._warn(
+        if layout.rivals:
+            self._say_once(
                 f"Rows of {name} are read in its format {number}. Format {layout.rivals[0].number} has the same "
                 f"length, and a row in that format would get wrong values. {about_rivals(layout.table)}"
             )
@@ -196,19 +213,18 @@ class Layouts:
     def say_if_keyless(self, layout: Layout) -> None:
         name = layout.table.name
         number = layout.format.number
-        if (self._options.keys or self._options.schemas) and layout.lacks_key and (name, number) not in self._keyless:
-            self._keyless.add((name, number))
-            self._warn(
+        if (self._options.keys or self._options.schemas) and layout.lacks_key:
+            self._say_once(
                 f"Some rows of {name} have its format {number}, which lacks a column of today's key. Their events have "
-                f"a null key, and their deletes have no tombstone. {OLD_CONNECTIONS}"
+                "a null key, and their deletes have no tombstone. They were written before that column was added, or "
+                "by a connection that has been open since before then."
             )
 
     def _say_if_presumed(self, layout: Layout) -> None:
         name = layout.table.name
         number = layout.format.number
-        if layout.is_presumed and (name, number) not in self._presumed:
-            self._presumed.add((name, number))
-            self._warn(
+        if layout.is_presumed:
+            self._say_once(
                 f"Rows of {name} are read in its format {number}, because a later ALTER TABLE changes a column's type. "
                 "Their values are wrong if that statement left the column's storage as it was, as a larger precision "
                 "with the same scale can. `fbreplay print -RF` shows a row in each format, and --use-format chooses."

@@ -119,7 +119,8 @@ class Rules:
         if layout.is_guessed:
             raise UnexportableError(
                 "its format is a guess, and in another format the bytes of a hidden column could be exported",
-                "Give --use-format TABLE=NUMBER, or a formats file that was saved when the row was written.",
+                "Give formats that describe the table as it was when the row was written; --use-format TABLE=NUMBER "
+                "only chooses among those. If you have none, start again with --snapshot, or use --exclude-table.",
             )
         ids = ids_ever_named(layout, name, effects)
         rule = layout.table.name, sum(effect.kind == "remove" for effect in effects), name.upper()

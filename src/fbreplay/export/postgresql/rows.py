@@ -14,6 +14,7 @@ from fbreplay.export.postgresql import values
 from fbreplay.export.postgresql.batches import ManyRows, OldRow
 from fbreplay.export.postgresql.store import CopiedTable
 from fbreplay.records.formats import BLOB_TYPES
+from fbreplay.records.typenames import type_name
 from fbreplay.records.values import BlobId
 
 
@@ -28,8 +29,7 @@ class Lines:
         self.ids = list(format.by_id)
         self.is_keyed = table.primary_key is not None
         self._lacking = [id for id in table.columns if id not in format.by_id]
-        if self.is_keyed and set(self._lacking).intersection(table.indexed):
-            raise UnexportableError("the row has an older format, which lacks a column of the key", OLD_CONNECTIONS)
+        self._check_older_format()
         self._max_blob = max_blob
         self._spell = format.speller(partial(values.speller, format), values.NULL)
         self._blobs = [(index, field) for index, field in enumerate(format.fields) if field.type in BLOB_TYPES]
@@ -42,6 +42,18 @@ class Lines:
             format.column_speller(each, partial(values.speller, format), values.NULL) for each in format.fields
         ]
         self._key_of = itemgetter(*places) if len(places) == 1 else lambda row: "\t".join([row[n] for n in places])
+
+    def _check_older_format(self) -> None:
+        table = self.table
+        if self.is_keyed and set(self._lacking).intersection(table.indexed):
+            raise UnexportableError("the row has an older format, which lacks a column of the key", OLD_CONNECTIONS)
+        for field in self._format.fields:
+            column = table.columns[field.id].source
+            if field.shape != column.shape and not values.widens(field, column):
+                types = f"{type_name(field)} and not {type_name(column)}"
+                raise UnexportableError(
+                    f"the row has an older format, in which {column.name} is {types}", OLD_CONNECTIONS
+                )
 
     def new(self, change: Change, source: Source) -> tuple[str | None, str]:
         """The new row's primary key, if the table has one, and its line."""
