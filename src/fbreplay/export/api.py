@@ -22,6 +22,7 @@ from fbreplay.journal.config import ServerConfig
 from fbreplay.journal.reader import Journal
 from fbreplay.journal.segment import ENDS, Segment
 from fbreplay.records.charsets import codec_for_none
+from fbreplay.records.tables import typed_table
 from fbreplay.state.formats_file import load_formats
 from fbreplay.state.quarantine import DROPPED, QuarantineEntry, read_entry
 from fbreplay.temporary import temporary_files
@@ -141,9 +142,9 @@ def _entry(folder: Path) -> Iterator[tuple[Journal, UUID, QuarantineEntry]]:
 
 def _check_tables(formats: Formats, options: ExportOptions, warn: Warn) -> None:
     for name in (*options.tables, *options.use_formats, *options.reconnected):
-        if not (formats.table(name) or formats.table(name.upper())):
+        if not typed_table(formats, name):
             warn(f"The formats have no table {name}.")
     for name, number in options.reconnected.items():
-        table = formats.table(name) or formats.table(name.upper())
+        table = typed_table(formats, name)
         if table and table.formats and number > table.formats[0].number:
             warn(f"Table {table.name} has no format {number} yet, so --reconnected also covers DDL that is to come.")

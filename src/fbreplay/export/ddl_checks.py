@@ -7,6 +7,7 @@ from fbreplay.export.decoder import Decoder
 from fbreplay.export.options import Warn
 from fbreplay.export.selection import way_out
 from fbreplay.planner.transactions import Transaction
+from fbreplay.records.tables import spellings
 from fbreplay.sql.effects import Effect
 
 
@@ -16,7 +17,7 @@ def check_filters(
     """Stop where a `keep` rule's column loses its name. Another column could take it, and deletes would be lost."""
     for table, rules in decoder.rules.tables.items():
         steps = decoder.layouts.history.tables.get(table, [])
-        kept_by = {*rules.keep, *(name.upper() for name in rules.keep)}
+        kept_by = spellings(rules.keep)
         for index, step in enumerate(steps):
             effect = step.effect
             if step.at != transaction.end or effect.kind not in ("drop", "rename") or effect.column not in kept_by:

@@ -133,13 +133,12 @@ class Layouts:
         if not fitting:
             raise UnexportableError(f"the table has no format of {length} bytes", _BETTER_FORMATS)
         lineage = self._lineage(table, floor, domains)
-        found = None if self._is_made_later(name) else lineage.layouts(length, least, most)
+        is_made_later = self._is_made_later(name)
+        found = None if is_made_later else lineage.layouts(length, least, most)
         if found == [] and self.primary and self._options.format != "sql":
             # An old connection has written an earlier format. In a script, its row would get other defaults.
             found = lineage.layouts(length, 0, most)
-        is_recreated = self._is_made_later(name) or any(
-            step.effect.kind == "remove" for step in self.history.tables.get(name, [])
-        )
+        is_recreated = is_made_later or any(step.effect.kind == "remove" for step in self.history.tables.get(name, []))
         for format in fitting:
             if format.number == self._pins.get(name):
                 if is_recreated and not found:
@@ -149,9 +148,8 @@ class Layouts:
                     )
                 return self._with_rivals(replace(lineage.named(format, least, most), is_guessed=not found))
         if found and len(found) == 1:
-            self._say_if_presumed(found[0])
             layout = self._with_rivals(found[0])
-            self._say_if_rivalled(layout)
+            self._say_doubts(layout)
             return layout
         if self._options.newest_format:
             newest = max(found or [lineage.named(fitting[0], least, most)], key=lambda layout: layout.format.number)
@@ -161,7 +159,7 @@ class Layouts:
             "guess with --use-format newest, which can give wrong values."
         )
         numbers = sorted({layout.format.number for layout in found or ()}, reverse=True)
-        if self._is_made_later(name):
+        if is_made_later:
             problem = "the primary has made the table anew since, so its formats are those of another table"
             raise UnexportableError(problem, f"Give a formats file that was saved before that. {choose}")
         if len(numbers) < 2:
@@ -201,15 +199,6 @@ class Layouts:
             self._said.add(warning)
             self._warn(warning)
 
-    def _say_if_rivalled(self, layout: Layout) -> None:
-        name = layout.table.name
-        number = layout.format.number
-        if layout.rivals:
-            self._say_once(
-                f"Rows of {name} are read in its format {number}. Format {layout.rivals[0].number} has the same "
-                f"length, and a row in that format would get wrong values. {about_rivals(layout.table)}"
-            )
-
     def say_if_keyless(self, layout: Layout) -> None:
         name = layout.table.name
         number = layout.format.number
@@ -220,7 +209,8 @@ class Layouts:
                 "by a connection that has been open since before then."
             )
 
-    def _say_if_presumed(self, layout: Layout) -> None:
+    def _say_doubts(self, layout: Layout) -> None:
+        """Say why a row may have another format than the one that was worked out for it."""
         name = layout.table.name
         number = layout.format.number
         if layout.is_presumed:
@@ -228,6 +218,11 @@ class Layouts:
                 f"Rows of {name} are read in its format {number}, because a later ALTER TABLE changes a column's type. "
                 "Their values are wrong if that statement left the column's storage as it was, as a larger precision "
                 "with the same scale can. `fbreplay print -RF` shows a row in each format, and --use-format chooses."
+            )
+        if layout.rivals:
+            self._say_once(
+                f"Rows of {name} are read in its format {number}. Format {layout.rivals[0].number} has the same "
+                f"length, and a row in that format would get wrong values. {about_rivals(layout.table)}"
             )
 
 

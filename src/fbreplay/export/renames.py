@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from fbreplay.export.lineage import Layout
+from fbreplay.records.tables import spellings
 from fbreplay.sql.effects import Effect
 
 
@@ -24,7 +25,7 @@ def _backwards(effect: Effect) -> Effect:
 
 def _followed(name: str, effects: Iterable[Effect]) -> set[str]:
     """What the columns that have had this name on the way are called after these effects."""
-    typed = {name, name.upper()}
+    typed = spellings([name])
     others = set[str]()
     for effect in effects:
         if effect.kind == "rename" and effect.column in typed | others:
@@ -36,7 +37,7 @@ def _followed(name: str, effects: Iterable[Effect]) -> set[str]:
 
 def linked_names(name: str, effects: Sequence[Effect]) -> set[str]:
     """The name as typed and in capitals, and all that renames have led to it or from it."""
-    names = {name, name.upper()}
+    names = spellings([name])
     renames = [{effect.column, effect.detail} for effect in effects if effect.kind == "rename"]
     while more := {each for pair in renames if pair & names for each in pair} - names:
         names |= more

@@ -20,7 +20,7 @@ from fbreplay.export.texts import codec_of, not_text
 from fbreplay.planner.keys import fold
 from fbreplay.records import charsets
 from fbreplay.records.formats import INTEGER_TYPES, TEXT_TYPES, Field, Format, Type
-from fbreplay.records.tables import Filler, Schema, Table
+from fbreplay.records.tables import Filler, Schema, Table, typed_table
 from fbreplay.records.typenames import type_name
 from fbreplay.sql.effects import Effect
 from fbreplay.sql.literals import DECFLOATS
@@ -50,7 +50,7 @@ class Rules:
     def check(self, formats: Schema) -> None:
         """Find each rule's table, and refuse what is wrong for the table as it is now."""
         for typed, rules in self._typed.items():
-            table = formats.table(typed) or formats.table(typed.upper())
+            table = typed_table(formats, typed)
             if table is None or not table.formats or not table.is_stored:
                 raise self._error(f"the formats have no table {typed}", "Correct the name, or remove its rules.")
             if table.name in self.tables:

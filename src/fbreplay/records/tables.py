@@ -115,6 +115,11 @@ class Schema(Protocol):
     def table(self, name: str) -> Table | None: ...
 
 
+def typed_table(schema: Schema, name: str) -> Table | None:
+    """The table that a user means by this name: as given, or else in capitals."""
+    return schema.table(name) or schema.table(name.upper())
+
+
 def spellings(names: Iterable[str]) -> set[str]:
     """A name that a user types matches as given, or in capitals."""
     return {spelling for name in names for spelling in (name, name.upper())}
