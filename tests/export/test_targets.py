@@ -34,6 +34,10 @@ def archive(tmp_path):
         ("jdbc:postgresql://{here}/db?password=hunter2", 2, "with --to"),
         ("--rules --to=postgresql://me:hunter2@{here}/db", 2, "with --to"),
         ("-o postgresql://me:hunter2@{here}/db", 2, "with --to"),
+        ("--table postgresql://me:hunter2@{here}/db", 2, "with --to"),
+        ("--exclude-table postgresql://me:hunter2@{here}/db", 2, "with --to"),
+        ("--use-format postgresql://me:hunter2@{here}/db", 2, "with --to"),
+        ("--reconnected postgresql://me:hunter2@{here}/db", 2, "with --to"),
         ("--source-guid postgresql://me:hunter2@{here}/db", 2, "Invalid value"),
         ("--to postgresql://{here}/db --offsets file", 2, "--offsets cannot be used with PostgreSQL"),
         ("--to kafka://{here}/shop --format sql", 2, "cannot be used with Kafka"),
@@ -48,6 +52,13 @@ def test_bad_targets(archive, words, code, said):
 
     assert (done.returncode, said in " ".join(done.stderr.split())) == (code, True), done.stderr
     assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("text", ["host=127.0.0.1 password=hunter2", "password = hunter2 dbname=db"])
+def test_a_connection_string_in_place_of_a_path_is_not_quoted(archive, text):
+    done = fbreplay(*archive.words, text, expect=2)
+
+    assert ("with --to" in done.stderr, "hunter2" in done.stdout + done.stderr) == (True, False)
 
 
 @pytest.mark.parametrize(

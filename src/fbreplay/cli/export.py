@@ -4,6 +4,7 @@ import io
 import re
 import sys
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, cast
 
@@ -223,16 +224,8 @@ def export(
     if to is not None and (output or not kind_of(to)):
         problem = "--to and --output cannot be combined" if output else "--to does not name a known kind of target"
         raise InputError(f"{problem}.", f"Give --to {URL_FORMS}. Or give --output FILE.")
-    for given in (
-        format,
-        formats,
-        rules,
-        offsets,
-        kafka_config,
-        where.config,
-        output,
-        where.database if kind_of(where.database or "") else None,
-    ):
+    names = chain([where.database or ""], *(each or () for each in (table, exclude_table, use_format, reconnected)))
+    for given in (format, formats, rules, offsets, kafka_config, where.config, output, *filter(kind_of, names)):
         refuse_url(given, "the value of another option than --to")
     if as_json and format == "sql" and not (output or to):
         raise InputError("--json and a script cannot share standard output.", "Give --output FILE.")

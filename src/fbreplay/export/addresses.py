@@ -12,6 +12,8 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 """As a path, a URL has lost one of its two slashes."""
 _INNER_SCHEME = re.compile(r"[A-Za-z]{2}:[/\\]")
 """A URL can also stand behind a quote, an option's name or `jdbc:`."""
+_PASSWORD_SETTING = re.compile(r"\spassword\s*=|^password\s*=.*\s")
+"""As in `host=pg1 password=secret`, which is how psql also takes a target."""
 URL_FORMS = "kafka://HOST:PORT/PREFIX or postgresql://USER@HOST:PORT/DATABASE"
 
 
@@ -26,6 +28,8 @@ def refuse_url(path: object, what: str) -> None:
     may_have_password = "@" in text or "password=" in text.lower()
     if _SCHEME.match(text) or (may_have_password and _INNER_SCHEME.search(text)):
         raise InputError(f"A URL was given as {what}.", f"Give a target with --to: {URL_FORMS}.")
+    if _PASSWORD_SETTING.search(text):
+        raise InputError(f"A connection string was given as {what}.", f"Give a target with --to: {URL_FORMS}.")
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
