@@ -79,7 +79,10 @@ def test_a_change_that_lacks_the_column_of_a_filter_stops_the_export(lab5):
 
     call(application, 2, 2)
 
-    assert "lacks a column that the rules keep rows by" in export(lab, "--rules", rules, expect=2).stderr
+    said = export(lab, "--rules", rules, expect=2).stderr
+    assert "lacks a column that the rules keep rows by" in said
+    assert "a new offsets file and --snapshot" in said
+    assert events(lab, "--rules", rules, "--snapshot", "--offsets", lab.root / "offsets") == []
 
 
 @pytest.mark.parametrize("is_exported", [True, False], ids=["exported DDL", "earlier DDL"])

@@ -206,7 +206,7 @@ def export(
             "--reconnected",
             group=Group.DECODING,
             metavar="TABLE=N",
-            help="Up to format N, no connection has written the table in an outdated format. Repeatable.",
+            help="Confirm that the applications reconnected after each ALTER TABLE up to format N. Repeatable.",
         ),
     ] = None,
     max_blob: Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fbreplay.errors import RefusedError
 from fbreplay.export.decoder import Decoder
 from fbreplay.export.options import Warn
-from fbreplay.export.selection import way_out
+from fbreplay.export.selection import START_AGAIN, way_out
 from fbreplay.planner.transactions import Transaction
 from fbreplay.records.tables import spellings
 from fbreplay.sql.effects import Effect
@@ -26,10 +26,12 @@ def check_filters(
             is_removed = any(each.kind == "remove" for each in later)
             if is_removed or _is_renamed_back(effect, later) or not is_wanted(table):
                 continue
-            anew = way_out(table) if copies else "Start again with a new output, a new offsets file and --snapshot."
-            hint = f"Check that the rules name the right column. {anew}"
-            if effect.kind == "rename" and not copies:
-                hint = f"If the column still exists, write its new name in the rules. Otherwise: {hint}"
+            if copies:
+                hint = f"Check that the rules name the right column. {way_out(table)}"
+            elif effect.kind == "rename":
+                hint = f"If the column still exists, write its new name in the rules. If not, {START_AGAIN}."
+            else:
+                hint = f"Check that the rules name the right column, and {START_AGAIN}."
             raise RefusedError(
                 f"The rules keep rows of {table} by column {effect.column}, and transaction {transaction.number} "
                 f"{effect.kind}s that column. Later changes to the rows that were exported could be missed.",

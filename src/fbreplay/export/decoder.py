@@ -10,6 +10,7 @@ from fbreplay.export.layouts import OLD_CONNECTIONS, Layouts
 from fbreplay.export.lineage import Layout
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.rules import Rules, plain_shape
+from fbreplay.export.selection import START_AGAIN
 from fbreplay.export.snapshot_state import Floor
 from fbreplay.journal import operations as op
 from fbreplay.journal.operations import Row
@@ -131,7 +132,7 @@ def after_rules(change: Change) -> Change | None:
     """An update that moves a row into the filter is an insert, and one that moves it out is a delete."""
     if change.before and change.before.lacks_filter_column:
         problem = "it has an older format, which lacks a column that the rules keep rows by"
-        raise UnexportableError(problem, f"{OLD_CONNECTIONS} Then take a new snapshot.")
+        raise UnexportableError(problem, f"{OLD_CONNECTIONS} If you export events, {START_AGAIN}.")
     change.before, change.old = _kept(change.before, change.old)
     change.after, change.new = _kept(change.after, change.new)
     if not (change.old or change.new):

@@ -9,6 +9,7 @@ from uuid import UUID
 from fbreplay.export.history import AlteredDomains, DdlHistory
 from fbreplay.export.lineage import Hints, Layout, Lineage
 from fbreplay.export.options import ExportOptions, UnexportableError, Warn
+from fbreplay.export.selection import START_AGAIN
 from fbreplay.records.tables import Table
 from fbreplay.system import system
 
@@ -16,7 +17,7 @@ _BETTER_FORMATS = "Take the formats from the primary, or from a file that `fbrep
 _RECREATED = (
     "The exported DDL drops or recreates the table. Rows from before that need a formats file from before it, and "
     "later rows need the formats from after it. If both tables have the same columns, a file does not show which one "
-    "it describes. You can also start again with --snapshot."
+    f"it describes. If you export events, you can also {START_AGAIN}."
 )
 OLD_CONNECTIONS = (
     "A connection that was open when the table was altered can go on writing an older format, so reconnect any "

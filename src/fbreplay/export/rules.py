@@ -16,6 +16,7 @@ from fbreplay.export.offsets import Hidden
 from fbreplay.export.options import UnexportableError
 from fbreplay.export.renames import ids_ever_named, linked_names
 from fbreplay.export.rules_file import Kept, TableRules, read_rules
+from fbreplay.export.selection import START_AGAIN
 from fbreplay.export.texts import codec_of, not_text
 from fbreplay.planner.keys import fold
 from fbreplay.records import charsets
@@ -120,7 +121,8 @@ class Rules:
             raise UnexportableError(
                 "its format is a guess, and in another format the bytes of a hidden column could be exported",
                 "Give formats that describe the table as it was when the row was written; --use-format TABLE=NUMBER "
-                "only chooses among those. If you have none, start again with --snapshot, or use --exclude-table.",
+                "only chooses among those. If you have none, give --exclude-table. If you export events, you can also "
+                f"{START_AGAIN}.",
             )
         ids = ids_ever_named(layout, name, effects)
         rule = layout.table.name, sum(effect.kind == "remove" for effect in effects), name.upper()

@@ -44,6 +44,10 @@ def _incomplete(table: str) -> RefusedError:
     )
 
 
+START_AGAIN = "start again with a new output, a new offsets file and --snapshot"
+"""For events. --snapshot alone does nothing once the output has its position."""
+
+
 def way_out(table: str) -> str:
     again = system.command_line(["--resnapshot", table])
     without = system.command_line(["--exclude-table", table])
