@@ -3,9 +3,11 @@
 import json
 import random
 import re
+import sys
 from pathlib import Path
 
 import pytest
+from cli.running import fbreplay
 from confluent_kafka import KafkaError
 from export.exporting import export, primary_rows, running, while_running
 from export.test_resume import Archive, whole
@@ -140,6 +142,22 @@ def test_tls_with_the_settings_from_a_file(archive, kafka, tmp_path):
         archive.export("--to", url, "--kafka-config", settings)
 
     assert sent_ids(kafka) == [1]
+
+
+def test_no_thread_of_the_client_outlives_a_failed_export(archive, kafka, tmp_path):
+    """One that tries TLS again while the process exits can crash it."""
+    archive.put(1, whole(1, 1))
+    (settings := tmp_path / "kafka.properties").write_text("security.protocol=SSL\n")
+    code = (
+        "import atexit, pathlib; from fbreplay.cli.main import main; "
+        "atexit.register(lambda: print(*map(pathlib.Path.read_text, pathlib.Path('/proc/self/task').glob('*/comm')))); "
+        "main()"
+    )
+    with tls_in_front_of(kafka, tmp_path) as (url, _):
+        words = *archive.words, "--to", url, "--kafka-config", settings
+        threads = fbreplay(*words, program=(sys.executable, "-c", code), expect=3).stdout
+
+    assert (bool(threads), "rdk:" in threads) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ class _Client:
     def close(self) -> None:
         """What is still queued is dropped. The saved position is before it."""
         self._producer.purge(blocking=False)
+        del self._producer  # this ends its threads; one that is in a TLS handshake would crash the process as it exits
 
     def produce(self, topic: str, key: str | None, value: str | None) -> None:
         self._has_sent = True
